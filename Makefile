@@ -1,0 +1,73 @@
+.DEFAULT_GOAL := help
+# Go runs in parallel by itself, and the end-to-end specs measure time.
+.NOTPARALLEL:
+
+# One set of compile flags for build, vet, lint and test, so that they share a build cache: a cold build takes minutes.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath
+
+# Made absolute, because each test runs in its own folder. $(abspath) would split a path that has a space.
+override CONTROL_PLANE_BIN := $(or $(CONTROL_PLANE_BIN),.tools/cp/bin)
+override CONTROL_PLANE_BIN := $(if $(filter /%,$(firstword $(CONTROL_PLANE_BIN))),,$(CURDIR)/)$(CONTROL_PLANE_BIN)
+export CONTROL_PLANE_BIN
+
+E2E_PROCS ?= 5
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+
+# $(call ldflags,MODULE) stamps that upstream module's version and ours, as in 1.15.3-repair.0.1.0.
+ldflags = -s -w -X sigs.k8s.io/karpenter/pkg/operator.Version=$(call pinned,$(1))-repair.$(VERSION:v%=%)
+pinned = $(shell awk '$$1 == "$(1)" { print substr($$2, 2) }' go.mod)
+
+.PHONY: help demo playground build manifests test test-unit test-e2e vet lint generate verify control-plane clean
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: control-plane build manifests ## Watch a database pod come back from a dead node, in a local simulated cluster
+	go run ./test/cmd/demo
+
+playground: control-plane build manifests ## Keep a simulated cluster up, to break nodes by hand
+	go run ./test/cmd/playground
+
+build: ## Build every program into bin/ (the first build takes several minutes)
+	go build -o bin/ \
+		-ldflags '$(call ldflags,github.com/aws/karpenter-provider-aws)' \
+		-ldflags './cmd/controller-kwok=$(call ldflags,sigs.k8s.io/karpenter)' \
+		./cmd/...
+
+manifests: ## Write dist/install.yaml: the CRDs and the extra RBAC
+	go run ./hack/manifests
+
+test: test-unit test-e2e ## Run test-unit, then test-e2e
+
+# Vetting is left to `make vet`: the test runner's own pass would analyse every dependency a second time.
+test-unit: control-plane build manifests ## Run every test but the end-to-end and chaos suites
+	packages=$$(go list ./...) && go test -count=1 -vet=off $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)')
+
+test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=5 at a time)
+	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
+
+vet: ## Run go vet
+	go vet ./...
+
+lint: .tools/golangci-lint ## Run golangci-lint, tests included
+	.tools/golangci-lint run ./...
+
+generate: .tools/controller-gen ## Regenerate the deepcopy code and the schemas after a change to pkg/apis
+	hack/generate.sh
+
+verify: .tools/controller-gen ## Check that the generated files and go.mod are current
+	hack/generate.sh --check
+	go mod tidy -diff
+
+control-plane: ## Fetch etcd, Kubernetes and helm into .tools/, or check those in CONTROL_PLANE_BIN
+	@hack/control-plane.sh
+
+clean: ## Remove bin/ and dist/; the tools in .tools/ stay
+	rm -rf bin dist
+
+# Each tool has a module of its own, which keeps its dependencies out of ours and out of the other's.
+.tools/%: hack/tools/%/go.mod hack/tools/%/go.sum
+	go -C hack/tools/$* build -o "$(CURDIR)/.tools/" tool
+	@touch $@
