@@ -228,6 +228,7 @@ spec:
                       nodes is how many failed machines the pool keeps at a time, tainted and holding no budget. Defaults to 0, which
                       keeps none.
                     format: int32
+                    maximum: 10000
                     minimum: 0
                     type: integer
                 type: object

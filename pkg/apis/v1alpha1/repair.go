@@ -199,6 +199,7 @@ type Preserve struct {
 	// keeps none.
 	// +kubebuilder:default=0
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=10000
 	// +optional
 	Nodes int32 `json:"nodes,omitempty"`
 
