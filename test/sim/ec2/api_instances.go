@@ -1,0 +1,102 @@
+package ec2
+
+import (
+	"maps"
+	"time"
+)
+
+var stateCodes = map[State]int{Pending: 0, Running: 16, ShuttingDown: 32, Terminated: 48}
+
+type wireState struct {
+	Code int   `xml:"code"`
+	Name State `xml:"name"`
+}
+
+func (s State) wire() wireState { return wireState{stateCodes[s], s} }
+
+type okResponse struct {
+	OK bool `xml:"return"`
+}
+
+func (c *Cloud) describeInstances(q query) (response, *apiError) {
+	type instance struct {
+		ID       string        `xml:"instanceId"`
+		Image    string        `xml:"imageId"`
+		Type     string        `xml:"instanceType"`
+		State    wireState     `xml:"instanceState"`
+		DNSName  string        `xml:"privateDnsName"`
+		Launched time.Time     `xml:"launchTime"`
+		Zone     string        `xml:"placement>availabilityZone"`
+		ZoneID   string        `xml:"placement>availabilityZoneId"`
+		Subnet   string        `xml:"subnetId"`
+		Group    securityGroup `xml:"groupSet>item"`
+		Tags     []tag         `xml:"tagSet>item"`
+	}
+	type reservation struct {
+		Instance instance `xml:"instancesSet>item"`
+	}
+	var out struct {
+		Items []reservation `xml:"reservationSet>item"`
+	}
+	instances, failure := c.visible(q.list("InstanceId"))
+	matches := q.matcher()
+	for _, i := range instances {
+		attrs := attributes{"instance-id": {i.ID}, "instance-state-name": {string(i.State)}, "availability-zone": {i.Zone}}
+		if matches(attrs, i.Tags) {
+			out.Items = append(out.Items, reservation{instance{
+				ID: i.ID, Image: i.Image, Type: i.Type.Name, State: i.State.wire(), DNSName: i.NodeName,
+				Launched: i.LaunchedAt.UTC(), Zone: i.Zone, ZoneID: zoneID(i.Zone), Subnet: subnetID(i.Zone),
+				Group: securityGroup{securityGroupID, ClusterName}, Tags: tagSet(i.Tags),
+			}})
+		}
+	}
+	return out, failure
+}
+
+// named returns the instances that a changing call names, which must be some.
+func (c *Cloud) named(q query, key string) ([]*Instance, *apiError) {
+	ids := q.list(key)
+	if len(ids) == 0 {
+		return nil, &apiError{"MissingParameter", "The request must contain " + key}
+	}
+	return c.visible(ids)
+}
+
+func (c *Cloud) terminateInstances(q query) (response, *apiError) {
+	type change struct {
+		ID       string    `xml:"instanceId"`
+		Previous wireState `xml:"previousState"`
+		Current  wireState `xml:"currentState"`
+	}
+	var out struct {
+		Items []change `xml:"instancesSet>item"`
+	}
+	instances, failure := c.named(q, "InstanceId")
+	for _, i := range instances {
+		previous := i.State
+		c.terminate(i, q.flag("SkipOsShutdown"))
+		out.Items = append(out.Items, change{i.ID, previous.wire(), i.State.wire()})
+	}
+	return out, failure
+}
+
+func (c *Cloud) rebootInstances(q query) (response, *apiError) {
+	instances, failure := c.named(q, "InstanceId")
+	for _, i := range instances {
+		if i.State != Running {
+			return nil, &apiError{"IncorrectState", "The instance " + i.ID + " is " + string(i.State)}
+		}
+	}
+	for _, i := range instances {
+		c.reboot(i)
+	}
+	return okResponse{true}, failure
+}
+
+func (c *Cloud) createTags(q query) (response, *apiError) {
+	instances, failure := c.named(q, "ResourceId")
+	for _, i := range instances {
+		maps.Copy(i.Tags, q.tags())
+	}
+	return okResponse{true}, failure
+}

@@ -1,0 +1,60 @@
+package ec2
+
+import (
+	"fmt"
+	"slices"
+)
+
+// The one region and cluster that the cloud serves.
+const (
+	Region      = "us-east-1"
+	ClusterName = "simulator"
+	// DiscoveryTag, with ClusterName as its value, selects the subnets and the security group.
+	DiscoveryTag = "karpenter.sh/discovery"
+)
+
+// The zones.
+const (
+	ZoneA = Region + "a"
+	ZoneB = Region + "b"
+	ZoneC = Region + "c"
+)
+
+// The images. They differ only in what a test's boot function makes of them.
+const (
+	ImageA = "ami-0000000000000000a"
+	ImageB = "ami-0000000000000000b"
+	ImageC = "ami-0000000000000000c"
+)
+
+// The instance types. The names are real so that the controller's built-in prices apply.
+const (
+	Small  = "m5.large"    // 2 CPUs, 8 GiB
+	Medium = "m5.xlarge"   // 4 CPUs, 16 GiB
+	Large  = "m5.2xlarge"  // 8 CPUs, 32 GiB
+	GPU    = "g4dn.xlarge" // 4 CPUs, 16 GiB, one NVIDIA GPU
+)
+
+// InstanceType is the hardware of an instance.
+type InstanceType struct {
+	Name                  string
+	CPUs, MemoryMiB, GPUs int64
+}
+
+const securityGroupID = "sg-00000000000000001"
+
+var (
+	zones         = []string{ZoneA, ZoneB, ZoneC}
+	images        = []string{ImageA, ImageB, ImageC}
+	instanceTypes = map[string]InstanceType{
+		Small:  {Name: Small, CPUs: 2, MemoryMiB: 8192},
+		Medium: {Name: Medium, CPUs: 4, MemoryMiB: 16384},
+		Large:  {Name: Large, CPUs: 8, MemoryMiB: 32768},
+		GPU:    {Name: GPU, CPUs: 4, MemoryMiB: 16384, GPUs: 1},
+	}
+	discoveryTags = map[string]string{DiscoveryTag: ClusterName}
+)
+
+func zoneID(zone string) string { return fmt.Sprintf("use1-az%d", slices.Index(zones, zone)+1) }
+
+func subnetID(zone string) string { return fmt.Sprintf("subnet-%017d", slices.Index(zones, zone)+1) }

@@ -1,0 +1,139 @@
+// Package ec2 is the part of the EC2 and SQS APIs that Karpenter's AWS provider calls, served on loopback, with
+// adjustable timing and injectable faults.
+package ec2
+
+import (
+	"cmp"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/karpenter-repair/karpenter-repair/test/sim/journal"
+)
+
+// Timing says how long instances take. A zero field takes its default.
+type Timing struct {
+	// Boot is the time from a launch or reboot until the kubelet starts. Default 1s.
+	Boot time.Duration
+	// Shutdown is the time spent in shutting-down. Default 1s.
+	Shutdown time.Duration
+	// HungShutdown replaces Shutdown when the OS is hung and SkipOsShutdown is not set. Default 5m.
+	HungShutdown time.Duration
+}
+
+func (t Timing) or(base Timing) Timing {
+	return Timing{cmp.Or(t.Boot, base.Boot), cmp.Or(t.Shutdown, base.Shutdown), cmp.Or(t.HungShutdown, base.HungShutdown)}
+}
+
+// Hardware is what runs on the instances. The cloud calls it with its lock held, so that no API answer is ever ahead
+// of the machine; it must not call back.
+type Hardware interface {
+	// Launched announces a new instance, still pending.
+	Launched(Instance)
+	// Booted says that a launch or a reboot has finished.
+	Booted(id string)
+	// Rebooting says that the OS went down and will boot again.
+	Rebooting(id string)
+	// ShuttingDown says that termination has begun, and asks whether the OS is too hung to comply.
+	ShuttingDown(id string) (hung bool)
+	// Terminated says that the instance runs nothing any more.
+	Terminated(id string)
+}
+
+// Call is one API request.
+type Call struct {
+	Time           time.Time
+	Action         string
+	InstanceIDs    []string
+	DryRun         bool
+	SkipOSShutdown bool
+	// Error is the error code of the answer, if any.
+	Error string
+}
+
+// Cloud is a running endpoint. It is safe for concurrent use.
+type Cloud struct {
+	server   *httptest.Server
+	hardware Hardware
+	journal  *journal.Journal
+	defaults Timing
+
+	mu sync.Mutex
+	// serial outlives Reset: the controller manager remembers nodes by name.
+	serial int
+	state
+}
+
+// state is all that Reset forgets.
+type state struct {
+	timing      Timing
+	instances   []*Instance
+	byID        map[string]*Instance
+	templates   map[string]launchTemplate
+	fleets      map[string]fleetResponse
+	calls       []*Call
+	faults      []*Fault
+	shortages   []*shortage
+	onTerminate func(Instance)
+	queue       []*message
+}
+
+// Start serves the API on a free loopback port.
+func Start(timing Timing, hardware Hardware, j *journal.Journal) *Cloud {
+	c := &Cloud{hardware: hardware, journal: j, defaults: timing.or(Timing{time.Second, time.Second, 5 * time.Minute})}
+	c.Reset()
+	c.server = httptest.NewServer(http.HandlerFunc(c.serve))
+	return c
+}
+
+// URL is the endpoint's address.
+func (c *Cloud) URL() string { return c.server.URL }
+
+// Stop closes the endpoint.
+func (c *Cloud) Stop() {
+	c.server.CloseClientConnections()
+	c.server.Close()
+	c.Reset()
+}
+
+// Reset forgets every instance, fault, hook and call, and restores the timing given to Start.
+func (c *Cloud) Reset() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.state = state{
+		timing:    c.defaults,
+		byID:      map[string]*Instance{},
+		templates: map[string]launchTemplate{},
+		fleets:    map[string]fleetResponse{},
+	}
+}
+
+// SetTiming changes the non-zero fields, for boots and shutdowns that begin from now on.
+func (c *Cloud) SetTiming(t Timing) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.timing = t.or(c.timing)
+}
+
+// OnTerminate sets a hook that runs for each live instance named by a TerminateInstances call, when the call
+// arrives: before any fault applies and before the instance changes. The call waits for it. It may use the Cloud.
+func (c *Cloud) OnTerminate(hook func(Instance)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onTerminate = hook
+}
+
+// Calls returns the EC2 requests for the given actions, or for all if none is given, oldest first.
+func (c *Cloud) Calls(actions ...string) []Call {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var calls []Call
+	for _, call := range c.calls {
+		if len(actions) == 0 || slices.Contains(actions, call.Action) {
+			calls = append(calls, *call)
+		}
+	}
+	return calls
+}

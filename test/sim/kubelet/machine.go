@@ -1,0 +1,138 @@
+package kubelet
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+)
+
+// Machine is one instance's OS and kubelet. Its methods return at once; the API follows.
+type Machine struct {
+	// Instance is the instance as it was launched. The cloud has its present state.
+	Instance ec2.Instance
+
+	fleet  *Fleet
+	wakeup chan struct{}
+	cancel context.CancelFunc
+	done   chan struct{}
+
+	// The rest is guarded by fleet.mu.
+	boot     Boot
+	bootID   string // Empty while the OS is not up.
+	bootedAt time.Time
+
+	killed, hung, partitioned bool
+	incurable                 bool
+	holdsAttachments          bool
+	// conditions holds nil for one that was cleared, so that the kubelet takes it off the Node.
+	conditions map[corev1.NodeConditionType]*Condition
+	running    map[types.UID]runningPod
+}
+
+type runningPod struct {
+	name    types.NamespacedName
+	volumes []string
+}
+
+// Kill silences the kubelet. The instance stays up, and its pods go on running and writing.
+func (m *Machine) Kill() {
+	m.note("the kubelet is cut off; its pods keep running")
+	m.update(func() { m.killed = true })
+}
+
+// Hang is Kill with a hung OS, which makes the cloud wait unless it is told to skip the OS shutdown.
+func (m *Machine) Hang() {
+	m.note("the OS hangs; its pods keep running")
+	m.update(func() { m.killed, m.hung = true, true })
+}
+
+// Recover undoes Kill and Hang, and takes this machine out of a partition. The kubelet posts its status again and
+// stops the pods that were deleted meanwhile. Conditions that were set stay.
+func (m *Machine) Recover() {
+	m.note("the kubelet is back")
+	m.update(func() { m.killed, m.hung, m.partitioned = false, false, false })
+}
+
+// SetCondition makes the kubelet report a condition, Ready included.
+func (m *Machine) SetCondition(t corev1.NodeConditionType, status corev1.ConditionStatus, reason, message string) {
+	m.note(string(t) + "=" + string(status))
+	m.update(func() { m.conditions[t] = &Condition{t, status, reason, message} })
+}
+
+// ClearCondition returns one of the kubelet's own conditions to health, and removes any other from the Node.
+func (m *Machine) ClearCondition(t corev1.NodeConditionType) {
+	m.note(string(t) + " is cleared")
+	m.update(func() { m.conditions[t] = nil })
+}
+
+// SetRebootCures says whether a reboot undoes Kill, Hang and SetCondition. By default it does.
+func (m *Machine) SetRebootCures(cures bool) { m.update(func() { m.incurable = !cures }) }
+
+// FinishBoot ends whatever its Boot was holding back, so that a stuck machine joins and initializes after all.
+func (m *Machine) FinishBoot() { m.update(func() { m.boot = Boot{} }) }
+
+// HoldAttachments makes the driver leave this machine's VolumeAttachments for ever when they are deleted, or, with
+// false, lets them go again.
+func (m *Machine) HoldAttachments(hold bool) {
+	m.update(func() { m.holdsAttachments = hold })
+	m.fleet.revisitAttachments()
+}
+
+// RunningPods returns the names of the pods that really run here, sorted, whatever the API says.
+func (m *Machine) RunningPods() []string {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	var names []string
+	for _, pod := range m.running {
+		names = append(names, pod.name.Name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// cure needs the lock.
+func (m *Machine) cure() {
+	m.killed, m.hung = false, false
+	for t := range m.conditions {
+		m.conditions[t] = nil
+	}
+}
+
+// cutOff needs the lock.
+func (m *Machine) cutOff() bool { return m.killed || m.partitioned }
+
+// connected needs the lock.
+func (m *Machine) connected() bool { return m.bootID != "" && !m.cutOff() }
+
+// writes needs the lock.
+func (m *Machine) writes(volume string) bool {
+	for _, pod := range m.running {
+		if slices.Contains(pod.volumes, volume) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *Machine) update(change func()) {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	change()
+	m.wake()
+}
+
+func (m *Machine) wake() {
+	select {
+	case m.wakeup <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Machine) note(what string) {
+	m.fleet.journal.Addf("kubelet", "%s: %s", m.Instance.NodeName, what)
+}

@@ -1,0 +1,162 @@
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// IgnoresSIGTERMAnnotation, set to "true" on a pod, makes it run to the end of its grace period. Others stop at once.
+const IgnoresSIGTERMAnnotation = "simulator/ignores-sigterm"
+
+// syncPods stops the pods that should no longer run, starts those that can, and returns the volumes in use.
+func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[corev1.UniqueVolumeName], error) {
+	pods, err := k.fleet.podsOn(k.Instance.NodeName)
+	if err != nil {
+		return sets.New(node.Status.VolumesInUse...), err
+	}
+	wanted := sets.New[types.UID]()
+	for _, pod := range pods {
+		if shouldRun(pod) {
+			wanted.Insert(pod.UID)
+		}
+	}
+	if !k.stopAllBut(wanted) {
+		return sets.New(node.Status.VolumesInUse...), nil
+	}
+
+	inUse := sets.New[corev1.UniqueVolumeName]()
+	var errs []error
+	for _, pod := range pods {
+		if !wanted.Has(pod.UID) {
+			errs = append(errs, k.confirmDeletion(ctx, pod))
+			continue
+		}
+		volumes, err := k.fleet.volumesOf(pod)
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		mounted := true
+		for _, volume := range volumes {
+			// A kubelet claims a volume before it mounts it, so that it is not detached in between.
+			name := uniqueName(volume)
+			inUse.Insert(name)
+			mounted = mounted && slices.Contains(node.Status.VolumesInUse, name) &&
+				slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
+		}
+		if mounted && pod.DeletionTimestamp == nil && k.start(pod, volumes) {
+			errs = append(errs, k.postRunning(ctx, pod))
+		}
+	}
+	return inUse, errors.Join(errs...)
+}
+
+func shouldRun(pod *corev1.Pod) bool {
+	if pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
+		return false
+	}
+	return pod.DeletionTimestamp == nil ||
+		pod.Annotations[IgnoresSIGTERMAnnotation] == "true" && time.Now().Before(pod.DeletionTimestamp.Time)
+}
+
+// stopAllBut reports false, and stops nothing, if the kubelet was cut off since the sync began.
+func (m *Machine) stopAllBut(wanted sets.Set[types.UID]) bool {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	if !m.connected() {
+		return false
+	}
+	for uid, pod := range m.running {
+		if !wanted.Has(uid) {
+			delete(m.running, uid)
+			m.note("stopped pod " + pod.name.Name)
+		}
+	}
+	return true
+}
+
+// start runs the pod unless it runs already. It reports false if the kubelet was cut off since the sync began.
+func (m *Machine) start(pod *corev1.Pod, volumes []string) bool {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	if !m.connected() {
+		return false
+	}
+	if _, ok := m.running[pod.UID]; !ok {
+		m.fleet.checkWriters(m, pod, volumes)
+		m.running[pod.UID] = runningPod{client.ObjectKeyFromObject(pod), volumes}
+		m.note("started pod " + pod.Name)
+	}
+	return true
+}
+
+func (k *kubelet) confirmDeletion(ctx context.Context, pod *corev1.Pod) error {
+	if grace := pod.DeletionGracePeriodSeconds; grace == nil || *grace == 0 {
+		return nil
+	}
+	return client.IgnoreNotFound(k.fleet.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)),
+		Preconditions:      &metav1.Preconditions{UID: &pod.UID},
+	}))
+}
+
+// PodReady reports whether the API shows the pod as running and ready, and not being deleted.
+func PodReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning &&
+		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
+}
+
+func (k *kubelet) postRunning(ctx context.Context, pod *corev1.Pod) error {
+	if PodReady(pod) {
+		return nil
+	}
+	pod, now := pod.DeepCopy(), metav1.Now()
+	status := &pod.Status
+	status.Phase = corev1.PodRunning
+	if status.StartTime == nil {
+		status.StartTime = &now
+	}
+	for _, t := range []corev1.PodConditionType{corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
+		status.Conditions = append(slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == t }),
+			corev1.PodCondition{Type: t, Status: corev1.ConditionTrue, LastTransitionTime: now})
+	}
+	status.ContainerStatuses = nil
+	for _, c := range pod.Spec.Containers {
+		status.ContainerStatuses = append(status.ContainerStatuses, corev1.ContainerStatus{
+			Name: c.Name, Image: c.Image, Ready: true, Started: new(true),
+			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}},
+		})
+	}
+	_, err := k.fleet.kube.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+	return client.IgnoreNotFound(err)
+}
+
+// volumesOf returns the names of a pod's PersistentVolumes, which are also their handles in the driver.
+func (f *Fleet) volumesOf(pod *corev1.Pod) ([]string, error) {
+	var volumes []string
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim == nil {
+			continue
+		}
+		claim, err := f.claims.PersistentVolumeClaims(pod.Namespace).Get(v.PersistentVolumeClaim.ClaimName)
+		if err != nil {
+			return nil, err
+		}
+		if claim.Spec.VolumeName == "" {
+			return nil, fmt.Errorf("claim %s is not bound yet", claim.Name)
+		}
+		volumes = append(volumes, claim.Spec.VolumeName)
+	}
+	return volumes, nil
+}
