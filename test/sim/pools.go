@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -23,10 +24,11 @@ import (
 // Default is the name of a Pool, and of its EC2NodeClass, unless it says otherwise.
 const Default = "default"
 
-// CreateNodeClass creates an EC2NodeClass that launches the given image in every zone.
+// CreateNodeClass creates an EC2NodeClass that launches the given image in every zone. If a controller is running,
+// it waits for the class to turn Ready, since a pool that comes sooner fills the log with errors.
 func (c *Cluster) CreateNodeClass(ctx context.Context, name, image string) error {
 	tags := map[string]string{ec2.DiscoveryTag: ec2.ClusterName}
-	return c.Client.Create(ctx, &awsv1.EC2NodeClass{
+	class := &awsv1.EC2NodeClass{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: awsv1.EC2NodeClassSpec{
 			// With these the controller needs neither SSM nor IAM.
@@ -36,6 +38,18 @@ func (c *Cluster) CreateNodeClass(ctx context.Context, name, image string) error
 			SubnetSelectorTerms:        []awsv1.SubnetSelectorTerm{{Tags: tags}},
 			SecurityGroupSelectorTerms: []awsv1.SecurityGroupSelectorTerm{{Tags: tags}},
 		},
+	}
+	if err := c.Client.Create(ctx, class); err != nil || !slices.ContainsFunc(c.Controllers(), (*Controller).Running) {
+		return err
+	}
+	return Wait(ctx, "EC2NodeClass "+name, func() error {
+		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(class), class); err != nil {
+			return err
+		}
+		if ready := class.StatusConditions().Root(); !ready.IsTrue() {
+			return fmt.Errorf("it is not ready: %s", ready.Message)
+		}
+		return nil
 	})
 }
 
@@ -58,7 +72,7 @@ type Pool struct {
 	Name, NodeClass string
 	// Repair is the repair block; nil leaves it out.
 	Repair *v1alpha1.Repair
-	// Replicas makes the pool static.
+	// Replicas makes the pool static, which needs FEATURE_GATES=StaticCapacity=true in the controller.
 	Replicas *int64
 	Limits   corev1.ResourceList
 	// Budgets defaults to stock's 10%.

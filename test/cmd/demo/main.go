@@ -1,0 +1,127 @@
+// Command demo kills the node under a database pod, in the simulator, and shows the controller bringing the pod back.
+// It exits with 0 only if the pod came back and never ran twice.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/cmd/internal/show"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+)
+
+const (
+	app = "db"
+	// patience bounds the whole repair, which takes about half a minute.
+	patience = 90 * time.Second
+)
+
+func main() { show.Main(play) }
+
+func play(ctx context.Context, c *sim.Cluster, controller *sim.Controller) error {
+	victim, err := setUp(ctx, c)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("\nKilling the kubelet of %s (NodeClaim %s).\n\n", victim.Node.Name, victim.NodeClaim.Name)
+	result, err := repair(ctx, c, victim)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	err = errors.Join(err, printEvents(ctx, c, victim.NodeClaim))
+	for _, v := range c.Fleet.Violations() {
+		err = errors.Join(err, errors.New(v.String()))
+	}
+	if err != nil {
+		return errors.Join(err, printErrors(controller))
+	}
+	fmt.Printf("\n%s-0 ran again %.1f s after its node fell due, %s of it booting a machine. Its volume never had two writers.\n",
+		app, result.back.Sub(result.due).Seconds(), show.Step)
+	return nil
+}
+
+func setUp(ctx context.Context, c *sim.Cluster) (sim.Host, error) {
+	fmt.Printf("Creating a NodePool that repairs a node after %s of Ready=Unknown. Machines take %s to boot or shut down.\n", show.Toleration, show.Step)
+	block := &v1alpha1.Repair{Policies: []v1alpha1.Policy{show.Policy(corev1.NodeReady, corev1.ConditionUnknown)}}
+	if err := c.CreatePool(ctx, sim.Pool{Repair: block}); err != nil {
+		return sim.Host{}, err
+	}
+	fmt.Println("Creating a StatefulSet with a volume, and a PodDisruptionBudget that allows no eviction.")
+	if err := errors.Join(c.CreateStatefulSet(ctx, sim.Workload{Name: app, ZonalVolume: true}), c.CreatePDB(ctx, app, 0)); err != nil {
+		return sim.Host{}, err
+	}
+	pods, err := c.WaitForPods(ctx, app, 1)
+	if err != nil {
+		return sim.Host{}, err
+	}
+	fmt.Printf("%s is running on %s.\n", pods[0].Name, pods[0].Spec.NodeName)
+	return c.HostOf(ctx, &pods[0])
+}
+
+// outcome holds when the node fell due, and when its pod was seen running elsewhere.
+type outcome struct{ due, back time.Time }
+
+// repair kills the victim, and prints the timeline until its pod is back and its NodeClaim is gone.
+func repair(ctx context.Context, c *sim.Cluster, victim sim.Host) (result outcome, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	timeline := show.NewTimeline(c)
+	victim.Machine.Kill()
+	err = sim.Wait(ctx, "the repair", func() error {
+		nodes, nodesErr := c.Nodes(ctx)
+		pods, podsErr := c.ReadyPods(ctx, app)
+		claims, claimsErr := c.NodeClaims(ctx)
+		seen := time.Now()
+		if err := errors.Join(nodesErr, podsErr, claimsErr, timeline.Print(ctx)); err != nil {
+			return err
+		}
+		for _, node := range nodes {
+			if ready := sim.NodeCondition(&node, corev1.NodeReady); node.Name == victim.Node.Name && ready.Status == corev1.ConditionUnknown {
+				result.due = ready.LastTransitionTime.Add(show.Toleration)
+			}
+		}
+		if len(pods) == 0 || pods[0].Spec.NodeName == victim.Node.Name {
+			return errors.New("the pod has not come back")
+		}
+		if result.back.IsZero() {
+			result.back = seen
+		}
+		if slices.ContainsFunc(claims, func(claim karpv1.NodeClaim) bool { return claim.UID == victim.NodeClaim.UID }) {
+			return errors.New("the dead node's NodeClaim is still there")
+		}
+		return nil
+	})
+	return result, err
+}
+
+func printEvents(ctx context.Context, c *sim.Cluster, claim *karpv1.NodeClaim) error {
+	events, err := c.Events(ctx, claim)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("\nEvents of NodeClaim %s, without the routine ones:\n\n", claim.Name)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, e := range slices.DeleteFunc(events, show.Routine) {
+		fmt.Fprintf(table, "  %s\t%s\t%s\t%s\n", sim.EventTime(e).Format(time.TimeOnly), e.Type, e.Reason, e.Message)
+	}
+	return table.Flush()
+}
+
+// printErrors shows the controller's last complaints, since its log is about to be removed.
+func printErrors(controller *sim.Controller) error {
+	lines, err := controller.Logs()
+	lines = slices.DeleteFunc(lines, func(l sim.LogLine) bool { return l.Level == "INFO" })
+	for _, line := range lines[max(0, len(lines)-20):] {
+		fmt.Fprintln(os.Stderr, line.Raw)
+	}
+	return err
+}
