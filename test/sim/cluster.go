@@ -76,8 +76,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if c.removeDir {
 		c.Dir, err = os.MkdirTemp("", "karpenter-sim-")
 	} else if c.Dir, err = filepath.Abs(opts.Dir); err == nil {
-		// An earlier run's data would come back to life.
-		err = errors.Join(os.MkdirAll(c.Dir, 0o700), os.RemoveAll(filepath.Join(c.Dir, "etcd")))
+		err = os.MkdirAll(c.Dir, 0o700)
 	}
 	if err != nil {
 		return nil, err

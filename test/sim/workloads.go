@@ -19,7 +19,7 @@ import (
 const (
 	// Namespace holds every workload.
 	Namespace = "default"
-	// AppLabel, with a workload's name as its value, selects its pods.
+	// AppLabel selects a workload's pods; its value is the workload's name.
 	AppLabel = "app"
 )
 

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strings"
 )
@@ -28,7 +29,7 @@ var managerControllers = []string{
 
 func (c *ControlPlane) etcdArgs(peerURL string) []string {
 	return []string{
-		"--data-dir=" + c.path("etcd"),
+		"--data-dir=" + c.path("etcd-"+rand.Text()), // A kept folder may hold an earlier run's data.
 		"--listen-client-urls=" + c.EtcdURL,
 		"--advertise-client-urls=" + c.EtcdURL,
 		"--listen-peer-urls=" + peerURL,

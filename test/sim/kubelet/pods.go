@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// IgnoresSIGTERMAnnotation, set to "true" on a pod, makes it run to the end of its grace period. Others stop at once.
+// IgnoresSIGTERMAnnotation set to "true" makes a pod run to the end of its grace period. Others stop at once.
 const IgnoresSIGTERMAnnotation = "simulator/ignores-sigterm"
 
 // syncPods stops the pods that should no longer run, starts those that can, and returns the volumes in use.
