@@ -1,0 +1,69 @@
+package v1alpha1
+
+// Group is the API group, and the prefix of every key below.
+const Group = "repair.karpenter.sh"
+
+// Annotations that users set.
+const (
+	// RequestedAnnotationKey on a Node or NodeClaim asks for a repair now. Its value says why.
+	RequestedAnnotationKey = Group + "/requested"
+	// RetryAnnotationKey on a NodePool clears its launch backoff. The controller removes it once it has done so.
+	RetryAnnotationKey = Group + "/retry"
+)
+
+// Annotations that the controller keeps. They hold all that it must remember across a restart.
+const (
+	// HistoryAnnotationKey on a NodeClaim holds the recent changes of its Node's conditions.
+	HistoryAnnotationKey = Group + "/history"
+	// RepairAnnotationKey on a NodeClaim holds the repair that is under way.
+	RepairAnnotationKey = Group + "/repair"
+	// ReplacesAnnotationKey on a NodeClaim lists the NodeClaims that it was launched to replace.
+	ReplacesAnnotationKey = Group + "/replaces"
+	// RebootsAnnotationKey on a NodeClaim holds the times of its recent reboots.
+	RebootsAnnotationKey = Group + "/reboots"
+	// PreservedKey marks a machine that is kept for debugging: an annotation on the NodeClaim that says why and until
+	// when, a label on it and on the Node, and a NoSchedule taint.
+	PreservedKey = Group + "/preserved"
+	// FenceAnnotationKey on a Node holds the progress of its fencing.
+	FenceAnnotationKey = Group + "/fence"
+	// StateAnnotationKey on a NodePool holds its storm and its launch failures.
+	StateAnnotationKey = Group + "/state"
+)
+
+// Conditions of a NodePool that has a repair block. None of them affects its Ready condition.
+const (
+	// ConditionRepairReady is False while the block cannot be used, and names the field.
+	ConditionRepairReady = "RepairReady"
+	// ConditionRepairStorm is True while repairs proceed only on proof.
+	ConditionRepairStorm = "RepairStorm"
+	// ConditionLaunchBackoff is True while launches are held or narrowed.
+	ConditionLaunchBackoff = "LaunchBackoff"
+)
+
+// Reasons of the events on NodeClaims and Nodes.
+const (
+	EventUnhealthy          = "NodeUnhealthy"
+	EventRecovered          = "NodeRecovered"
+	EventSlowToStart        = "NodeSlowToStart"
+	EventDryRun             = "RepairDryRun"
+	EventBlocked            = "RepairBlocked"
+	EventStarted            = "RepairStarted"
+	EventWaiting            = "RepairWaiting"
+	EventCalledOff          = "RepairCalledOff"
+	EventDraining           = "RepairDraining"
+	EventRebooting          = "RepairRebooting"
+	EventFencing            = "RepairFencing"
+	EventInstanceTerminated = "RepairInstanceTerminated"
+	EventFenced             = "RepairFenced"
+	EventPreserved          = "NodePreserved"
+	EventTerminationWaiting = "TerminationWaiting"
+)
+
+// Reasons of the events on NodePools.
+const (
+	EventInvalid       = "RepairInvalid"
+	EventStorm         = "RepairStorm"
+	EventStormEnded    = "RepairStormEnded"
+	EventBackoff       = "LaunchBackoff"
+	EventBackoffLifted = "LaunchBackoffLifted"
+)
