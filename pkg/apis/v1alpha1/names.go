@@ -40,7 +40,10 @@ const (
 	ConditionLaunchBackoff = "LaunchBackoff"
 )
 
-// Reasons of the events on NodeClaims and Nodes.
+// SchemaMissing is the reason of RepairReady once the NodePool CRD has been replaced by one that drops the block.
+const SchemaMissing = "SchemaMissing"
+
+// Reasons of the events on NodeClaims and Nodes. A timeout's event has the timeout's TerminationReason.
 const (
 	EventUnhealthy          = "NodeUnhealthy"
 	EventRecovered          = "NodeRecovered"

@@ -1,0 +1,47 @@
+// Command controller is Karpenter for AWS with node repair. It takes every stock flag and variable.
+package main
+
+import (
+	"context"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	awscloud "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
+	"github.com/aws/karpenter-provider-aws/pkg/cloudprovider/registrationhooks"
+	awscontrollers "github.com/aws/karpenter-provider-aws/pkg/controllers"
+	awsoperator "github.com/aws/karpenter-provider-aws/pkg/operator"
+	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
+	"github.com/awslabs/operatorpkg/controller"
+	"github.com/samber/lo"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
+	"sigs.k8s.io/karpenter/pkg/controllers"
+	"sigs.k8s.io/karpenter/pkg/operator"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/providers/aws"
+	"github.com/karpenter-repair/karpenter-repair/pkg/repair"
+)
+
+func main() {
+	ctx, op := awsoperator.NewOperator(operator.NewOperator())
+	awsv1.CapacityReservationsEnabled = awsv1.CapacityReservationsEnabled || options.FromContext(ctx).FeatureGates.ReservedCapacity
+	karpenter := lo.Must(repair.New(ctx, op.Operator,
+		repair.Provider{Cloud: metrics.Decorate(newCloud(ctx, op)), Fencer: aws.NewFencer(ctx, op.EC2API, op.ZonalShiftProvider)},
+		controllers.WithRegistrationHook(registrationhooks.NewPlacementGroupRegistrationHook(op.InstanceProvider)),
+	))
+	op.WithControllers(ctx, append(karpenter.Controllers, providerControllers(ctx, op, karpenter)...)...).Start(ctx)
+}
+
+func newCloud(ctx context.Context, op *awsoperator.Operator) *awscloud.CloudProvider {
+	return awscloud.New(op.InstanceTypesProvider, op.InstanceProvider, op.EventRecorder, op.GetClient(), op.AMIProvider,
+		op.SecurityGroupProvider, op.CapacityReservationProvider, op.PlacementGroupProvider, op.InstanceTypeStore, op.CABundle,
+		awscloud.WithLegacyRepairPolicies(options.FromContext(ctx).LegacyNodeRepair),
+		awscloud.WithRebootForRepair(awsoptions.FromContext(ctx).FeatureGates.RebootForRepair))
+}
+
+func providerControllers(ctx context.Context, op *awsoperator.Operator, karpenter *repair.Karpenter) []controller.Controller {
+	return awscontrollers.NewControllers(ctx, op.Manager, op.Config, op.Clock, op.EC2API, karpenter.Client, op.EventRecorder,
+		op.UnavailableOfferingsCache, op.SSMCache, op.ValidationCache, op.RecreationCache, karpenter.Cloud, op.SubnetProvider,
+		op.SecurityGroupProvider, op.InstanceProfileProvider, op.InstanceProvider, op.PricingProvider, op.AMIProvider,
+		op.LaunchTemplateProvider, op.VersionProvider, op.InstanceTypesProvider, op.CapacityReservationProvider,
+		op.PlacementGroupProvider, op.AMIResolver, op.ZonalShiftProvider, op.InstanceStatusProvider, op.CABundle, op.CELEnvironment)
+}

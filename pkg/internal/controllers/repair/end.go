@@ -1,0 +1,120 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/metrics"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+	"sigs.k8s.io/karpenter/pkg/utils/pretty"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+var errChanged = apierrors.NewConflict(schema.GroupResource{Resource: "nodeclaims"}, "", errors.New("the machine changed after the plan was made"))
+
+// end takes a machine out of service for good: it deletes it, or has it preserved.
+func (c *Controller) end(ctx context.Context, step plan.Step) error {
+	k := c.karpenter
+	claim, err := c.confirm(ctx, step)
+	if err != nil {
+		return err
+	}
+	c.report(ctx, step)
+	if step.Preserve {
+		return c.preserve(ctx, step, claim)
+	}
+	if err := k.Client.Delete(ctx, claim, client.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}); err != nil {
+		return err
+	}
+	k.Cluster.MarkForDeletion(claim.Status.ProviderID) // stock's methods may count before the watch has told them
+	if step.Action == plan.Discard {
+		countDiscarded(step)
+	}
+	return kube.Await(ctx, func() bool {
+		var cached v1.NodeClaim
+		return k.Client.Get(ctx, client.ObjectKeyFromObject(claim), &cached) != nil || !cached.DeletionTimestamp.IsZero()
+	})
+}
+
+// confirm reads the machine past the cache, which may be arbitrarily stale, and checks that the step still holds.
+func (c *Controller) confirm(ctx context.Context, step plan.Step) (*v1.NodeClaim, error) {
+	k := c.karpenter
+	m := plan.Machine{Claim: &v1.NodeClaim{}}
+	if err := k.Live.Get(ctx, client.ObjectKeyFromObject(step.Claim), m.Claim); err != nil {
+		return nil, err
+	}
+	if step.Node != nil {
+		m.Node = &corev1.Node{}
+		if err := k.Live.Get(ctx, client.ObjectKeyFromObject(step.Node), m.Node); err != nil {
+			return nil, err
+		}
+	}
+	holds := m.Claim.UID == step.Claim.UID && !m.Deleting() && !objects.Vetoed(m.Claim, m.Node)
+	if step.Action != plan.GiveBack && step.Action != plan.Expire {
+		verdict := diagnosis.Diagnose(step.Pool.Config, m.Claim, m.Node, k.Clock.Now())
+		holds = holds && verdict.Due && (verdict.Dead() || !step.Verdict.Dead())
+	}
+	if !holds {
+		return nil, errChanged
+	}
+	return m.Claim, nil
+}
+
+func (c *Controller) report(ctx context.Context, step plan.Step) {
+	switch {
+	case step.Action == plan.Commit && !step.Verdict.Dead():
+		c.notifier.Normal(step.Machine, v1alpha1.EventDraining, fmt.Sprintf("%s, so the node is drained, for at most %s",
+			pretty.Sentence(step.Why), text.Duration(step.Verdict.Fault.DrainBound)))
+	case step.Action == plan.Commit:
+		c.notifier.Normal(step.Machine, v1alpha1.EventFencing, pretty.Sentence(step.Why)+", so the node is fenced")
+	case step.Action == plan.Discard || step.Action == plan.Fence && !step.TakesSlot:
+		logRepair(ctx, step, nil)
+		c.notifier.Normal(step.Machine, v1alpha1.EventStarted, fmt.Sprintf("%s. Will %s", cause(step), intent(step)))
+	case step.Action == plan.GiveBack || step.Action == plan.Expire:
+		log.FromContext(ctx).Info("removing node", "detail", step.Why)
+	}
+}
+
+// preserve only marks the machine. The preserve controller takes it from there.
+func (c *Controller) preserve(ctx context.Context, step plan.Step, claim *v1.NodeClaim) error {
+	k := c.karpenter
+	fault := step.Verdict.Fault
+	drainBy := k.Clock.Now().Add(fault.DrainBound)
+	claim, err := kube.Patch(ctx, k.Client, claim, func(claim *v1.NodeClaim) {
+		stored.PreservationOf.Set(claim, stored.Preservation{
+			Reason: fault.Reason, Detail: fault.Detail,
+			DrainBy: metav1.NewTime(drainBy), Until: metav1.NewTime(drainBy.Add(step.Pool.Config.PreserveFor)),
+		})
+		metav1.SetMetaDataLabel(&claim.ObjectMeta, v1alpha1.PreservedKey, "true")
+	})
+	if err != nil {
+		return err
+	}
+	return kube.AwaitCached(ctx, k.Client, claim)
+}
+
+// countDiscarded keeps stock's count of disruptions whole, as these do not pass through the queue.
+func countDiscarded(step plan.Step) {
+	metrics.NodeClaimsDisruptedTotal.Inc(map[string]string{
+		metrics.ReasonLabel:              pretty.ToSnakeCase(string(step.Verdict.Fault.Reason)),
+		metrics.NodePoolLabel:            step.PoolName(),
+		metrics.CapacityTypeLabel:        step.Claim.Labels[v1.CapacityTypeLabelKey],
+		metrics.ConsolidationPolicyLabel: "",
+		metrics.TerminationModeLabel:     nodeclaimutils.DisruptionTerminationMode(step.Claim),
+	})
+}

@@ -1,0 +1,113 @@
+package repair
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+var ownConditions = []string{v1alpha1.ConditionRepairReady, v1alpha1.ConditionRepairStorm, v1alpha1.ConditionLaunchBackoff}
+
+// updateStatus takes a nil plan for a pool that has no repair block.
+func (c *Controller) updateStatus(ctx context.Context, name string, planned *plan.PoolPlan) error {
+	k := c.karpenter
+	pool := &v1.NodePool{}
+	if err := k.Client.Get(ctx, client.ObjectKey{Name: name}, pool); err != nil {
+		return err
+	}
+	var wanted []metav1.Condition
+	if planned != nil {
+		wanted = conditionsOf(planned, k.Clock.Now())
+	} else if objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady).Type != "" && c.schema.Missing(ctx) {
+		wanted = []metav1.Condition{condition(v1alpha1.ConditionRepairReady, false, v1alpha1.SchemaMissing,
+			"Repair is off: the NodePool CRD was replaced by one without spec.disruption.repair, which dropped this pool's block. "+
+				"Install the karpenter-repair CRDs, and then apply the NodePool again")}
+	}
+	// Not through operatorpkg, which would work Ready out again.
+	written, err := kube.PatchStatus(ctx, k.Client, pool, func(pool *v1.NodePool) {
+		conditions := lo.Map(pool.Status.Conditions, func(c status.Condition, _ int) metav1.Condition { return metav1.Condition(c) })
+		conditions = slices.DeleteFunc(conditions, func(c metav1.Condition) bool {
+			return slices.Contains(ownConditions, c.Type) && meta.FindStatusCondition(wanted, c.Type) == nil
+		})
+		for _, w := range wanted {
+			w.ObservedGeneration = pool.Generation
+			meta.SetStatusCondition(&conditions, w)
+		}
+		pool.Status.Conditions = lo.Map(conditions, func(c metav1.Condition, _ int) status.Condition { return status.Condition(c) })
+	})
+	if err == nil {
+		c.announcePool(ctx, pool, written)
+	}
+	return err
+}
+
+func conditionsOf(pool *plan.PoolPlan, now time.Time) []metav1.Condition {
+	ready := condition(v1alpha1.ConditionRepairReady, true, string(pool.Config.Mode), "")
+	if pool.Invalid != nil {
+		ready = condition(v1alpha1.ConditionRepairReady, false, "Invalid", "Repair is off for this pool: "+pool.Invalid.Error())
+	}
+	storm := condition(v1alpha1.ConditionRepairStorm, false, "Calm", "")
+	if pool.Storm != "" {
+		storm = condition(v1alpha1.ConditionRepairStorm, true, "ProceedingOnProof", pool.Storm)
+	}
+	backoff := condition(v1alpha1.ConditionLaunchBackoff, false, "Launching", "")
+	if len(pool.Gate.Holds) > 0 {
+		backoff = condition(v1alpha1.ConditionLaunchBackoff, true, string(pool.Gate.Holds[0].Reason), pool.Gate.Describe(now))
+	}
+	conditions := []metav1.Condition{ready, storm, backoff}
+	// Stock sets this when its own registration timeout fires, which here it never does.
+	if hold, held := pool.Gate.Pool(); held && hold.Reason == v1alpha1.ReasonRegistrationTimeout && hold.Until.After(now) {
+		conditions = append(conditions, condition(v1.ConditionTypeNodeRegistrationHealthy, false, "RegistrationFailed", "New nodes did not join within registrationTimeout"))
+	}
+	return conditions
+}
+
+func condition(conditionType string, holds bool, reason, message string) metav1.Condition {
+	return metav1.Condition{
+		Type: conditionType, Status: lo.Ternary(holds, metav1.ConditionTrue, metav1.ConditionFalse),
+		Reason: reason, Message: text.Clean(message, text.Message),
+	}
+}
+
+func (c *Controller) announcePool(ctx context.Context, before, after *v1.NodePool) {
+	for _, watched := range []struct {
+		condition    string
+		bad          metav1.ConditionStatus
+		began, ended string
+		relief       string
+	}{
+		{v1alpha1.ConditionRepairReady, metav1.ConditionFalse, v1alpha1.EventInvalid, "", ""},
+		{v1alpha1.ConditionRepairStorm, metav1.ConditionTrue, v1alpha1.EventStorm, v1alpha1.EventStormEnded, "The storm is over, and repairs need no more proof"},
+		{v1alpha1.ConditionLaunchBackoff, metav1.ConditionTrue, v1alpha1.EventBackoff, v1alpha1.EventBackoffLifted, "Launches are no longer held"},
+	} {
+		was, is := objects.Condition(before.Status.Conditions, watched.condition), objects.Condition(after.Status.Conditions, watched.condition)
+		logger := log.FromContext(ctx).WithValues("NodePool", klog.KObj(after), "condition", watched.condition)
+		switch {
+		case is.Status == watched.bad:
+			// The counts in a storm change with every node, and client-go would soon drop all events of the pool.
+			fresh := was.Status != is.Status || c.notifier.Due(after, watched.condition, time.Minute)
+			if fresh && c.notifier.Event(after, corev1.EventTypeWarning, watched.began, is.Message) {
+				logger.Info("nodepool needs attention", "detail", is.Message)
+			}
+		case was.Status == watched.bad && watched.ended != "" && is.Type != "":
+			c.notifier.Event(after, corev1.EventTypeNormal, watched.ended, watched.relief+", as of "+text.Time(is.LastTransitionTime.Time))
+			logger.Info("nodepool is back to normal")
+		}
+	}
+}

@@ -1,0 +1,152 @@
+// Package termination stands in front of stock's node termination. It fences dead nodes, bounds the drain of sick
+// ones, and hands everything else on. It adds no finalizer: stock's holds the Node, as stock sees it only through here.
+package termination
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	controllerutils "sigs.k8s.io/karpenter/pkg/utils/controller"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+)
+
+// Controller reconciles Nodes.
+type Controller struct {
+	karpenter *upstream.Karpenter
+	notifier  *notify.Notifier
+	fencer    fencing.Fencer
+	// wary is stock's controller, kept from acting on the cloud's first word that an instance is gone.
+	wary *termination.Controller
+}
+
+// NewController returns the controller.
+func NewController(k *upstream.Karpenter, notifier *notify.Notifier, fencer fencing.Fencer) *Controller {
+	return &Controller{
+		karpenter: k, notifier: notifier, fencer: fencer,
+		wary: termination.NewController(k.Clock, k.Client, waryCloud{k.Cloud}, k.Terminator, k.Recorder),
+	}
+}
+
+// Register takes the name and the pace of the controller that it stands in for.
+func (c *Controller) Register(ctx context.Context, m manager.Manager) error {
+	const fewest, most = 100, 5000
+	workers := controllerutils.LinearScaleReconciles(controllerutils.CPUCount(ctx), fewest, most)
+	perSecond, burst := controllerutils.GetTypedBucketConfigs(10, fewest, workers)
+	limiter := workqueue.NewTypedMaxOfRateLimiter(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second),
+		&workqueue.TypedBucketRateLimiter[reconcile.Request]{Limiter: rate.NewLimiter(rate.Limit(perSecond), burst)})
+	return controllerruntime.NewControllerManagedBy(m).Named(c.karpenter.Termination.Name()).
+		For(&corev1.Node{}, builder.WithPredicates(nodeutils.IsManagedPredicateFuncs(c.karpenter.Cloud))).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: limiter}).
+		Complete(reconcile.AsReconciler(m.GetClient(), c))
+}
+
+// Reconcile implements reconcile.ObjectReconciler.
+func (c *Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
+	k := c.karpenter
+	if node.DeletionTimestamp.IsZero() || !controllerutil.ContainsFinalizer(node, v1.TerminationFinalizer) {
+		return reconcile.Result{}, nil
+	}
+	ctx = injection.WithControllerName(ctx, k.Termination.Name())
+	claim, err := nodeutils.NodeClaimForNode(ctx, k.Client, node)
+	if err != nil {
+		return k.Termination.Reconcile(ctx, node)
+	}
+	m, pool := plan.Machine{Claim: claim, Node: node}, k.Pools.Of(ctx, claim)
+	if fence := stored.FenceOf.Get(node); fence != nil {
+		if !fence.ReleasedAt.IsZero() {
+			return k.Termination.Reconcile(ctx, node)
+		}
+		return c.fence(ctx, m, pool) // the instance is beyond saving, whatever has been set since
+	}
+	if pool.Ours() {
+		c.explainWait(ctx, m)
+	}
+	if !pool.Enabled() || objects.Vetoed(claim, node) {
+		return k.Termination.Reconcile(ctx, node)
+	}
+	return c.supervise(ctx, m, pool)
+}
+
+func (c *Controller) supervise(ctx context.Context, m plan.Machine, pool *plan.Pool) (reconcile.Result, error) {
+	k := c.karpenter
+	load, err := snapshot.LoadOf(ctx, k.Client, m.Node.Name)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	// Of an instance with two Nodes, the newer one speaks for it.
+	current, err := snapshot.MachineOf(ctx, k.Client, m.Claim)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	now := k.Clock.Now()
+	verdict := diagnosis.Diagnose(pool.Config, m.Claim, current.Node, now)
+	if mustFence(m, verdict, load) {
+		return c.fence(ctx, m, pool)
+	}
+	if err := c.tighten(ctx, m.Claim, drainDeadline(m, pool.Config, verdict, now)); err != nil {
+		return kube.RetryRaces(reconcile.Result{}, err)
+	}
+	if load == (plan.Load{}) {
+		return k.Termination.Reconcile(ctx, m.Node)
+	}
+	result, err := c.wary.Reconcile(ctx, m.Node.DeepCopy())
+	if errors.Is(err, errUnconfirmed) {
+		return c.fence(ctx, m, pool)
+	}
+	return result, err
+}
+
+func withClaim(ctx context.Context, claim *v1.NodeClaim) context.Context {
+	return log.IntoContext(ctx, log.FromContext(ctx).WithValues("NodeClaim", klog.KObj(claim), "provider-id", claim.Status.ProviderID))
+}
+
+var errUnconfirmed = errors.New("the cloud cannot find the instance")
+
+// waryCloud turns NotFound into an error. Stock would let go of the Node at once, and Kubernetes would then release
+// its pods and volumes, though the answer may be a mistake.
+type waryCloud struct {
+	cloudprovider.CloudProvider
+}
+
+func (c waryCloud) Get(ctx context.Context, providerID string) (*v1.NodeClaim, error) {
+	claim, err := c.CloudProvider.Get(ctx, providerID)
+	return claim, doubt(err)
+}
+
+func (c waryCloud) Delete(ctx context.Context, claim *v1.NodeClaim) error {
+	return doubt(c.CloudProvider.Delete(ctx, claim))
+}
+
+func doubt(err error) error {
+	if cloudprovider.IsNodeClaimNotFoundError(err) {
+		return errUnconfirmed
+	}
+	return err
+}

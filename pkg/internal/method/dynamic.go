@@ -1,0 +1,160 @@
+package method
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// maxSimulations bounds the work of one pass when pods do not fit.
+const maxSimulations = 5
+
+var simulation = disruption.SimulationOptions{IncludeBlockedCandidatePods: true}
+
+// replaceDynamic simulates all candidates at once, so that a burst takes one pass and launches no surplus.
+func (u *Unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption.Candidate) []disruption.Command {
+	if len(candidates) == 0 {
+		return nil
+	}
+	if !u.karpenter.Cluster.Synced(ctx) {
+		return u.allUnreplaceable(candidates, Refusal{Why: "Karpenter cannot schedule, until every NodeClaim in the cluster has launched", Brief: true})
+	}
+	trying, untried := candidates, []*disruption.Candidate(nil)
+	failures := map[*disruption.Candidate]string{}
+	var commands []disruption.Command
+	for n := 0; n < maxSimulations && len(trying) > 0; n++ {
+		results, err := u.simulate(ctx, trying)
+		if err != nil {
+			why := "scheduling could not be simulated: " + text.Clean(err.Error(), text.Quote)
+			return u.allUnreplaceable(candidates, Refusal{Why: why, Brief: !errors.Is(err, provisioning.ErrNodePoolsNotFound)})
+		}
+		stranded := u.stranded(ctx, results, trying)
+		if len(stranded) == 0 {
+			commands = u.commandsFor(ctx, results, trying)
+			candidates = lo.Without(candidates, trying...)
+			break
+		}
+		failures = lo.Assign(failures, stranded)
+		fitting := lo.Reject(trying, func(c *disruption.Candidate, _ int) bool { return lo.HasKey(stranded, c) })
+		if len(fitting) == 0 {
+			// They may only have crowded each other out. Chance picks, so that no hopeless one is always first.
+			if len(trying) > 1 {
+				untried = lo.Samples(trying, len(trying))
+			}
+			fitting, untried = lo.Slice(untried, 0, 1), lo.Drop(untried, 1)
+		}
+		trying = fitting
+	}
+	for _, c := range candidates {
+		why, failed := failures[c]
+		if failed && u.mayFreeReservation(ctx, c) {
+			commands = append(commands, terminateFirst(c, disruption.TerminateFirstNoReservedCapacity))
+			continue
+		}
+		commands = append(commands, u.unreplaceable(c, Refusal{Why: lo.Ternary(failed, why, "other repairs went first"), Brief: !failed})...)
+	}
+	return commands
+}
+
+func (u *Unhealthy) allUnreplaceable(candidates []*disruption.Candidate, refusal Refusal) []disruption.Command {
+	return lo.FlatMap(candidates, func(c *disruption.Candidate, _ int) []disruption.Command { return u.unreplaceable(c, refusal) })
+}
+
+// simulate passes every unfit machine off as a candidate with no pods, so that none counts as room. Cluster state may
+// know a machine by either of its names.
+func (u *Unhealthy) simulate(ctx context.Context, candidates []*disruption.Candidate) (scheduling.Results, error) {
+	k := u.karpenter
+	all := slices.Clone(candidates)
+	for _, m := range u.plan.Unfit {
+		if m.Marked {
+			continue
+		}
+		all = append(all, &disruption.Candidate{StateNode: &state.StateNode{NodeClaim: m.Claim}})
+		if m.Node != nil {
+			all = append(all, &disruption.Candidate{StateNode: &state.StateNode{Node: m.Node}})
+		}
+	}
+	return disruption.SimulateScheduling(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, nil, simulation, all...)
+}
+
+// stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it.
+func (u *Unhealthy) stranded(ctx context.Context, results scheduling.Results, candidates []*disruption.Candidate) map[*disruption.Candidate]string {
+	byNode := byNodeName(candidates)
+	stranded := map[*disruption.Candidate]string{}
+	note := func(pod *corev1.Pod, err error) {
+		c := byNode[pod.Spec.NodeName]
+		if c == nil || u.Step(c).Verdict.Fault.Kind == diagnosis.Dead {
+			return
+		}
+		why := fmt.Sprintf("the pod %s/%s would have nowhere to go: %s", pod.Namespace, pod.Name, text.Clean(err.Error(), 2*text.Quote))
+		if stranded[c] == "" || why < stranded[c] { // the same pod each time, for the same message
+			stranded[c] = why
+		}
+	}
+	for pod, err := range results.PodErrors {
+		// A booting node can be waited for like a replacement, where a timeout bounds the wait.
+		if booting, ok := errors.AsType[*disruption.UninitializedNodeError](err); !ok || !u.karpenter.Pools.Of(ctx, booting.NodeClaim).Enabled() {
+			note(pod, err)
+		}
+	}
+	for _, claim := range results.NewNodeClaims {
+		if err := u.overLimit(ctx, claim.NodePoolName); err != nil {
+			for _, pod := range claim.Pods {
+				note(pod, err)
+			}
+		}
+	}
+	return stranded
+}
+
+func byNodeName(candidates []*disruption.Candidate) map[string]*disruption.Candidate {
+	return lo.KeyBy(candidates, func(c *disruption.Candidate) string { return c.Node.Name })
+}
+
+// overLimit asks now what the provisioner would ask only after the node had been tainted.
+func (u *Unhealthy) overLimit(ctx context.Context, name string) error {
+	pool := u.karpenter.Pools.All(ctx)[name]
+	if pool == nil {
+		return fmt.Errorf("the NodePool %s is gone", name)
+	}
+	if pool.Spec.Limits.ExceededBy(u.karpenter.Cluster.NodePoolResourcesFor(name)) != nil {
+		return fmt.Errorf("the NodePool %s is over its limits", name)
+	}
+	return nil
+}
+
+// mayTerminateFirst honours stock's gate, but never in a storm, nor where the pool could not make up for the node.
+func (u *Unhealthy) mayTerminateFirst(ctx context.Context, c *disruption.Candidate) bool {
+	return options.FromContext(ctx).FeatureGates.TerminateFirstRepair && u.Step(c).Action == plan.Replace && !u.Step(c).OnProof &&
+		c.NodePool.StatusConditions().Root().IsTrue() && c.NodePool.DeletionTimestamp.IsZero() && len(u.plan.Pools[c.NodePool.Name].Gate.Holds) == 0
+}
+
+// mayFreeReservation reports whether the candidate's pods would fit in the reserved capacity that it gives back.
+func (u *Unhealthy) mayFreeReservation(ctx context.Context, c *disruption.Candidate) bool {
+	if !u.mayTerminateFirst(ctx, c) || c.Labels()[v1.CapacityTypeLabelKey] != v1.CapacityTypeReserved {
+		return false
+	}
+	k := u.karpenter
+	_, fits, err := disruption.SimulateSchedulingWithReservedFallback(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, c, true, simulation)
+	return err == nil && fits
+}
+
+func terminateFirst(c *disruption.Candidate, reason disruption.TerminateFirstReason) disruption.Command {
+	cmd := Command(c)
+	cmd.TerminateFirstReason = reason
+	return cmd
+}

@@ -1,0 +1,135 @@
+package method
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+)
+
+// commandsFor splits one simulation into a command for each candidate. A replacement that several share is launched
+// by the first of them and awaited by all.
+func (u *Unhealthy) commandsFor(ctx context.Context, results provisioning.Results, candidates []*disruption.Candidate) []disruption.Command {
+	byNode := byNodeName(candidates)
+	commands := lo.SliceToMap(candidates, func(c *disruption.Candidate) (*disruption.Candidate, *disruption.Command) { return c, new(Command(c)) })
+	proof := map[*disruption.Candidate]bool{}
+	owners := func(pods []*corev1.Pod) []*disruption.Candidate {
+		return lo.Uniq(lo.FilterMap(pods, func(p *corev1.Pod, _ int) (*disruption.Candidate, bool) {
+			c, ok := byNode[p.Spec.NodeName]
+			return c, ok
+		}))
+	}
+	for _, claim := range results.NewNodeClaims {
+		// One with none of their pods is for pending pods, and is the provisioner's to launch.
+		if served := owners(claim.Pods); len(served) > 0 && u.overLimit(ctx, claim.NodePoolName) == nil {
+			u.attach(commands[served[0]], claim, served...)
+			for _, c := range served {
+				proof[c] = proof[c] || claim.NodePoolName == c.NodePool.Name
+			}
+		}
+	}
+	for _, existing := range results.ExistingNodes {
+		for i, c := range owners(existing.Pods) {
+			if i == 0 {
+				commands[c].Results.ExistingNodes = append(commands[c].Results.ExistingNodes, existing) // the queue nominates it
+			}
+			if !existing.Initialized() && u.karpenter.Pools.Of(ctx, existing.NodeClaim).Enabled() {
+				u.Awaited[c.NodeClaim.Name] = append(u.Awaited[c.NodeClaim.Name], existing.NodeClaim.Name)
+				proof[c] = proof[c] || u.karpenter.Pools.Of(ctx, existing.NodeClaim).Name == c.NodePool.Name
+			}
+		}
+	}
+	return lo.FlatMap(candidates, func(c *disruption.Candidate, _ int) []disruption.Command {
+		if u.Step(c).OnProof && !proof[c] {
+			probe, err := u.likeForLike(ctx, c)
+			if err != nil {
+				return u.unreplaceable(c, Refusal{Why: "a storm is on, and no new node can be launched as proof: " + text.Clean(err.Error(), text.Quote)})
+			}
+			u.attach(commands[c], probe, c)
+		}
+		return []disruption.Command{*commands[c]}
+	})
+}
+
+// attach has the command launch a replacement. It is named now, so that the link can be stored before it exists.
+func (u *Unhealthy) attach(cmd *disruption.Command, claim *provisioning.NodeClaim, served ...*disruption.Candidate) {
+	const maxPrefix, suffix = 58, 5 // as the API server names objects
+	name := lo.Substring(claim.NodePoolName+"-", 0, maxPrefix) + rand.String(suffix)
+	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{upstream.NameHint: name})
+	stored.Replaces.Set(&claim.NodeClaim, lo.Map(served, func(c *disruption.Candidate, _ int) string { return c.NodeClaim.Name }))
+	if pool := u.plan.Pools[claim.NodePoolName]; pool != nil {
+		avoid(claim, pool.FailingZones)
+	}
+	for _, c := range served {
+		u.Awaited[c.NodeClaim.Name] = append(u.Awaited[c.NodeClaim.Name], name)
+	}
+	cmd.Replacements = append(cmd.Replacements, &disruption.Replacement{NodeClaim: claim})
+	cmd.Results.NewNodeClaims = append(cmd.Results.NewNodeClaims, claim)
+}
+
+// avoid keeps a replacement out of the zones, unless its pods or its pool leave it nowhere else to go.
+func avoid(claim *provisioning.NodeClaim, zones []string) {
+	if len(zones) == 0 {
+		return
+	}
+	narrowed := scheduling.NewRequirements(claim.Requirements.Values()...)
+	narrowed.Add(scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpNotIn, zones...))
+	left, types := narrowed.Get(corev1.LabelTopologyZone), launchable(claim.InstanceTypeOptions, narrowed)
+	if _, _, err := types.SatisfiesMinValues(narrowed); err == nil && len(types) > 0 && left.Len() >= lo.FromPtrOr(left.MinValues(), 1) {
+		claim.Requirements, claim.InstanceTypeOptions = narrowed, types
+	}
+}
+
+func launchable(types []*cloudprovider.InstanceType, requirements scheduling.Requirements) cloudprovider.InstanceTypes {
+	return lo.Filter(types, func(t *cloudprovider.InstanceType, _ int) bool {
+		return t.Requirements.Intersects(requirements) == nil && t.Offerings.Launchable().HasCompatible(requirements)
+	})
+}
+
+// fromTemplate returns a NodeClaim for no pods in particular, with the instance types that the pool can launch now.
+func (u *Unhealthy) fromTemplate(ctx context.Context, c *disruption.Candidate) (*provisioning.NodeClaim, error) {
+	if !c.NodePool.StatusConditions().Root().IsTrue() || !c.NodePool.DeletionTimestamp.IsZero() {
+		return nil, errors.New("the NodePool is not ready")
+	}
+	if err := u.overLimit(ctx, c.NodePool.Name); err != nil {
+		return nil, err
+	}
+	types, err := u.karpenter.Cloud.GetInstanceTypes(ctx, c.NodePool)
+	if err != nil {
+		return nil, fmt.Errorf("the pool's instance types do not resolve, %w", err)
+	}
+	claim := &provisioning.NodeClaim{NodeClaimTemplate: *provisioning.NewNodeClaimTemplate(c.NodePool)}
+	if claim.InstanceTypeOptions = launchable(types, claim.Requirements); len(claim.InstanceTypeOptions) == 0 {
+		return nil, errSoldOut
+	}
+	return claim, nil
+}
+
+var errSoldOut = errors.New("none of the pool's instance types is available")
+
+// likeForLike returns a node to launch as proof. One of the same type proves the most.
+func (u *Unhealthy) likeForLike(ctx context.Context, c *disruption.Candidate) (*provisioning.NodeClaim, error) {
+	claim, err := u.fromTemplate(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	avoid(claim, u.plan.Pools[c.NodePool.Name].FailingZones)
+	claim.Spec.Resources = *c.NodeClaim.Spec.Resources.DeepCopy()
+	same := slices.IndexFunc(claim.InstanceTypeOptions, func(t *cloudprovider.InstanceType) bool { return t.Name == c.Labels()[corev1.LabelInstanceTypeStable] })
+	if same >= 0 && !claim.Requirements.HasMinValues() {
+		claim.InstanceTypeOptions = claim.InstanceTypeOptions[same : same+1]
+	}
+	return claim, nil
+}

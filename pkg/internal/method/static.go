@@ -1,0 +1,50 @@
+package method
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// replaceStatic stages one more node from the pool's template. The queue gives the reserved count back.
+func (u *Unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) []disruption.Command {
+	pool, counts := c.NodePool, u.karpenter.Cluster.NodePoolState
+	if active, _, pending := counts.GetNodeCount(pool.Name); int64(active+pending) > *pool.Spec.Replicas {
+		return u.unreplaceable(c, Refusal{Why: "the static pool has more nodes than replicas, until it has scaled down", Brief: true})
+	}
+	claim, err := u.fromTemplate(ctx, c)
+	if errors.Is(err, errSoldOut) && c.Labels()[v1.CapacityTypeLabelKey] == v1.CapacityTypeReserved && u.mayTerminateFirst(ctx, c) {
+		return []disruption.Command{terminateFirst(c, disruption.TerminateFirstNoReservedCapacity)}
+	}
+	if err != nil {
+		return u.unreplaceable(c, Refusal{Why: "no replacement can be launched: " + text.Clean(err.Error(), text.Quote)})
+	}
+	limit := int64(math.MaxInt64)
+	if nodes, limited := pool.Spec.Limits[resources.Node]; limited {
+		limit = nodes.Value()
+	}
+	if counts.ReserveNodeCount(pool.Name, limit, 1) == 0 {
+		if u.mayTerminateFirst(ctx, c) {
+			return []disruption.Command{terminateFirst(c, disruption.TerminateFirstStaticAtLimit)}
+		}
+		return u.unreplaceable(c, Refusal{Why: "the static pool is at limits.nodes, which leaves no room for a replacement; raise it, or turn on the TerminateFirstRepair gate"})
+	}
+	cmd := Command(c)
+	u.attach(&cmd, claim, c)
+	return []disruption.Command{cmd}
+}
+
+// Abandon gives back what was reserved for a command that will not be started.
+func (u *Unhealthy) Abandon(cmd *disruption.Command) {
+	for _, replacement := range cmd.Replacements {
+		if replacement.IsStaticNodeClaim {
+			u.karpenter.Cluster.NodePoolState.ReleaseNodeCount(replacement.NodePoolName, 1)
+		}
+	}
+}

@@ -1,0 +1,66 @@
+// Package notify writes our events.
+package notify
+
+import (
+	"time"
+
+	"github.com/patrickmn/go-cache"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// Source differs from stock's because client-go rations events for each source and object, and stock's many would
+// crowd ours out.
+const Source = "karpenter-repair"
+
+// repeatAfter keeps a standing message in sight, as events last an hour, and stays within client-go's ration.
+const repeatAfter = 10 * time.Minute
+
+// Notifier writes each message once, and again now and then for as long as it is repeated.
+type Notifier struct {
+	recorder record.EventRecorder
+	recent   *cache.Cache
+}
+
+// New returns a Notifier.
+func New(recorder record.EventRecorder) *Notifier {
+	return &Notifier{recorder: recorder, recent: cache.New(repeatAfter, time.Minute)}
+}
+
+// Normal writes an event on the machine's NodeClaim and Node.
+func (n *Notifier) Normal(m plan.Machine, reason, message string) {
+	n.machine(m, corev1.EventTypeNormal, reason, message)
+}
+
+// Warning writes a warning on the machine's NodeClaim and Node.
+func (n *Notifier) Warning(m plan.Machine, reason, message string) {
+	n.machine(m, corev1.EventTypeWarning, reason, message)
+}
+
+func (n *Notifier) machine(m plan.Machine, eventType, reason, message string) {
+	if m.Claim != nil {
+		n.Event(m.Claim, eventType, reason, message)
+	}
+	if m.Node != nil {
+		n.Event(m.Node, eventType, reason, message)
+	}
+}
+
+// Event writes on any object, and reports whether the message was new.
+func (n *Notifier) Event(object client.Object, eventType, reason, message string) bool {
+	message = text.Clean(message, text.Message)
+	if !n.Due(object, reason+"/"+message, repeatAfter) {
+		return false
+	}
+	n.recorder.Event(object, eventType, reason, message)
+	return true
+}
+
+// Due returns true once in each period for an object and a topic. It paces messages that are costly to work out.
+func (n *Notifier) Due(object client.Object, topic string, period time.Duration) bool {
+	return n.recent.Add(string(object.GetUID())+"/"+topic, nil, period) == nil
+}

@@ -1,0 +1,145 @@
+package pools
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"sync"
+
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/mitchellh/hashstructure/v2"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+)
+
+// Registry holds this provider's NodePools, parsed once for each change. What it returns is shared: do not modify it.
+type Registry struct {
+	cache    cache.Cache
+	cloud    cloudprovider.CloudProvider
+	defaults Defaults
+	synced   chan struct{}
+
+	mu sync.RWMutex
+	// pools is replaced and never changed, so a reader may keep it.
+	pools     map[string]*plan.Pool
+	listeners []func(ctx context.Context, name string)
+}
+
+// NewRegistry returns a registry that fills once it is registered and its manager runs.
+func NewRegistry(c cache.Cache, cloud cloudprovider.CloudProvider, defaults Defaults) *Registry {
+	return &Registry{cache: c, cloud: cloud, defaults: defaults, synced: make(chan struct{})}
+}
+
+// Register implements operatorpkg's Controller.
+func (r *Registry) Register(_ context.Context, m manager.Manager) error { return m.Add(r) }
+
+// NeedLeaderElection is false so that a standby is ready to take over.
+func (r *Registry) NeedLeaderElection() bool { return false }
+
+// Start implements manager.Runnable.
+func (r *Registry) Start(ctx context.Context) error {
+	kind := &unstructured.Unstructured{}
+	kind.SetGroupVersionKind(Kind)
+	informer, err := r.cache.GetInformer(ctx, kind)
+	if err != nil {
+		return fmt.Errorf("watching nodepools, %w", err)
+	}
+	handle, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    func(o any) { r.observe(ctx, o) },
+		UpdateFunc: func(_, o any) { r.observe(ctx, o) },
+		DeleteFunc: func(o any) {
+			if name, err := toolscache.DeletionHandlingMetaNamespaceKeyFunc(o); err == nil {
+				r.store(ctx, name, nil)
+			}
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("watching nodepools, %w", err)
+	}
+	if toolscache.WaitForCacheSync(ctx.Done(), handle.HasSynced) {
+		close(r.synced)
+	}
+	return nil
+}
+
+func (r *Registry) observe(ctx context.Context, o any) {
+	u, ok := o.(*unstructured.Unstructured)
+	if !ok {
+		return
+	}
+	pool, err := Parse(u, r.defaults)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "failed reading nodepool", "NodePool", u.GetName())
+	} else if !nodepoolutils.IsManaged(pool.NodePool, r.cloud) {
+		pool = nil
+	}
+	r.store(ctx, u.GetName(), pool)
+}
+
+func (r *Registry) store(ctx context.Context, name string, pool *plan.Pool) {
+	r.mu.Lock()
+	before := r.pools[name]
+	r.pools = lo.Assign(r.pools, map[string]*plan.Pool{name: pool})
+	if pool == nil {
+		delete(r.pools, name)
+	}
+	listeners := r.listeners
+	r.mu.Unlock()
+	if before != nil && pool != nil && before.UID == pool.UID && before.Generation == pool.Generation &&
+		before.Ours() == pool.Ours() && maps.Equal(before.Annotations, pool.Annotations) {
+		return
+	}
+	for _, listener := range listeners {
+		listener(ctx, name)
+	}
+}
+
+// OnChange calls the listener after a pool's spec or annotations have changed.
+func (r *Registry) OnChange(listener func(ctx context.Context, name string)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.listeners = append(r.listeners, listener)
+}
+
+// All returns every pool by name. It waits for the first sync, as a cached client does.
+func (r *Registry) All(ctx context.Context) map[string]*plan.Pool {
+	select {
+	case <-r.synced:
+	case <-ctx.Done():
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.pools
+}
+
+// Of returns the pool of a NodeClaim or Node, or nil.
+func (r *Registry) Of(ctx context.Context, member client.Object) *plan.Pool {
+	return r.All(ctx)[member.GetLabels()[v1.NodePoolLabelKey]]
+}
+
+// Fingerprinted returns a copy of the pool with its Fingerprint filled in.
+func (r *Registry) Fingerprinted(ctx context.Context, pool *plan.Pool) *plan.Pool {
+	out := *pool
+	ref := pool.Spec.Template.Spec.NodeClassRef
+	kind, ok := lo.Find(r.cloud.GetSupportedNodeClasses(), func(o status.Object) bool { return object.GVK(o).GroupKind() == ref.GroupKind() })
+	if !ok || !pool.Ours() {
+		return &out
+	}
+	if class, ok := kind.DeepCopyObject().(client.Object); ok && r.cache.Get(ctx, client.ObjectKey{Name: ref.Name}, class) == nil {
+		// Upstream's own hash leaves the requirements out, and a change of zone or type may well be the fix.
+		requirements := lo.Must(hashstructure.Hash(pool.Spec.Template.Spec.Requirements, hashstructure.FormatV2, nil))
+		out.Fingerprint = fmt.Sprintf("%s-%x-%.8s-%d", pool.Hash(), requirements, class.GetUID(), class.GetGeneration())
+	}
+	return &out
+}

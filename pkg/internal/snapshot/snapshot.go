@@ -1,0 +1,116 @@
+// Package snapshot gathers the objects that a plan is made from.
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+)
+
+// Take pairs every NodeClaim with its Node. The objects may be a cache's own: do not modify them.
+func Take(ctx context.Context, reader client.Reader, pools map[string]*plan.Pool) (plan.World, error) {
+	var claims v1.NodeClaimList
+	if err := reader.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return plan.World{}, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	var nodes corev1.NodeList
+	if err := reader.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return plan.World{}, fmt.Errorf("listing nodes, %w", err)
+	}
+	world := plan.World{
+		Pools:    pools,
+		Machines: make([]plan.Machine, len(claims.Items)),
+		Load: func(name string) plan.Load {
+			load, err := LoadOf(ctx, reader, name)
+			if err != nil {
+				return plan.Load{Workload: true, Volumes: true} // when in doubt, there is something to lose
+			}
+			return load
+		},
+	}
+	byProviderID := make(map[string]*plan.Machine, len(claims.Items))
+	for i := range claims.Items {
+		world.Machines[i].Claim = &claims.Items[i]
+		if id := claims.Items[i].Status.ProviderID; id != "" {
+			byProviderID[id] = &world.Machines[i]
+		}
+	}
+	for i := range nodes.Items {
+		if m := byProviderID[nodes.Items[i].Spec.ProviderID]; m != nil {
+			m.Node = prefer(m.Node, &nodes.Items[i])
+		} else {
+			world.OtherNodes = append(world.OtherNodes, &nodes.Items[i])
+		}
+	}
+	return world, nil
+}
+
+// prefer picks between two Nodes of one instance, which a kubelet leaves behind when it comes back under a new name.
+// The old one is silent for good, and says nothing about the machine.
+func prefer(a, b *corev1.Node) *corev1.Node {
+	if a == nil || b.CreationTimestamp.After(a.CreationTimestamp.Time) {
+		return b
+	}
+	return a
+}
+
+// MachineOf finds a NodeClaim's Node in a cache that has upstream's indexes.
+func MachineOf(ctx context.Context, cache client.Reader, claim *v1.NodeClaim) (plan.Machine, error) {
+	m := plan.Machine{Claim: claim}
+	if claim.Status.ProviderID == "" {
+		return m, nil
+	}
+	var nodes corev1.NodeList
+	if err := cache.List(ctx, &nodes, client.MatchingFields{"spec.providerID": claim.Status.ProviderID}, client.UnsafeDisableDeepCopy); err != nil {
+		return m, fmt.Errorf("listing nodes, %w", err)
+	}
+	for i := range nodes.Items {
+		m.Node = prefer(m.Node, &nodes.Items[i])
+	}
+	return m, nil
+}
+
+// Members lists a pool's NodeClaims. They may be a cache's own.
+func Members(ctx context.Context, reader client.Reader, pool string) ([]v1.NodeClaim, error) {
+	var claims v1.NodeClaimList
+	if err := reader.List(ctx, &claims, client.MatchingLabels{v1.NodePoolLabelKey: pool}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	return claims.Items, nil
+}
+
+// Pods lists the pods of a Node. They may be a cache's own.
+func Pods(ctx context.Context, reader client.Reader, node string) ([]*corev1.Pod, error) {
+	var list corev1.PodList
+	if err := reader.List(ctx, &list, client.MatchingFields{"spec.nodeName": node}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing pods, %w", err)
+	}
+	pods := make([]*corev1.Pod, len(list.Items))
+	for i := range list.Items {
+		pods[i] = &list.Items[i]
+	}
+	return pods, nil
+}
+
+// LoadOf says what would be lost with a Node.
+func LoadOf(ctx context.Context, reader client.Reader, name string) (plan.Load, error) {
+	pods, err := Pods(ctx, reader, name)
+	if err != nil {
+		return plan.Load{}, err
+	}
+	var node corev1.Node
+	if err := reader.Get(ctx, client.ObjectKey{Name: name}, &node, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+		return plan.Load{}, fmt.Errorf("getting node, %w", err)
+	}
+	return plan.Load{
+		Workload: slices.ContainsFunc(pods, objects.IsWorkload),
+		Volumes:  len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
+	}, nil
+}

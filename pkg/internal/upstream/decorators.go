@@ -1,0 +1,154 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/launches"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+)
+
+// NameHint is an annotation of a NodeClaim template that becomes the NodeClaim's name, and is never stored.
+const NameHint = v1alpha1.Group + "/name"
+
+// decoratedClient tells upstream's controllers apart by the name that each puts in its context.
+type decoratedClient struct {
+	client.Client
+	karpenter *Karpenter
+}
+
+func (c *decoratedClient) Get(ctx context.Context, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
+	err := c.Client.Get(ctx, key, object, opts...)
+	claim, ok := object.(*v1.NodeClaim)
+	if err != nil || !ok {
+		return err
+	}
+	switch injection.GetControllerName(ctx) {
+	case nameClaimState:
+		hideIfParked(claim)
+	case nameQueue:
+		if claim.DeletionTimestamp.IsZero() && stored.PreservationOf.Get(claim) != nil && c.karpenter.CommandOf(claim) == nil {
+			return disruption.NewUnrecoverableError(fmt.Errorf("the replacement %s failed, and is preserved", claim.Name))
+		}
+	}
+	return nil
+}
+
+func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	pass := passOf(ctx)
+	if err := pass.checkpoint(); err != nil {
+		return err
+	}
+	err := c.Client.List(ctx, list, opts...)
+	if nodePools, ok := list.(*v1.NodePoolList); ok && pass != nil {
+		for i := range nodePools.Items {
+			c.paceDrift(&nodePools.Items[i])
+		}
+	}
+	return err
+}
+
+// paceDrift stops a pool's drift while its launches are held, and lets one node go with each probe. Otherwise drift
+// would fail on that pool in every pass, and never reach the others.
+func (c *decoratedClient) paceDrift(pool *v1.NodePool) {
+	if hold, held := c.karpenter.Gates.Of(pool.Name).Pool(); held {
+		pool.Spec.Disruption.Budgets = append(slices.Clone(pool.Spec.Disruption.Budgets), v1.Budget{
+			Reasons: []v1.DisruptionReason{v1.DisruptionReasonDrifted},
+			Nodes:   lo.Ternary(hold.Closed(c.karpenter.Clock.Now()), "0", "1"),
+		})
+	}
+}
+
+func (c *decoratedClient) Create(ctx context.Context, object client.Object, opts ...client.CreateOption) error {
+	claim, ok := object.(*v1.NodeClaim)
+	if !ok {
+		return c.Client.Create(ctx, object, opts...)
+	}
+	if name := claim.Annotations[NameHint]; name != "" {
+		claim.Name, claim.Annotations = name, maps.Clone(claim.Annotations)
+		delete(claim.Annotations, NameHint)
+	}
+	return c.karpenter.Gates.Admit(ctx, claim, func() error { return c.Client.Create(ctx, claim, opts...) })
+}
+
+func (c *decoratedClient) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.PatchOption) error {
+	if node, ok := object.(*corev1.Node); ok && objects.HasTaint(node, v1.DisruptedTaintKey) {
+		if err := passOf(ctx).commit(); err != nil {
+			return err
+		}
+	}
+	return c.Client.Patch(ctx, object, patch, opts...)
+}
+
+func (c *decoratedClient) Delete(ctx context.Context, object client.Object, opts ...client.DeleteOption) error {
+	if claim, ok := object.(*v1.NodeClaim); ok {
+		if err := c.guardDelete(ctx, claim); err != nil {
+			return err
+		}
+	}
+	return c.Client.Delete(ctx, object, opts...)
+}
+
+func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) error {
+	switch injection.GetControllerName(ctx) {
+	case nameQueue:
+		return c.karpenter.guardQueueDelete(ctx, claim)
+	case nameDeprovisioning:
+		return c.guardScaleDown(ctx, claim)
+	}
+	return nil
+}
+
+// guardScaleDown keeps a static pool from taking a repair's replacement for a surplus, which it would while the node
+// under repair is not marked: just as the repair starts, and after a restart.
+func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClaim) error {
+	pool := c.karpenter.Pools.Of(ctx, claim)
+	if !pool.Ours() || !pool.Static() {
+		return nil
+	}
+	members, err := snapshot.Members(ctx, c.Client, pool.Name)
+	if err != nil {
+		return err
+	}
+	var staying, leaving int64
+	for i := range members {
+		switch m := &members[i]; {
+		case !m.DeletionTimestamp.IsZero():
+		case stored.RepairOf.Get(m) != nil || stored.PreservationOf.Get(m) != nil:
+			leaving++
+		default:
+			staying++
+		}
+	}
+	if leaving > 0 && staying <= *pool.Spec.Replicas {
+		return fmt.Errorf("nodepool %s has no surplus once its repairs have ended", pool.Name)
+	}
+	return nil
+}
+
+// decoratedCloud shows what is under backoff as sold out, to scheduling alone: drift must not take it as withdrawn.
+type decoratedCloud struct {
+	cloudprovider.CloudProvider
+	gates *launches.Gates
+}
+
+func (c *decoratedCloud) GetInstanceTypes(ctx context.Context, pool *v1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	types, err := c.CloudProvider.GetInstanceTypes(ctx, pool)
+	if name := injection.GetControllerName(ctx); err == nil && pool != nil && (name == nameProvisioner || name == nameDisruption) {
+		return c.gates.Mask(pool.Name, types), nil
+	}
+	return types, err
+}

@@ -1,0 +1,121 @@
+package upstream
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/awslabs/operatorpkg/reconciler"
+	"github.com/awslabs/operatorpkg/singleton"
+	"github.com/samber/lo"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+)
+
+const (
+	retryDelay = time.Second
+	// maxPreemptions is how many of stock's passes in a row may be cut short for repairs that are not urgent.
+	maxPreemptions = 3
+)
+
+// Loop is Karpenter's disruption loop, with repair as its first method. One goroutine runs both, so no budget is spent
+// twice.
+type Loop struct {
+	karpenter *Karpenter
+	first     func(context.Context) error
+	wake      kube.Signal
+
+	running     atomic.Pointer[stockPass]
+	woken       atomic.Bool
+	preemptions atomic.Int32
+	stockDueAt  time.Time
+}
+
+// NewLoop returns a loop that calls first before stock's methods, and whenever it is woken.
+func (k *Karpenter) NewLoop(first func(context.Context) error) *Loop {
+	return &Loop{karpenter: k, first: first}
+}
+
+// Register implements operatorpkg's Controller, under the name of the stock controller that it stands in for.
+func (l *Loop) Register(_ context.Context, m manager.Manager) error {
+	return controllerruntime.NewControllerManagedBy(m).Named(nameDisruption).
+		WatchesRawSource(singleton.Source()).WatchesRawSource(&l.wake).Complete(singleton.AsReconciler(l))
+}
+
+// Urgency says whether a wake-up may interrupt stock's methods, which can run for minutes.
+type Urgency int
+
+// The urgencies.
+const (
+	// WhenFree waits for them.
+	WhenFree Urgency = iota
+	// Soon interrupts them, unless that has happened so often that they would starve.
+	Soon
+	// Now interrupts them.
+	Now
+)
+
+// Wake has the loop run its first method.
+func (l *Loop) Wake(urgency Urgency) {
+	if urgency == Now || urgency == Soon && l.preemptions.Load() < maxPreemptions {
+		l.woken.Store(true)
+		if pass := l.running.Load(); pass != nil {
+			pass.preempt()
+		}
+	}
+	l.wake.Raise("")
+}
+
+// Reconcile runs repair, and then stock's methods if it is their time.
+func (l *Loop) Reconcile(ctx context.Context) (reconciler.Result, error) {
+	k := l.karpenter
+	ctx = injection.WithControllerName(ctx, nameDisruption)
+	// Read first: stock removes the taint of any node that no command holds, and ours resume only in a synced cluster.
+	synced := k.Cluster.Synced(ctx)
+	l.woken.Store(false)
+	if err := kube.Guard(func() error { return l.first(ctx) }); err != nil {
+		log.FromContext(ctx).Error(err, "failed repairing nodes")
+	}
+	if !synced {
+		return reconciler.Result{RequeueAfter: retryDelay}, nil
+	}
+	if wait := l.stockDueAt.Sub(k.Clock.Now()); wait > 0 {
+		return reconciler.Result{RequeueAfter: wait}, nil
+	}
+	result, err := l.runStock(ctx)
+	l.stockDueAt = k.Clock.Now().Add(result.RequeueAfter)
+	return result, err
+}
+
+func (l *Loop) runStock(ctx context.Context) (result reconciler.Result, err error) {
+	k := l.karpenter
+	ctx, pass := beginPass(ctx)
+	l.running.Store(pass)
+	defer func() {
+		l.running.Store(nil)
+		if !pass.end() {
+			l.preemptions.Store(0)
+			return
+		}
+		l.preemptions.Add(1)
+		// A pass that was cut short may have concluded that there is nothing to consolidate.
+		k.Cluster.MarkUnconsolidated()
+		result, err = reconciler.Result{RequeueAfter: singleton.RequeueImmediately}, nil
+	}()
+	if l.woken.Load() {
+		pass.preempt()
+		return result, pass.checkpoint()
+	}
+	if k.stockRepair != nil && !lo.EveryBy(lo.Values(k.Pools.All(ctx)), (*plan.Pool).Ours) {
+		// As in stock, a pass ends with the first method that acts.
+		if result, err = k.stockRepair.Reconcile(ctx); err != nil || result.RequeueAfter <= retryDelay {
+			return result, err
+		}
+	}
+	return k.disruption.Reconcile(ctx)
+}
