@@ -68,7 +68,7 @@ func Update(before stored.Launches, cfg *config.Config, fingerprint string, retr
 	state.Failures = answered(state.Failures, launches, Proven)
 	all := batches(state.Failures)
 	state.Failures = slices.Concat(all[max(len(all)-maxBatches, 0):]...)
-	if !lastFailure(state.Failures).FailedAt.After(horizon) {
+	if !endOf(lastFailure(state.Failures)).After(horizon) {
 		state.Failures, state.LastCause = nil, ""
 		if !state.ResetAt.After(horizon) {
 			return stored.Launches{}
@@ -85,21 +85,41 @@ func since(launches []Launch, t time.Time) []Launch {
 }
 
 func withFailure(state stored.Launches, launch Launch) stored.Launches {
+	// Only whole seconds are stored. A failure in the second of its launch would be a new batch each time it is seen.
+	failedAt := lo.Latest(launch.FailedAt, launch.At.Add(time.Second)).Truncate(time.Second)
 	failure := stored.Failure{
 		Zone: launch.Zone, InstanceType: launch.InstanceType, Reason: launch.Reason, PoolWorks: launch.InFailingZone,
-		LaunchedAt: metav1.NewTime(launch.At), FailedAt: metav1.NewTime(launch.FailedAt.Truncate(time.Second)),
+		LaunchedAt: metav1.NewTime(launch.At), FailedAt: metav1.NewTime(failedAt),
 	}
 	grown := append(slices.Clone(state.Failures), failure)
 	batch, _ := lo.Find(batches(grown), func(batch []stored.Failure) bool { return slices.Contains(batch, failure) })
-	alike := lo.CountBy(batch, func(f stored.Failure) bool { return f.Zone == failure.Zone && f.InstanceType == failure.InstanceType })
-	if alike > 1 || len(batch) > maxPerBatch {
-		return state
-	}
-	if !failure.FailedAt.Time.Before(lastFailure(state.Failures).FailedAt.Time) {
+	if !failedAt.Before(endOf(lastFailure(state.Failures))) {
 		state.LastCause = launch.Cause
 	}
-	state.Failures = grown
+	i := slices.Index(batch, failure)
+	others := slices.Delete(batch, i, i+1)
+	alike := lo.Filter(others, func(f stored.Failure, _ int) bool {
+		return f.Zone == failure.Zone && f.InstanceType == failure.InstanceType
+	})
+	stand, found := lo.Find(alike, func(f stored.Failure) bool { return !failedBetween(state.Failures, f.LaunchedAt.Time, launch.At) })
+	if !found && len(others) < maxPerBatch {
+		state.Failures = grown
+		return state
+	}
+	if !found {
+		stand = lastFailure(lo.CoalesceSliceOrEmpty(alike, others))
+	}
+	// A straggler adds nothing to the count, but the wait must run from it, or it would be relaunched at once.
+	if failedAt.After(endOf(stand)) {
+		state.Failures[slices.Index(state.Failures, stand)].LastFailedAt = metav1.NewTime(failedAt)
+	}
 	return state
+}
+
+// failedBetween reports whether one of two launches knew of a failure that the other did not. They must then be stored
+// apart: a hold counts only its own zone's or type's failures, among which the two may fall into different batches.
+func failedBetween(failures []stored.Failure, a, b time.Time) bool {
+	return slices.ContainsFunc(failures, func(f stored.Failure) bool { return f.FailedAt.After(a) != f.FailedAt.After(b) })
 }
 
 // batches groups the failures, oldest first. A batch is all that was launched before the first of it had failed: those
@@ -134,5 +154,10 @@ func answered(failures []stored.Failure, launches []Launch, outcome Outcome) []s
 }
 
 func lastFailure(failures []stored.Failure) stored.Failure {
-	return lo.MaxBy(failures, func(a, b stored.Failure) bool { return a.FailedAt.After(b.FailedAt.Time) })
+	return lo.MaxBy(failures, func(a, b stored.Failure) bool { return endOf(a).After(endOf(b)) })
+}
+
+// endOf returns when the last of the launches that the failure stands for failed.
+func endOf(f stored.Failure) time.Time {
+	return lo.Latest(f.FailedAt.Time, f.LastFailedAt.Time)
 }

@@ -57,7 +57,7 @@ func Decide(state stored.Launches, cfg *config.Config, launches []Launch) Gate {
 		}
 		last := lastFailure(failures)
 		hold.Reason = last.Reason
-		hold.Until = last.FailedAt.Add(wait(cfg, hold.Failures))
+		hold.Until = endOf(last).Add(wait(cfg, hold.Failures))
 		hold.Probing = slices.ContainsFunc(launches, func(l Launch) bool {
 			// A launch with no zone yet may be headed anywhere.
 			return l.Outcome == Undecided && !l.At.Before(hold.Until.Truncate(time.Second)) && (l.Zone == "" || hold.Covers(l.Zone, l.InstanceType))

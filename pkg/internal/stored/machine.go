@@ -1,6 +1,8 @@
 package stored
 
 import (
+	"encoding/json"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,6 +56,18 @@ type Preservation struct {
 	// DrainBy is set while the machine is still being drained.
 	DrainBy metav1.Time `json:"drainBy,omitzero"`
 	Until   metav1.Time `json:"until"`
+}
+
+// UnmarshalJSON refuses a record with no end, which would otherwise read as drained and expired, and cost the machine.
+func (p *Preservation) UnmarshalJSON(data []byte) error {
+	type plain Preservation
+	if err := json.Unmarshal(data, (*plain)(p)); err != nil {
+		return err
+	}
+	if p.Until.IsZero() {
+		return errors.New("a preservation must say until when")
+	}
+	return nil
 }
 
 // Parked reports whether the machine is drained and only waits for its time to run out.

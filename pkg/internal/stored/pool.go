@@ -46,6 +46,8 @@ type Failure struct {
 	Reason       v1alpha1.TerminationReason `json:"reason"`
 	LaunchedAt   metav1.Time                `json:"launchedAt"`
 	FailedAt     metav1.Time                `json:"failedAt"`
+	// LastFailedAt is when the last of those launches failed, if that was later than the first.
+	LastFailedAt metav1.Time `json:"lastFailedAt,omitzero"`
 	// PoolWorks, ZoneWorks and TypeWorks say what the successes of the same batch or a later one have cleared.
 	PoolWorks bool `json:"poolWorks,omitempty"`
 	ZoneWorks bool `json:"zoneWorks,omitempty"`
