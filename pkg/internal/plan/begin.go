@@ -73,7 +73,8 @@ func (d *decider) held(s *subject, t *poolTally, fence bool) (Step, bool) {
 		// Elsewhere the pods may fit on other nodes or pools, which only a simulation can tell.
 		mustLaunch := t.inStorm() || t.Static()
 		if mustLaunch && hold.Closed(d.now) || !hold.Closed(d.now) && t.launching {
-			return s.hold(BackingOff, "the pool's launches are backing off: "+t.Gate.Describe(d.now), hold.Until), true
+			until := lo.Ternary(hold.Until.After(d.now), text.Time(hold.Until), "a probe has come up healthy")
+			return s.hold(BackingOff, fmt.Sprintf("the pool's launches are backing off, until %s: %s", until, t.Gate.Describe(d.now)), hold.Until), true
 		}
 	}
 	if t.inStorm() {

@@ -47,7 +47,7 @@ func budgetOf(pool *Pool, members []*subject, now time.Time) Budget {
 		if counted {
 			total++
 		}
-		if s.repair != nil || counted && (rebooting || s.Marked || s.Deleting()) {
+		if s.repair != nil || counted && (rebooting || s.Marked || s.leaving()) {
 			b.InUse++
 		}
 	}

@@ -1,0 +1,135 @@
+package plan_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+)
+
+type (
+	machines = []plan.Machine
+	poolEdit = func(*plan.Pool)
+)
+
+const (
+	second = time.Second
+	minute = time.Minute
+	hour   = time.Hour
+)
+
+var (
+	machine = model.Machine
+	dead    = model.Silent(hour)
+	sick    = model.NotReady(hour)
+	stuck   = model.Uninitialized(hour)
+	vetoed  = model.Annotated(v1.DoNotRepairAnnotationKey, "true")
+	// idle and withVolume set what the node carries. By default that is workload.
+	idle       = model.Annotated("load", "none")
+	withVolume = model.Annotated("load", "volume")
+)
+
+// scene is one decision about the pool "pool", whose budget is 100% unless it is edited.
+type scene struct {
+	name     string
+	pool     []poolEdit
+	machines machines
+	// want lists the steps in order, and why is part of the first one's reason.
+	want, why string
+}
+
+func world(edits []poolEdit, all machines) plan.World {
+	w := plan.World{Pools: map[string]*plan.Pool{"pool": model.Pool("pool", "100%", v1alpha1.Repair{})}, Machines: all}
+	for _, edit := range edits {
+		edit(w.Pools["pool"])
+	}
+	w.Load = func(name string) plan.Load {
+		m, _ := lo.Find(all, func(m plan.Machine) bool { return m.Claim.Name == name })
+		return plan.Load{Workload: m.Claim.Annotations["load"] == "", Volumes: m.Claim.Annotations["load"] == "volume"}
+	}
+	return w
+}
+
+func well(n int, options ...model.Option) machines {
+	return lo.Times(n, func(i int) plan.Machine { return machine(fmt.Sprint("well", i), options...) })
+}
+
+func summary(decided plan.Plan) string {
+	return strings.Join(lo.Map(decided.Steps, func(s plan.Step, _ int) string {
+		return strings.Join(lo.Compact([]string{
+			s.Claim.Name, string(s.Action), string(s.Obstacle),
+			lo.Ternary(s.OnProof, "on proof", ""), lo.Ternary(s.Preserve, "preserving", ""), lo.Ternary(s.DryRun, "dry", ""),
+		}), " ")
+	}), ", ")
+}
+
+// play decides each scene among that many healthy nodes.
+func play(t *testing.T, healthy int, scenes []scene) {
+	for _, s := range scenes {
+		t.Run(s.name, func(t *testing.T) {
+			g := NewWithT(t)
+			w := world(s.pool, slices.Concat(s.machines, well(healthy)))
+			snapshot := func() machines {
+				return lo.Map(w.Machines, func(m plan.Machine, _ int) plan.Machine {
+					return plan.Machine{Claim: m.Claim.DeepCopy(), Node: m.Node.DeepCopy()}
+				})
+			}
+			before, pool := snapshot(), w.Pools["pool"].DeepCopy()
+			decided := plan.Decide(w, model.Now)
+			g.Expect(summary(decided)).To(Equal(s.want))
+			if s.why != "" {
+				g.Expect(decided.Steps[0].Why).To(ContainSubstring(s.why))
+			}
+			g.Expect(snapshot()).To(Equal(before), "the objects belong to a cache")
+			g.Expect(w.Pools["pool"].NodePool).To(Equal(pool))
+		})
+	}
+}
+
+func with(edits ...poolEdit) []poolEdit { return edits }
+
+func block(repair v1alpha1.Repair) poolEdit {
+	return func(p *plan.Pool) { p.Config = model.Config(repair) }
+}
+
+func mode(m v1alpha1.Mode) poolEdit { return block(v1alpha1.Repair{Mode: m}) }
+
+func budgets(all ...v1.Budget) poolEdit {
+	return func(p *plan.Pool) { p.Spec.Disruption.Budgets = all }
+}
+
+func budget(nodes string) poolEdit { return budgets(v1.Budget{Nodes: nodes}) }
+
+func noBlock(p *plan.Pool) { p.Config = nil }
+
+func static(p *plan.Pool) { p.Spec.Replicas = new(int64(3)) }
+
+func storming(s stored.Storm) poolEdit {
+	return func(p *plan.Pool) {
+		state := stored.StateOf.Value(p)
+		s.Since, state.Storm = model.Ago(hour), &s
+		stored.StateOf.Set(p, state)
+	}
+}
+
+// failedTwice stores two failed launches in a row, the second that long ago.
+func failedTwice(ago time.Duration) poolEdit {
+	return func(p *plan.Pool) {
+		stored.StateOf.Set(p, stored.PoolState{Launches: stored.Launches{Fingerprint: p.Fingerprint, Failures: []stored.Failure{
+			{Zone: "a", LaunchedAt: model.Ago(3 * hour), FailedAt: model.Ago(2 * hour)},
+			{Zone: "a", LaunchedAt: model.Ago(2 * hour), FailedAt: model.Ago(ago)},
+		}}})
+	}
+}
+
+var rebootWhenSick = block(v1alpha1.Repair{Policies: []v1alpha1.Policy{{ConditionType: "Ready", ConditionStatus: "False", Action: v1alpha1.ActionReboot}}})
