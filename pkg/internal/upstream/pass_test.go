@@ -1,0 +1,78 @@
+package upstream
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+)
+
+// taint takes the first step of every stock command.
+func (f *fixture) taint(ctx context.Context, m plan.Machine) error {
+	return state.RequireNoScheduleTaint(ctx, f.Client, true, &state.StateNode{NodeClaim: m.Claim, Node: m.Node})
+}
+
+func TestPassEndsAtItsNextList(t *testing.T) {
+	f := assemble(t)
+	m := f.machine("m", stockPool)
+	ctx, pass := beginPass(f.ctx)
+	f.Expect(f.Client.List(ctx, &v1.NodeClaimList{})).To(Succeed())
+	pass.preempt()
+	f.Expect(f.Client.List(ctx, &v1.NodeClaimList{})).To(MatchError(context.Canceled))
+	f.Expect(ctx.Err()).To(HaveOccurred())
+	f.Expect(f.Client.List(f.ctx, &v1.NodeClaimList{})).To(Succeed(), "other callers go on")
+
+	_ = f.taint(ctx, m) // upstream may skip the work and report nothing
+	f.Expect(f.tainted(m)).To(BeFalse())
+	f.Expect(pass.commit()).To(MatchError(context.Canceled))
+	f.Expect(pass.end()).To(BeTrue())
+}
+
+func TestSleepingPassIsWoken(t *testing.T) {
+	g := NewWithT(t)
+	ctx, pass := beginPass(t.Context())
+	pass.preempt()
+	g.Eventually(ctx.Done(), 20*checkpointPatience).Should(BeClosed())
+	g.Expect(pass.end()).To(BeTrue())
+}
+
+func TestPassThatHasTaintedIsNeverCutShort(t *testing.T) {
+	f := assemble(t)
+	ctx, pass := beginPass(f.ctx)
+	f.Expect(f.taint(ctx, f.machine("m", stockPool))).To(Succeed())
+	pass.preempt()
+	f.Expect(f.Client.List(ctx, &v1.NodeClaimList{})).To(Succeed())
+	f.Consistently(ctx.Done(), 2*checkpointPatience).ShouldNot(BeClosed())
+	f.Expect(pass.end()).To(BeFalse())
+}
+
+func TestOnlyUrgentRepairsMayStarveStock(t *testing.T) {
+	f := assemble(t)
+	var loop *Loop
+	urgency := Soon
+	loop = f.NewLoop(func(context.Context) error {
+		loop.Wake(urgency)
+		return nil
+	})
+	cutShort := func() bool {
+		f.clock.Step(time.Minute)
+		result, err := loop.Reconcile(f.ctx)
+		f.Expect(err).NotTo(HaveOccurred())
+		return result.RequeueAfter < retryDelay
+	}
+	for range maxPreemptions {
+		f.Expect(cutShort()).To(BeTrue())
+	}
+	f.Expect(cutShort()).To(BeFalse())
+	urgency = Now
+	for range maxPreemptions + 1 {
+		f.Expect(cutShort()).To(BeTrue())
+	}
+	urgency = WhenFree
+	f.Expect(cutShort()).To(BeFalse())
+}

@@ -1,0 +1,143 @@
+package upstream
+
+import (
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+)
+
+type stockMethod struct{ disruption.Method }
+
+func (stockMethod) Reason() v1.DisruptionReason { return v1.DisruptionReasonUnhealthy }
+func (stockMethod) ConsolidationType() string   { return "" }
+
+type repairMethod struct{ stockMethod }
+
+func (repairMethod) Supervised() {}
+
+func (f *fixture) start(method disruption.Method, machines ...plan.Machine) *disruption.Command {
+	cmd := &disruption.Command{Method: method, CreationTimestamp: f.clock.Now()}
+	for _, m := range machines {
+		node := state.NewNode()
+		node.NodeClaim, node.Node = m.Claim.DeepCopy(), m.Node.DeepCopy()
+		cmd.Candidates = append(cmd.Candidates, &disruption.Candidate{StateNode: node, NodePool: f.Pools.Of(f.ctx, m.Claim).NodePool})
+	}
+	f.Expect(f.Queue.StartCommand(f.ctx, cmd)).To(Succeed())
+	f.Expect(f.marked()).To(HaveLen(len(machines)))
+	return cmd
+}
+
+// awaiting has the command wait for a replacement that is still booting.
+func (f *fixture) awaiting(cmd *disruption.Command) {
+	replacement := f.machine("new", ourPool, model.Unregistered(0))
+	cmd.Replacements = []*disruption.Replacement{{Name: replacement.Claim.Name, NodeClaim: &scheduling.NodeClaim{}}}
+}
+
+func (f *fixture) tainted(m plan.Machine) bool {
+	node := &corev1.Node{}
+	f.Expect(f.api.Get(f.ctx, client.ObjectKeyFromObject(m.Node), node)).To(Succeed())
+	return objects.HasTaint(node, v1.DisruptedTaintKey)
+}
+
+func TestQueueHoldsARepairUntilItIsCommitted(t *testing.T) {
+	f := assemble(t)
+	look, m := reconcilerOf[*disruption.Queue](f), f.machine("old", ourPool)
+	cmd := f.start(repairMethod{}, m)
+
+	f.Expect(look(m)).To(BeNumerically(">", 0), "a refused Delete must be retried")
+	f.Expect(f.deleted(m)).To(BeFalse())
+	f.Expect(f.current(m).Annotations).NotTo(HaveKey(v1.NodeClaimTerminationTimestampAnnotationKey))
+	f.Expect(f.CommandOf(m.Claim)).To(BeIdenticalTo(cmd))
+
+	f.Expect(f.api.Delete(f.ctx, m.Claim)).To(Succeed())
+	f.Expect(look(m)).To(BeZero())
+	f.Expect(cmd.Succeeded).To(BeTrue())
+	f.Expect(f.Queue.IsEmpty()).To(BeTrue())
+}
+
+func TestQueueStillDeletesForStock(t *testing.T) {
+	f := assemble(t)
+	m := f.machine("old", ourPool)
+	f.start(stockMethod{}, m)
+	reconcilerOf[*disruption.Queue](f)(m)
+	f.Expect(f.deleted(m)).To(BeTrue())
+}
+
+func TestQueueTimesOutOnlyStockCommands(t *testing.T) {
+	for method, kept := range map[disruption.Method]bool{repairMethod{}: true, stockMethod{}: false} {
+		f := assemble(t)
+		m := f.machine("old", ourPool)
+		f.awaiting(f.start(method, m))
+		f.clock.Step(f.Queue.GetMaxRetryDuration() + time.Hour)
+		reconcilerOf[*disruption.Queue](f)(m)
+		f.Expect(f.CommandOf(m.Claim) != nil).To(Equal(kept), "%T", method)
+		f.Expect(f.tainted(m)).To(Equal(kept), "%T", method)
+		f.Expect(f.deleted(m)).To(BeFalse())
+	}
+}
+
+func TestQueueDoesNotAwaitTheReplacementOfADeletedNode(t *testing.T) {
+	f := assemble(t)
+	m := f.machine("old", ourPool)
+	cmd := f.start(repairMethod{}, m)
+	f.awaiting(cmd)
+	f.Expect(f.api.Delete(f.ctx, m.Claim)).To(Succeed())
+	reconcilerOf[*disruption.Queue](f)(m)
+	f.Expect(cmd.Succeeded).To(BeTrue())
+}
+
+func TestVanishedFirstCandidate(t *testing.T) {
+	for pool, freed := range map[string]bool{ourPool: true, stockPool: false} {
+		f := assemble(t)
+		first := f.machine("first", pool)
+		f.start(stockMethod{}, first, f.machine("second", pool))
+		claim := f.current(first)
+		claim.Finalizers = nil
+		f.Expect(f.api.Update(f.ctx, claim)).To(Succeed())
+		f.Expect(f.api.Delete(f.ctx, claim)).To(Succeed())
+		reconcilerOf[*disruption.Queue](f)(first)
+		// Once upstream frees the other pool's too, completeOrphan can go.
+		f.Expect(f.Queue.IsEmpty()).To(Equal(freed), pool)
+		f.Expect(len(f.marked()) == 0).To(Equal(freed), pool)
+	}
+}
+
+func TestRelease(t *testing.T) {
+	for name, age := range map[string]model.Option{"initialized": model.Healthy(time.Hour), "stuck": model.Uninitialized(time.Hour)} {
+		t.Run(name, func(t *testing.T) {
+			f := assemble(t)
+			m := f.machine("old", ourPool, age)
+			f.start(repairMethod{}, m)
+			f.Expect(f.tainted(m)).To(BeTrue())
+			f.Expect(objects.Is(f.current(m), v1.ConditionTypeDisruptionReason)).To(BeTrue())
+
+			f.Expect(f.Release(f.ctx, plan.Machine{Claim: f.current(m), Node: m.Node})).To(Succeed())
+			f.Expect(reconcilerOf[*disruption.Queue](f)(m)).To(BeZero())
+			f.Expect(f.tainted(m)).To(BeFalse())
+			f.Expect(objects.Is(f.current(m), v1.ConditionTypeDisruptionReason)).To(BeFalse())
+			f.Expect(f.marked()).To(BeEmpty())
+			f.Expect(f.Queue.IsEmpty()).To(BeTrue())
+			f.Expect(f.deleted(m)).To(BeFalse())
+		})
+	}
+}
+
+func TestReleaseLeavesAStockCommandAlone(t *testing.T) {
+	f := assemble(t)
+	m := f.machine("old", ourPool)
+	f.start(stockMethod{}, m)
+	f.Expect(f.Release(f.ctx, m)).To(Succeed())
+	f.Expect(f.tainted(m)).To(BeTrue())
+	f.Expect(f.marked()).To(ConsistOf("old"))
+}

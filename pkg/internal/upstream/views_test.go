@@ -1,0 +1,165 @@
+package upstream
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
+	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+)
+
+var (
+	parked   = model.Stored(stored.PreservationOf, stored.Preservation{Until: model.Ago(-time.Hour)})
+	draining = model.Stored(stored.PreservationOf, stored.Preservation{Until: model.Ago(-time.Hour), DrainBy: model.Ago(-time.Minute)})
+)
+
+func plain(*plan.Machine) {}
+
+func (f *fixture) hold(pool string, hold backoff.Hold) {
+	f.Gates.Publish(map[string]backoff.Gate{pool: {Holds: []backoff.Hold{hold}}})
+}
+
+func TestStockRegistrationTimeout(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pool    string
+		waited  time.Duration
+		option  model.Option
+		deleted bool
+	}{
+		"is above the longest wait that we show": {stockPool, longestShownWait + 30*time.Second, plain, false},
+		"fires with no block":                    {stockPool, time.Hour, plain, true},
+		"fires in a dry run":                     {dryPool, time.Hour, plain, true},
+		"gives way to the pool's own":            {ourPool, time.Hour, plain, false},
+		"spares a preserved machine":             {dryPool, time.Hour, parked, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := assemble(t)
+			m := f.machine("new", tc.pool, model.Unregistered(tc.waited), tc.option,
+				model.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, tc.waited))
+			reconcilerOf[*lifecycle.Controller](f)(m)
+			f.Expect(f.deleted(m)).To(Equal(tc.deleted))
+		})
+	}
+}
+
+func TestLifecycleViewLeavesOtherClaimsAlone(t *testing.T) {
+	f := assemble(t)
+	waiting := model.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Hour)
+	for _, m := range []plan.Machine{
+		f.machine("registered", ourPool),
+		f.machine("recent", ourPool, model.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Minute)),
+		f.machine("unlaunched", ourPool, waiting, model.ClaimCondition(v1.ConditionTypeLaunched, metav1.ConditionUnknown, time.Hour)),
+	} {
+		shown := m.Claim.DeepCopy()
+		f.Expect(f.lifecycleView(f.ctx, client.ObjectKeyFromObject(shown), shown, nil)).To(Succeed())
+		f.Expect(shown).To(Equal(m.Claim))
+	}
+}
+
+func TestClusterStateTakesAParkedMachineForDeleted(t *testing.T) {
+	f := assemble(t)
+	look := reconcilerOf[*informer.NodeClaimController](f)
+	for name, option := range map[string]model.Option{"parked": parked, "draining": draining, "well": plain} {
+		m := f.machine(name, ourPool, option, func(m *plan.Machine) {
+			m.Claim.Labels["node.kubernetes.io/instance-type"] = "default-instance-type"
+		})
+		look(m)
+		f.Expect(objects.Is(f.current(m), v1.ConditionTypeInstanceTerminating)).To(BeFalse(), "the condition must not be stored")
+	}
+	f.Expect(f.marked()).To(ConsistOf("parked"))
+}
+
+func TestGuardScaleDown(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pool    string
+		members []model.Option
+		refused bool
+	}{
+		"a plain surplus":          {staticPool, []model.Option{plain, plain, plain}, false},
+		"a repair's replacement":   {staticPool, []model.Option{plain, plain, model.Repairing()}, true},
+		"beside a preserved node":  {staticPool, []model.Option{plain, plain, parked}, true},
+		"a surplus during repairs": {staticPool, []model.Option{plain, plain, plain, model.Repairing()}, false},
+		"no block":                 {stockPool, []model.Option{plain, plain, model.Repairing()}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := assemble(t)
+			members := lo.Map(tc.members, func(option model.Option, i int) plan.Machine { return f.machine(fmt.Sprint("m", i), tc.pool, option) })
+			err := f.Client.Delete(injection.WithControllerName(f.ctx, nameDeprovisioning), members[0].Claim)
+			f.Expect(err != nil).To(Equal(tc.refused))
+			f.Expect(f.deleted(members[0])).To(Equal(!tc.refused))
+			f.Expect(f.Client.Delete(f.ctx, members[1].Claim)).To(Succeed(), "other callers are not guarded")
+		})
+	}
+}
+
+func TestPaceDrift(t *testing.T) {
+	const nodes = 10
+	f := assemble(t)
+	ctx, pass := beginPass(f.ctx)
+	defer pass.end()
+	later := model.Now.Add(time.Minute)
+	for name, tc := range map[string]struct {
+		hold backoff.Hold
+		want int
+	}{
+		"held":          {backoff.Hold{Until: later}, 0},
+		"probe is due":  {backoff.Hold{Until: model.Now}, 1},
+		"probe is out":  {backoff.Hold{Probing: true}, 0},
+		"one zone held": {backoff.Hold{Zone: "a", Until: later}, nodes},
+	} {
+		f.hold(ourPool, tc.hold)
+		var paced, unpaced v1.NodePoolList
+		f.Expect(f.Client.List(ctx, &paced)).To(Succeed())
+		f.Expect(f.Client.List(f.ctx, &unpaced)).To(Succeed())
+		for i, pool := range paced.Items {
+			f.Expect(pool.MustGetAllowedDisruptions(f.clock, nodes, v1.DisruptionReasonDrifted)).To(Equal(lo.Ternary(pool.Name == ourPool, tc.want, nodes)), name)
+			f.Expect(pool.MustGetAllowedDisruptions(f.clock, nodes, v1.DisruptionReasonEmpty)).To(Equal(nodes), name)
+			f.Expect(unpaced.Items[i].Spec.Disruption.Budgets).To(HaveLen(1), "only stock's methods see the extra budget")
+		}
+	}
+}
+
+func TestOnlySchedulingSeesABackoff(t *testing.T) {
+	f := assemble(t)
+	f.hold(ourPool, backoff.Hold{Probing: true})
+	for caller, masked := range map[string]bool{nameProvisioner: true, nameDisruption: true, "nodeclaim.disruption": false} {
+		types, err := f.Cloud.GetInstanceTypes(injection.WithControllerName(f.ctx, caller), f.Pools.All(f.ctx)[ourPool].NodePool)
+		f.Expect(err).NotTo(HaveOccurred())
+		f.Expect(lo.SomeBy(types, func(t *cloudprovider.InstanceType) bool { return len(t.Offerings.Available()) > 0 })).To(Equal(!masked), caller)
+	}
+	f.Expect(f.staticView(f.ctx, client.ObjectKey{Name: ourPool}, nil, nil)).To(Satisfy(apierrors.IsNotFound))
+	f.Expect(f.staticView(f.ctx, client.ObjectKey{Name: staticPool}, nil, nil)).To(Succeed())
+}
+
+func TestLegacyRepairSeesOnlyPoolsWithNoBlock(t *testing.T) {
+	f := assemble(t)
+	for pool, hidden := range map[string]bool{ourPool: true, dryPool: true, stockPool: false} {
+		node := f.machine(pool, pool).Node
+		f.Expect(apierrors.IsNotFound(f.legacyRepairView(f.ctx, client.ObjectKeyFromObject(node), node, nil))).To(Equal(hidden), pool)
+	}
+}
+
+func TestNameHintIsNeverStored(t *testing.T) {
+	f := assemble(t)
+	template := map[string]string{NameHint: "chosen"}
+	claim := &v1.NodeClaim{ObjectMeta: metav1.ObjectMeta{GenerateName: "pool-", Annotations: template}}
+	f.Expect(f.Client.Create(f.ctx, claim)).To(Succeed())
+	f.Expect(claim.Name).To(Equal("chosen"))
+	f.Expect(claim.Annotations).To(BeEmpty())
+	f.Expect(template).To(HaveKey(NameHint))
+}
