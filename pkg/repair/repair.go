@@ -49,7 +49,7 @@ type Karpenter struct {
 
 // New builds the controllers. It fails if upstream is not put together as this version expects.
 func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...option.Function[controllers.ControllerOptions]) (*Karpenter, error) {
-	registry := pools.NewRegistry(op.GetCache(), provider.Cloud, pools.Defaults{
+	registry := pools.NewRegistry(op.GetCache(), op.GetAPIReader(), provider.Cloud, pools.Defaults{
 		AllNodePools: options.FromContext(ctx).AllNodePools, Policies: provider.Cloud.RepairPolicies(),
 	})
 	k, err := upstream.Assemble(ctx, op, provider.Cloud, registry, opts...)
@@ -60,7 +60,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		provider.Fencer = fencing.ByDelete(k.Cloud)
 	}
 	notifier := notify.New(op.GetEventRecorderFor(notify.Source)) //nolint:staticcheck // stock's RBAC covers only the core events API
-	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient())
+	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient(), registry.Reload)
 	planner := repair.NewController(k, notifier, crd)
 	return &Karpenter{Client: k.Client, Cloud: k.Cloud, Controllers: append(k.Controllers,
 		registry, crd, planner,

@@ -40,8 +40,15 @@ const (
 	ConditionLaunchBackoff = "LaunchBackoff"
 )
 
-// SchemaMissing is the reason of RepairReady once the NodePool CRD has been replaced by one that drops the block.
-const SchemaMissing = "SchemaMissing"
+// Reasons of RepairReady, beside the pool's mode.
+const (
+	// RepairDefaulted: the pool has no block, and REPAIR_ALL_NODEPOOLS gives it the defaults.
+	RepairDefaulted = "Defaulted"
+	// RepairInvalid: the block cannot be used.
+	RepairInvalid = "Invalid"
+	// RepairSchemaMissing: the NodePool CRD has been replaced by one that drops the block.
+	RepairSchemaMissing = "SchemaMissing"
+)
 
 // Reasons of the events on NodeClaims and Nodes. A timeout's event has the timeout's TerminationReason.
 const (

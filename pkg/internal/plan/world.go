@@ -32,6 +32,8 @@ type Pool struct {
 	*v1.NodePool
 	// Config is nil for a pool that is left to stock Karpenter.
 	Config *config.Config
+	// Implied is set if the pool has no block, and Config holds the defaults because all pools are to be repaired.
+	Implied bool
 	// Invalid is set if the block cannot be used. Config then holds the defaults, Disabled.
 	Invalid error
 	// Fingerprint changes with the template and the NodeClass. It is empty if the NodeClass cannot be read.

@@ -51,8 +51,9 @@ func Parse(object *unstructured.Unstructured, defaults Defaults) (*plan.Pool, er
 	if block == nil && !defaults.AllNodePools {
 		return pool, nil
 	}
+	pool.Implied = block == nil
 	if pool.Config, err = compile(lo.FromPtrOr(block, json.RawMessage("{}")), defaults); err != nil {
-		disable(pool, err, defaults)
+		Disable(pool, err)
 	}
 	if request, ok := pool.Spec.Template.Annotations[v1alpha1.RequestedAnnotationKey]; ok {
 		pool.Config.TemplateRequest = &request
@@ -68,7 +69,8 @@ func compile(raw json.RawMessage, defaults Defaults) (*config.Config, error) {
 	return config.Compile(block, defaults.Policies)
 }
 
-func disable(pool *plan.Pool, why error, defaults Defaults) {
+// Disable makes the pool ours, and Invalid for that reason.
+func Disable(pool *plan.Pool, why error) {
 	pool.Invalid = why
-	pool.Config = lo.Must(config.Compile(v1alpha1.Repair{Mode: v1alpha1.ModeDisabled}, defaults.Policies))
+	pool.Config = lo.Must(config.Compile(v1alpha1.Repair{Mode: v1alpha1.ModeDisabled}, nil))
 }

@@ -4,12 +4,16 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/awslabs/operatorpkg/object"
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/mitchellh/hashstructure/v2"
 	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -20,12 +24,14 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 )
 
 // Registry holds this provider's NodePools, parsed once for each change. What it returns is shared: do not modify it.
 type Registry struct {
 	cache    cache.Cache
+	live     client.Reader
 	cloud    cloudprovider.CloudProvider
 	defaults Defaults
 	synced   chan struct{}
@@ -37,8 +43,8 @@ type Registry struct {
 }
 
 // NewRegistry returns a registry that fills once it is registered and its manager runs.
-func NewRegistry(c cache.Cache, cloud cloudprovider.CloudProvider, defaults Defaults) *Registry {
-	return &Registry{cache: c, cloud: cloud, defaults: defaults, synced: make(chan struct{})}
+func NewRegistry(c cache.Cache, live client.Reader, cloud cloudprovider.CloudProvider, defaults Defaults) *Registry {
+	return &Registry{cache: c, live: live, cloud: cloud, defaults: defaults, synced: make(chan struct{})}
 }
 
 // Register implements operatorpkg's Controller.
@@ -78,6 +84,9 @@ func (r *Registry) observe(ctx context.Context, o any) {
 	if !ok {
 		return
 	}
+	if pruned(u) {
+		u = r.reread(ctx, u)
+	}
 	pool, err := Parse(u, r.defaults)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "failed reading nodepool", "NodePool", u.GetName())
@@ -87,9 +96,44 @@ func (r *Registry) observe(ctx context.Context, o any) {
 	r.store(ctx, u.GetName(), pool)
 }
 
+// pruned reports whether someone has set a repair block that the object does not show. A watch that began under the
+// stock CRD goes on dropping the field for a while after ours is installed, and never sends those objects again.
+func pruned(u *unstructured.Unstructured) bool {
+	_, shown, _ := unstructured.NestedFieldNoCopy(u.Object, "spec", "disruption", "repair")
+	return !shown && slices.ContainsFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), `"f:repair":`)
+	})
+}
+
+func (r *Registry) reread(ctx context.Context, u *unstructured.Unstructured) *unstructured.Unstructured {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	live := &unstructured.Unstructured{}
+	live.SetGroupVersionKind(Kind)
+	if err := r.live.Get(ctx, client.ObjectKeyFromObject(u), live); err != nil {
+		return u
+	}
+	return live
+}
+
+// Reload reads every pool afresh. A change of the CRD changes what they hold, and no watch reports it.
+func (r *Registry) Reload(ctx context.Context) {
+	for name := range r.All(ctx) {
+		u := &unstructured.Unstructured{}
+		u.SetName(name)
+		if live := r.reread(ctx, u); live != u {
+			r.observe(ctx, live)
+		}
+	}
+}
+
 func (r *Registry) store(ctx context.Context, name string, pool *plan.Pool) {
 	r.mu.Lock()
 	before := r.pools[name]
+	if before != nil && pool != nil && !kube.AtLeast(pool.NodePool, before.NodePool) {
+		r.mu.Unlock()
+		return // a live read was ahead of the watch
+	}
 	r.pools = lo.Assign(r.pools, map[string]*plan.Pool{name: pool})
 	if pool == nil {
 		delete(r.pools, name)
@@ -97,7 +141,7 @@ func (r *Registry) store(ctx context.Context, name string, pool *plan.Pool) {
 	listeners := r.listeners
 	r.mu.Unlock()
 	if before != nil && pool != nil && before.UID == pool.UID && before.Generation == pool.Generation &&
-		before.Ours() == pool.Ours() && maps.Equal(before.Annotations, pool.Annotations) {
+		before.Ours() == pool.Ours() && before.Implied == pool.Implied && maps.Equal(before.Annotations, pool.Annotations) {
 		return
 	}
 	for _, listener := range listeners {

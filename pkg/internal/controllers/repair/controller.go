@@ -183,8 +183,7 @@ func remembers(pool *plan.PoolPlan) bool {
 
 func (c *Controller) observe(ctx context.Context) (plan.World, error) {
 	k := c.karpenter
-	pools := lo.MapValues(k.Pools.All(ctx), func(pool *plan.Pool, _ string) *plan.Pool { return k.Pools.Fingerprinted(ctx, pool) })
-	world, err := snapshot.Take(ctx, k.Client, pools)
+	world, err := snapshot.Take(ctx, k.Client, c.readPools(ctx))
 	marked := map[string]bool{}
 	for node := range k.Cluster.Nodes() {
 		if node.NodeClaim != nil && node.MarkedForDeletion() {

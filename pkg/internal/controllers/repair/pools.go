@@ -4,23 +4,42 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/samber/lo"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
+var errSchemaMissing = errors.New("the NodePool CRD was replaced by one without spec.disruption.repair, which dropped the block; " +
+	"install the karpenter-repair CRDs, then apply the NodePool again")
+
+// readPools stops repair for a pool that lost its block with the CRD: the defaults may be just what its block ruled out.
+func (c *Controller) readPools(ctx context.Context) map[string]*plan.Pool {
+	missing := sync.OnceValue(func() bool { return c.schema.Missing(ctx) })
+	return lo.MapValues(c.karpenter.Pools.All(ctx), func(pool *plan.Pool, _ string) *plan.Pool {
+		pool = c.karpenter.Pools.Fingerprinted(ctx, pool)
+		ready := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady)
+		if hadBlock := ready.Type != "" && ready.Reason != v1alpha1.RepairDefaulted; hadBlock && (!pool.Ours() || pool.Implied) && missing() {
+			pools.Disable(pool, errSchemaMissing)
+		}
+		return pool
+	})
+}
+
 // updatePools stores what each pool has learned, enforces its backoff and reports on it. It returns, by pool, why the
 // state could not be stored: such a pool's steps would delete the evidence for it.
-func (c *Controller) updatePools(ctx context.Context, pools map[string]*plan.Pool, p plan.Plan) (map[string]error, error) {
+func (c *Controller) updatePools(ctx context.Context, all map[string]*plan.Pool, p plan.Plan) (map[string]error, error) {
 	c.publishGates(p)
 	unstored := map[string]error{}
 	var errs []error
-	for name, pool := range pools {
+	for name, pool := range all {
 		err := c.storeState(ctx, pool, p.Pools[name])
 		if err != nil {
 			unstored[name] = err

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -34,10 +35,6 @@ func (c *Controller) updateStatus(ctx context.Context, name string, planned *pla
 	var wanted []metav1.Condition
 	if planned != nil {
 		wanted = conditionsOf(planned, k.Clock.Now())
-	} else if objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady).Type != "" && c.schema.Missing(ctx) {
-		wanted = []metav1.Condition{condition(v1alpha1.ConditionRepairReady, false, v1alpha1.SchemaMissing,
-			"Repair is off: the NodePool CRD was replaced by one without spec.disruption.repair, which dropped this pool's block. "+
-				"Install the karpenter-repair CRDs, and then apply the NodePool again")}
 	}
 	// Not through operatorpkg, which would work Ready out again.
 	written, err := kube.PatchStatus(ctx, k.Client, pool, func(pool *v1.NodePool) {
@@ -58,9 +55,10 @@ func (c *Controller) updateStatus(ctx context.Context, name string, planned *pla
 }
 
 func conditionsOf(pool *plan.PoolPlan, now time.Time) []metav1.Condition {
-	ready := condition(v1alpha1.ConditionRepairReady, true, string(pool.Config.Mode), "")
+	ready := condition(v1alpha1.ConditionRepairReady, true, lo.Ternary(pool.Implied, v1alpha1.RepairDefaulted, string(pool.Config.Mode)), "")
 	if pool.Invalid != nil {
-		ready = condition(v1alpha1.ConditionRepairReady, false, "Invalid", "Repair is off for this pool: "+pool.Invalid.Error())
+		reason := lo.Ternary(errors.Is(pool.Invalid, errSchemaMissing), v1alpha1.RepairSchemaMissing, v1alpha1.RepairInvalid)
+		ready = condition(v1alpha1.ConditionRepairReady, false, reason, "Repair is off for this pool: "+pool.Invalid.Error())
 	}
 	storm := condition(v1alpha1.ConditionRepairStorm, false, "Calm", "")
 	if pool.Storm != "" {

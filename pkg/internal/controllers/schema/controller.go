@@ -22,11 +22,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/config"
 )
 
-const pollPeriod = 30 * time.Second
+const pollPeriod = 15 * time.Second
 
 // Controller logs each time that the field goes missing, and each time that it comes back.
 type Controller struct {
-	api rest.Interface
+	api     rest.Interface
+	changed func(context.Context)
 
 	mu sync.Mutex
 	// url names the version of the document that was last read.
@@ -34,8 +35,10 @@ type Controller struct {
 	missing bool
 }
 
-// NewController returns the controller.
-func NewController(api rest.Interface) *Controller { return &Controller{api: api} }
+// NewController returns a controller that calls changed when the field has gone or come.
+func NewController(api rest.Interface, changed func(context.Context)) *Controller {
+	return &Controller{api: api, changed: changed}
+}
 
 // Register implements operatorpkg's Controller.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
@@ -63,6 +66,9 @@ func (c *Controller) Missing(ctx context.Context) bool {
 			"repair cannot be configured, and any repair block has been dropped; install the karpenter-repair CRDs, then apply the NodePools again")
 	} else if was && !c.missing {
 		log.FromContext(ctx).Info("the NodePool CRD now has " + config.Path)
+	}
+	if c.missing != was {
+		c.changed(ctx)
 	}
 	return c.missing
 }

@@ -1,0 +1,140 @@
+package e2e_test
+
+import (
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
+)
+
+var _ = Describe("A sick node", func() {
+	BeforeEach(func() { start() })
+
+	It("gets its replacement first, and a PDB and do-not-disrupt delay its drain only until the bound", func() {
+		do(cluster.CreatePool(ctx, sim.Pool{Repair: quick()}))
+		do(cluster.CreateStatefulSet(ctx, sim.Workload{Name: "db", Customize: stopsAtOnce}))
+		do(cluster.CreatePDB(ctx, "db", 0))
+		h := hostsOf("db", 1)[0]
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "job", Annotations: map[string]string{doNotDisrupt: "true"}, Customize: stopsAtOnce}))
+		hostsOf("job", 1)
+		do(cluster.Annotate(ctx, h.Node, doNotDisrupt, "true"))
+		cluster.Fleet.SetBoot(kubelet.Always(kubelet.Boot{NeverReady: true}))
+		sicken(h)
+		expectEvent(h.NodeClaim, v1alpha1.EventWaiting, "aiting for the replacement default-")
+		expectKept(h)
+
+		cluster.Fleet.Machines()[1].FinishBoot()
+		drainBegan := expectEvent(h.NodeClaim, v1alpha1.EventDraining, "is ready", "at most 10s")
+		expectMoved("db", 1, h)
+		expectMoved("job", 1, h)
+		Expect(must(cluster.Pods(ctx, "db"))[0].CreationTimestamp.Time).To(BeTemporally(">", drainBegan.Add(7*time.Second)))
+		expectGone(h)
+		Expect(instanceOf(h).SkippedOSShutdown).To(BeFalse())
+		Expect(launched()).To(Equal(2))
+		Expect(must(controller.Metrics(ctx)).Sum("karpenter_nodeclaims_disrupted_total", map[string]string{"reason": "unhealthy"})).To(Equal(1.0))
+	})
+
+	It("is repaired though a pending pod keeps nominating it", func() {
+		h := web(sim.Pool{Repair: quick()}, 1)[0]
+		// No scheduler binds this pod, so Karpenter finds room for it on the same node again and again.
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "pending", Customize: func(t *corev1.PodTemplateSpec) { t.Spec.SchedulerName = "absent" }}))
+		Eventually(func() ([]corev1.Pod, error) { return cluster.Pods(ctx, "pending") }).Should(HaveLen(1))
+		pod := &must(cluster.Pods(ctx, "pending"))[0]
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
+		do(cluster.Client.Status().Update(ctx, pod))
+		expectEvent(pod, "Nominated", h.Node.Name)
+		sicken(h)
+		expectMoved("web", 1, h)
+		expectGone(h)
+	})
+
+	It("needs no new machine where its pods fit on a healthy one, and takes no sick one for room", func() {
+		hosts := web(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.StormThreshold = count(10) })}, 3)
+		do(cluster.ScaleDeployment(ctx, "web", 1))
+		busy := hostsOf("web", 1)[0]
+		var idle []sim.Host
+		for _, h := range hosts {
+			if h.Node.Name != busy.Node.Name {
+				idle = append(idle, h)
+			}
+		}
+		sicken(busy)
+		expectGone(busy)
+		Expect(launched()).To(Equal(3))
+
+		busy = hostsOf("web", 1)[0]
+		for _, h := range idle {
+			if h.Node.Name != busy.Node.Name {
+				do(cluster.Annotate(ctx, h.Node, doNotRepair, "true"))
+				sicken(h)
+				expectEvent(h.NodeClaim, v1alpha1.EventBlocked)
+			}
+		}
+		sicken(busy)
+		expectEvent(busy.NodeClaim, v1alpha1.EventStarted, "Replacement: default-")
+	})
+
+	It("is held, and says why, until there is room for its replacement", func() {
+		h := web(sim.Pool{Repair: quick()}, 1)[0]
+		do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) { p.Spec.Limits = karpv1.Limits(limit(corev1.ResourceCPU, "0")) }))
+		sicken(h)
+		expectEvent(h.NodeClaim, v1alpha1.EventBlocked, "would have nowhere to go", "limits", "tried again every 10s")
+		expectKept(h)
+		expectUntouched(h)
+		do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) { p.Spec.Limits = nil }))
+		expectGone(h)
+	})
+
+	It("is replaced on request, within the budget and by priority", func() {
+		hosts := web(sim.Pool{Budgets: budget("0"), Repair: quick(func(r *v1alpha1.Repair) {
+			r.Policies[1].Priority, r.StormThreshold = 50, count(10)
+		})}, 2)
+		do(cluster.Annotate(ctx, hosts[0].Node, v1alpha1.RequestedAnnotationKey, "slow disk"))
+		expectEvent(hosts[0].NodeClaim, v1alpha1.EventBlocked, "budgets[0]", "slow disk")
+		sicken(hosts[1])
+		expectEvent(hosts[1].NodeClaim, v1alpha1.EventBlocked, "budgets[0]")
+		do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) { p.Spec.Disruption.Budgets = budget("1") }))
+		expectGone(hosts...)
+		Expect(expectEvent(hosts[0].NodeClaim, v1alpha1.EventStarted)).To(BeTemporally(">", instanceOf(hosts[1]).ShuttingDownAt))
+	})
+
+	It("has its pods released once its instance is gone, if its kubelet falls silent during the drain", func() {
+		h := database(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.Policies[0].Toleration = "1h" })})
+		sicken(h)
+		expectEvent(h.NodeClaim, v1alpha1.EventDraining)
+		kill(h)
+		Eventually(func() ec2.State { return instanceOf(h).State }).WithTimeout(3 * time.Minute).Should(Equal(ec2.Terminated))
+		expectEvent(h.NodeClaim, v1alpha1.EventFenced)
+		expectMoved("db", 1, h)
+	})
+})
+
+var _ = Describe("A healthy node that is being deleted", func() {
+	BeforeEach(func() { start() })
+
+	It("ends after the drain bound when a VolumeAttachment never goes", func() {
+		do(cluster.CreatePool(ctx, sim.Pool{Repair: quick()}))
+		do(cluster.CreateStatefulSet(ctx, sim.Workload{Name: "db"}))
+		h := hostsOf("db", 1)[0]
+		h.Machine.HoldAttachments(true)
+		do(cluster.Client.Delete(ctx, h.NodeClaim))
+		waiting := expectEvent(h.NodeClaim, v1alpha1.EventTerminationWaiting, "the VolumeAttachment csi-")
+		expectGone(h)
+		Expect(instanceOf(h).ShuttingDownAt).To(BeTemporally(">", waiting))
+	})
+
+	It("waits for a PDB past the drain bound, and says so", func() {
+		h := database(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.TerminationGracePeriod = "1s" })})
+		do(cluster.Client.Delete(ctx, h.NodeClaim))
+		expectEvent(h.NodeClaim, v1alpha1.EventTerminationWaiting, "the pod default/db-0 (PodDisruptionBudget db)")
+		Expect(h.Machine.RunningPods()).To(ConsistOf("db-0"))
+		Expect(claimOf(h).Annotations).NotTo(HaveKey(karpv1.NodeClaimTerminationTimestampAnnotationKey))
+	})
+})

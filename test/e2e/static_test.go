@@ -1,0 +1,35 @@
+package e2e_test
+
+import (
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+)
+
+var _ = Describe("A static pool", func() {
+	It("replaces a sick node first and a dead one at once, and ends at its size", func() {
+		start(staticGate)
+		hosts := web(sim.Pool{Repair: quick(), Replicas: new(int64(2))}, 2)
+		sicken(hosts[0])
+		expectGone(hosts[0])
+		Expect(cluster.EC2.Instances()[2].LaunchedAt).To(BeTemporally("<", instanceOf(hosts[0]).ShuttingDownAt))
+		kill(hosts[1])
+		expectGone(hosts[1])
+		expectMoved("web", 2, hosts...)
+		Expect(launched()).To(Equal(4))
+	})
+
+	It("holds a sick node at its node limit, unless TerminateFirstRepair is on", func() {
+		start(staticGate)
+		h := web(sim.Pool{Repair: quick(), Replicas: new(int64(1)), Limits: limit("nodes", "1")}, 1)[0]
+		sicken(h)
+		expectEvent(h.NodeClaim, v1alpha1.EventBlocked, "limits.nodes")
+		expectKept(h)
+		controller.Kill()
+		start(staticGate + ",TerminateFirstRepair=true")
+		expectEvent(h.NodeClaim, v1alpha1.EventStarted, "TerminateFirstRepair")
+		expectMoved("web", 1, h)
+	})
+})
