@@ -105,6 +105,18 @@ var _ = Describe("A sick node", func() {
 		Expect(expectEvent(hosts[0].NodeClaim, v1alpha1.EventStarted)).To(BeTemporally(">", instanceOf(hosts[1]).ShuttingDownAt))
 	})
 
+	It("goes on draining when the cloud wrongly says that its instance does not exist", func() {
+		h := database(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.TerminationGracePeriod = "1h" })})
+		do(cluster.EC2.FalseNotFound(h.Machine.Instance.ID, ec2.UntilCleared))
+		do(controller.Restart(ctx)) // which empties the provider's cache of instances
+		do(cluster.Client.Delete(ctx, h.NodeClaim))
+		h.Machine.SetCondition(corev1.NodeReady, corev1.ConditionFalse, "KubeletNotReady", "")
+		expectEvent(h.NodeClaim, v1alpha1.EventTerminationWaiting, "PodDisruptionBudget db")
+		Expect(cluster.EC2.Calls("DescribeInstances")).To(ContainElement(HaveField("Error", ContainSubstring("NotFound"))))
+		Expect(cluster.EC2.Calls("TerminateInstances")).To(BeEmpty())
+		Expect(h.Machine.RunningPods()).To(ConsistOf("db-0"))
+	})
+
 	It("has its pods released once its instance is gone, if its kubelet falls silent during the drain", func() {
 		h := database(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.Policies[0].Toleration = "1h" })})
 		sicken(h)

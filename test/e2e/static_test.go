@@ -21,6 +21,14 @@ var _ = Describe("A static pool", func() {
 		Expect(launched()).To(Equal(4))
 	})
 
+	It("launches the replacement in the zone of the node's volume", func() {
+		start(staticGate)
+		h := database(sim.Pool{Repair: quick(), Replicas: new(int64(1))})
+		kill(h)
+		expectMoved("db", 1, h)
+		Expect(cluster.EC2.Instances()).To(HaveEach(HaveField("Zone", h.Machine.Instance.Zone)))
+	})
+
 	It("holds a sick node at its node limit, unless TerminateFirstRepair is on", func() {
 		start(staticGate)
 		h := web(sim.Pool{Repair: quick(), Replicas: new(int64(1)), Limits: limit("nodes", "1")}, 1)[0]

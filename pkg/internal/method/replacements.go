@@ -81,15 +81,21 @@ func (u *Unhealthy) attach(cmd *disruption.Command, claim *provisioning.NodeClai
 
 // avoid keeps a replacement out of the zones, unless its pods or its pool leave it nowhere else to go.
 func avoid(claim *provisioning.NodeClaim, zones []string) {
-	if len(zones) == 0 {
-		return
+	if len(zones) > 0 {
+		narrow(claim, corev1.NodeSelectorOpNotIn, zones...)
 	}
+}
+
+// narrow restricts a replacement's zones and reports true, or else leaves it as it is if it could then not launch.
+func narrow(claim *provisioning.NodeClaim, operator corev1.NodeSelectorOperator, zones ...string) bool {
 	narrowed := scheduling.NewRequirements(claim.Requirements.Values()...)
-	narrowed.Add(scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpNotIn, zones...))
+	narrowed.Add(scheduling.NewRequirement(corev1.LabelTopologyZone, operator, zones...))
 	left, types := narrowed.Get(corev1.LabelTopologyZone), launchable(claim.InstanceTypeOptions, narrowed)
-	if _, _, err := types.SatisfiesMinValues(narrowed); err == nil && len(types) > 0 && left.Len() >= lo.FromPtrOr(left.MinValues(), 1) {
-		claim.Requirements, claim.InstanceTypeOptions = narrowed, types
+	if _, _, err := types.SatisfiesMinValues(narrowed); err != nil || len(types) == 0 || left.Len() < lo.FromPtrOr(left.MinValues(), 1) {
+		return false
 	}
+	claim.Requirements, claim.InstanceTypeOptions = narrowed, types
+	return true
 }
 
 func launchable(types []*cloudprovider.InstanceType, requirements scheduling.Requirements) cloudprovider.InstanceTypes {

@@ -3,10 +3,14 @@ package method
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
@@ -19,6 +23,9 @@ func (u *Unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) 
 		return u.unreplaceable(c, Refusal{Why: "the static pool has more nodes than replicas, until it has scaled down", Brief: true})
 	}
 	claim, err := u.fromTemplate(ctx, c)
+	if err == nil {
+		err = followVolumes(claim, c)
+	}
 	if errors.Is(err, errSoldOut) && c.Labels()[v1.CapacityTypeLabelKey] == v1.CapacityTypeReserved && u.mayTerminateFirst(ctx, c) {
 		return []disruption.Command{terminateFirst(c, disruption.TerminateFirstNoReservedCapacity)}
 	}
@@ -33,11 +40,22 @@ func (u *Unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) 
 		if u.mayTerminateFirst(ctx, c) {
 			return []disruption.Command{terminateFirst(c, disruption.TerminateFirstStaticAtLimit)}
 		}
-		return u.unreplaceable(c, Refusal{Why: "the static pool is at limits.nodes, which leaves no room for a replacement; raise it, or turn on the TerminateFirstRepair gate"})
+		remedy := lo.Ternary(u.Step(c).OnProof, "until that is raised: in a storm no node goes first", "until that is raised or the TerminateFirstRepair gate is on")
+		return u.unreplaceable(c, Refusal{Why: "the static pool is at limits.nodes, which leaves no room for a replacement, " + remedy})
 	}
 	cmd := Command(c)
 	u.attach(&cmd, claim, c)
 	return []disruption.Command{cmd}
+}
+
+// followVolumes keeps the replacement in the zone of the old node's volumes. No simulation looks at a static pool's
+// pods, and from another zone they could not reach their disks.
+func followVolumes(claim *provisioning.NodeClaim, c *disruption.Candidate) error {
+	zone := c.Labels()[corev1.LabelTopologyZone]
+	if zone == "" || len(c.Node.Status.VolumesAttached) == 0 || narrow(claim, corev1.NodeSelectorOpIn, zone) {
+		return nil
+	}
+	return fmt.Errorf("the pool can launch nothing in zone %s, where the node's volumes are", zone)
 }
 
 // Abandon gives back what was reserved for a command that will not be started.

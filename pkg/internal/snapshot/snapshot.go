@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -99,7 +100,7 @@ func Pods(ctx context.Context, reader client.Reader, node string) ([]*corev1.Pod
 	return pods, nil
 }
 
-// LoadOf says what would be lost with a Node.
+// LoadOf says what would be lost with a Node. The reader must have upstream's indexes.
 func LoadOf(ctx context.Context, reader client.Reader, name string) (plan.Load, error) {
 	pods, err := Pods(ctx, reader, name)
 	if err != nil {
@@ -109,8 +110,13 @@ func LoadOf(ctx context.Context, reader client.Reader, name string) (plan.Load, 
 	if err := reader.Get(ctx, client.ObjectKey{Name: name}, &node, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 		return plan.Load{}, fmt.Errorf("getting node, %w", err)
 	}
+	// The Node stops listing a volume as soon as its detachment begins.
+	var attachments storagev1.VolumeAttachmentList
+	if err := reader.List(ctx, &attachments, client.MatchingFields{"spec.nodeName": name}, client.UnsafeDisableDeepCopy); err != nil {
+		return plan.Load{}, fmt.Errorf("listing volumeattachments, %w", err)
+	}
 	return plan.Load{
 		Workload: slices.ContainsFunc(pods, objects.IsWorkload),
-		Volumes:  len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
+		Volumes:  len(attachments.Items) > 0 || len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
 	}, nil
 }

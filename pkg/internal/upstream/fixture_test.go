@@ -84,7 +84,7 @@ func assemble(t *testing.T, changes ...func(*options.Options)) *fixture {
 	registry := pools.NewRegistry(fixedCache{objects: []any{
 		f.pool(ourPool, nil, map[string]any{}), f.pool(dryPool, nil, map[string]any{"mode": "DryRun"}),
 		f.pool(staticPool, new(int64(2)), map[string]any{}), f.pool(stockPool, nil, nil),
-	}}, f.cloud, pools.Defaults{})
+	}}, f.api, f.cloud, pools.Defaults{})
 	f.Expect(registry.Start(f.ctx)).To(Succeed())
 	f.Karpenter, err = Assemble(f.ctx, f.op, f.cloud, registry)
 	f.Expect(err).NotTo(HaveOccurred())

@@ -116,6 +116,11 @@ func (c *Controller) supervise(ctx context.Context, m plan.Machine, pool *plan.P
 	if load == (plan.Load{}) {
 		return k.Termination.Reconcile(ctx, m.Node)
 	}
+	if objects.Ready(m.Node) == corev1.ConditionUnknown {
+		if _, err := k.Cloud.Get(ctx, m.Claim.Status.ProviderID); cloudprovider.IsNodeClaimNotFoundError(err) {
+			return c.fence(ctx, m, pool)
+		}
+	}
 	result, err := c.wary.Reconcile(ctx, m.Node.DeepCopy())
 	if errors.Is(err, errUnconfirmed) {
 		return c.fence(ctx, m, pool)
@@ -129,22 +134,20 @@ func withClaim(ctx context.Context, claim *v1.NodeClaim) context.Context {
 
 var errUnconfirmed = errors.New("the cloud cannot find the instance")
 
-// waryCloud turns NotFound into an error. Stock would let go of the Node at once, and Kubernetes would then release
+// waryCloud keeps NotFound from stock, which would let go of the Node at once, and Kubernetes would then release
 // its pods and volumes, though the answer may be a mistake.
 type waryCloud struct {
 	cloudprovider.CloudProvider
 }
 
+// Get is asked before each round of the drain, which goes on: a kubelet that still posts outweighs the cloud's word.
 func (c waryCloud) Get(ctx context.Context, providerID string) (*v1.NodeClaim, error) {
 	claim, err := c.CloudProvider.Get(ctx, providerID)
-	return claim, doubt(err)
+	return claim, cloudprovider.IgnoreNodeClaimNotFoundError(err)
 }
 
 func (c waryCloud) Delete(ctx context.Context, claim *v1.NodeClaim) error {
-	return doubt(c.CloudProvider.Delete(ctx, claim))
-}
-
-func doubt(err error) error {
+	err := c.CloudProvider.Delete(ctx, claim)
 	if cloudprovider.IsNodeClaimNotFoundError(err) {
 		return errUnconfirmed
 	}

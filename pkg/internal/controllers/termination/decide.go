@@ -14,11 +14,14 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
-// mustFence reports whether a deleting machine has no kubelet to drain it, or is losing its instance with pods or
-// volumes still on it.
+// mustFence reports whether a deleting machine has no kubelet to drain it, or to stop what is left on it as its
+// instance goes.
 func mustFence(m plan.Machine, verdict diagnosis.Verdict, load plan.Load) bool {
-	silent := verdict.Due && (verdict.Fault.Kind == diagnosis.Dead || verdict.Fault.Kind == diagnosis.Stuck && objects.Ready(m.Node) == corev1.ConditionUnknown)
-	return silent || objects.Is(m.Claim, v1.ConditionTypeInstanceTerminating) && load != plan.Load{}
+	silent := objects.Ready(m.Node) == corev1.ConditionUnknown
+	if verdict.Due && (verdict.Fault.Kind == diagnosis.Dead || verdict.Fault.Kind == diagnosis.Stuck && silent) {
+		return true
+	}
+	return silent && objects.Is(m.Claim, v1.ConditionTypeInstanceTerminating) && load != plan.Load{}
 }
 
 // drainDeadline returns when a deleting machine's drain must end, or zero if nothing bounds it yet.

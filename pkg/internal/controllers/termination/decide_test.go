@@ -33,16 +33,17 @@ func TestMustFence(t *testing.T) {
 		load    plan.Load
 		want    bool
 	}{
-		"healthy":                   {nil, pods, false},
-		"sick":                      {options{model.NotReady(time.Hour)}, pods, false},
-		"silent and not due":        {options{model.Silent(5*time.Minute - time.Second)}, pods, false},
-		"dead":                      {options{model.Silent(5 * time.Minute)}, plan.Load{}, true},
-		"stuck":                     {options{model.Uninitialized(time.Hour)}, pods, false},
-		"stuck and silent":          {options{model.Uninitialized(time.Hour), model.Silent(0)}, pods, true},
-		"booting and silent":        {options{model.Uninitialized(time.Minute), model.Silent(0)}, pods, false},
-		"terminating and empty":     {options{terminating}, plan.Load{}, false},
-		"terminating with pods":     {options{terminating}, pods, true},
-		"terminating with a volume": {options{terminating}, plan.Load{Volumes: true}, true},
+		"healthy":                            {nil, pods, false},
+		"sick":                               {options{model.NotReady(time.Hour)}, pods, false},
+		"silent and not due":                 {options{model.Silent(5*time.Minute - time.Second)}, pods, false},
+		"dead":                               {options{model.Silent(5 * time.Minute)}, plan.Load{}, true},
+		"stuck":                              {options{model.Uninitialized(time.Hour)}, pods, false},
+		"stuck and silent":                   {options{model.Uninitialized(time.Hour), model.Silent(0)}, pods, true},
+		"booting and silent":                 {options{model.Uninitialized(time.Minute), model.Silent(0)}, pods, false},
+		"terminating and empty":              {options{terminating, model.Silent(0)}, plan.Load{}, false},
+		"shutting down with pods":            {options{terminating}, pods, false},
+		"terminating, silent, with pods":     {options{terminating, model.Silent(0)}, pods, true},
+		"terminating, silent, with a volume": {options{terminating, model.Silent(0)}, plan.Load{Volumes: true}, true},
 	} {
 		m, verdict := examine(tc.machine)
 		NewWithT(t).Expect(mustFence(m, verdict, tc.load)).To(Equal(tc.want), name)

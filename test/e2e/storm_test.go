@@ -1,0 +1,111 @@
+package e2e_test
+
+import (
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
+)
+
+// patient outlasts the few seconds over which Kubernetes notices nodes that died together.
+func patient(r *v1alpha1.Repair) { r.Policies[0].Toleration, r.Policies[1].Toleration = "8s", "4s" }
+
+func expectStorm(pool string, parts ...string) {
+	GinkgoHelper()
+	Eventually(poolCondition(pool, v1alpha1.ConditionRepairStorm)).Should(holds(metav1.ConditionTrue, parts...))
+}
+
+// underRepair counts the repairs that hold a budget slot.
+func underRepair() int {
+	return lo.CountBy(must(cluster.NodeClaims(ctx)), func(c karpv1.NodeClaim) bool {
+		return lo.HasKey(c.Annotations, v1alpha1.RepairAnnotationKey) && !c.StatusConditions().IsTrue(karpv1.ConditionTypeInstanceTerminating)
+	})
+}
+
+var _ = Describe("In a storm", func() {
+	BeforeEach(func() { start() })
+
+	DescribeTable("dead nodes are all repaired, on proof and within budget", SpecPriority(1),
+		func(nodes, dead int, counts string) {
+			hosts := web(sim.Pool{Repair: quick(patient), Budgets: budget("2")}, nodes)
+			kill(hosts[:dead]...)
+			expectStorm(sim.Default, counts, "a dead node goes once its replacement has initialized")
+			expectEvent(poolNamed(sim.Default), v1alpha1.EventStorm, "Unhealthy nodes")
+			Eventually(func() int {
+				Expect(underRepair()).To(BeNumerically("<=", 2))
+				return alive(hosts...)
+			}).Should(Equal(nodes - dead))
+			expectMoved("web", nodes, hosts[:dead]...)
+			Expect(launched()).To(Equal(nodes + dead))
+			first := lo.MinBy(hosts[:dead], func(a, b sim.Host) bool { return instanceOf(a).ShuttingDownAt.Before(instanceOf(b).ShuttingDownAt) })
+			Expect(instanceOf(first).ShuttingDownAt).To(BeTemporally(">", registeredAt(launch(nodes+1))))
+			expectEvent(poolNamed(sim.Default), v1alpha1.EventStormEnded)
+		},
+		Entry("half the pool", 12, 6, "6 of 12 in the pool"),
+		Entry("a small pool", 3, 2, "2 of 3 in the pool"),
+	)
+
+	It("a partition of one-node pools costs no node, though they return one at a time", SpecPriority(1), func() {
+		var hosts []sim.Host
+		block := quick(patient, func(r *v1alpha1.Repair) { r.Probation = "15s" })
+		hosts = append(hosts, web(sim.Pool{Repair: block, Name: "big", Budgets: budget("100%")}, 3)...)
+		for _, name := range []string{"a", "b"} {
+			hosts = append(hosts, web(sim.Pool{Name: name, Repair: block}, 1)...)
+		}
+		cluster.Fleet.Partition()
+		expectStorm("a", "5 of 5 in the cluster")
+		Eventually(launched).Should(BeNumerically(">", 5))
+		expectKept(hosts...)
+		for _, h := range hosts {
+			h.Machine.Recover()
+			Consistently(func() int { return alive(hosts...) }).WithTimeout(5 * time.Second).Should(Equal(5))
+			if h == hosts[0] {
+				cluster.Fleet.Machines()[5].Recover() // the replacement is as much part of the partition
+			}
+		}
+		cluster.Fleet.Heal()
+		Eventually(poolCondition("a", v1alpha1.ConditionRepairStorm)).Should(holds(metav1.ConditionFalse))
+		for _, h := range hosts {
+			expectUntouched(h)
+		}
+		Expect(alive(hosts...)).To(Equal(5))
+		Expect(launched()).To(BeNumerically("<=", 5+2))
+	})
+
+	It("a detector that flags every node, new ones too, costs no node, and repair backs off", SpecPriority(1), func() {
+		hosts := web(sim.Pool{Budgets: budget("100%"), Repair: quick(patient, backsOff("15s"), func(r *v1alpha1.Repair) { r.Probation = "20s" })}, 4)
+		cluster.Fleet.SetBoot(kubelet.Always(kubelet.Boot{
+			Conditions: []kubelet.Condition{{Type: kernelReady, Status: corev1.ConditionFalse, Reason: "FalseAlarm"}}, ConditionsAfter: 4 * time.Second,
+		}))
+		sicken(hosts...)
+		expectBackoff(sim.Default, "FalseAlarm")
+		expectStorm(sim.Default, "Repairing 1 at a time")
+		expectEvent(hosts[3].NodeClaim, v1alpha1.EventBlocked, "back")
+		expectKept(hosts...)
+		Expect(launched()).To(BeNumerically("<=", 4+3))
+	})
+
+	It("replacements avoid a zone that is down", SpecPriority(1), func() {
+		down := web(sim.Pool{Repair: quick(patient), Budgets: budget("100%"), Zones: []string{ec2.ZoneA}}, 3)
+		do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) { p.Spec.Template.Spec.Requirements[1].Values = []string{ec2.ZoneA, ec2.ZoneB} }))
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "elsewhere", Customize: func(t *corev1.PodTemplateSpec) {
+			t.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: ec2.ZoneB}
+		}}))
+		hostsOf("elsewhere", 1)
+		cluster.Fleet.SetBoot(func(i ec2.Instance) kubelet.Boot { return kubelet.Boot{NeverJoins: i.Zone == ec2.ZoneA} })
+		kill(down...)
+		expectStorm(sim.Default, "3 of 3 in zone "+ec2.ZoneA)
+		expectGone(down...)
+		expectMoved("web", 3, down...)
+		Expect(cluster.EC2.Instances()[4:]).NotTo(ContainElement(HaveField("Zone", ec2.ZoneA)))
+	})
+})
