@@ -1,0 +1,225 @@
+package chaos
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
+)
+
+// story writes a history by hand. It begins with the healthy machines a to d, in a pool with a budget of one.
+type story struct{ history }
+
+func newStory() *story {
+	s := &story{history{terminations: map[string]time.Time{}, byHand: map[string]time.Time{}, frames: []frame{{
+		at: time.Unix(1e9, 0), claims: map[string]claim{}, nodes: map[string]node{},
+		pools: map[string]pool{webPool: {mode: v1alpha1.ModeEnabled, budget: 1}},
+	}}}}
+	for _, name := range []string{"a", "b", "c", "d"} {
+		s.launch(name, webPool)
+	}
+	return s.wait(time.Minute)
+}
+
+func (s *story) last() frame    { return s.frames[len(s.frames)-1] }
+func (s *story) now() time.Time { return s.last().at }
+
+func (s *story) then(change func(*frame)) *story {
+	f := s.last()
+	f.claims, f.nodes, f.pools = maps.Clone(f.claims), maps.Clone(f.nodes), maps.Clone(f.pools)
+	change(&f)
+	s.frames = append(s.frames, f)
+	return s
+}
+
+func (s *story) wait(d time.Duration) *story { return s.then(func(f *frame) { f.at = f.at.Add(d) }) }
+
+func (s *story) claim(name string, change func(*claim)) *story {
+	return s.then(func(f *frame) {
+		c := f.claims[name]
+		change(&c)
+		f.claims[name] = c
+	})
+}
+
+func (s *story) nodes(n node, names ...string) *story {
+	return s.then(func(f *frame) {
+		for _, name := range names {
+			f.nodes[name] = n
+		}
+	})
+}
+
+func (s *story) pool(name string, p pool) *story { return s.then(func(f *frame) { f.pools[name] = p }) }
+
+func (s *story) launch(name, pool string) *story {
+	s.claim(name, func(c *claim) {
+		*c = claim{name: name, node: name, providerID: name, pool: pool, createdAt: s.now(), launchedAt: s.now()}
+	})
+	return s.nodes(node{ready: true}, name).claim(name, func(c *claim) { c.initializedAt = s.now() })
+}
+
+func (s *story) repair(name string, replacements ...string) *story {
+	return s.claim(name, func(c *claim) { c.repairing, c.replacements = true, replacements })
+}
+
+func (s *story) remove(name string) *story {
+	return s.claim(name, func(c *claim) { c.deleting = true })
+}
+
+func (s *story) removeByHand(name string) *story {
+	s.byHand[name] = s.now()
+	return s.remove(name)
+}
+
+func (s *story) terminate(name string) *story {
+	s.terminations[name] = s.now()
+	return s
+}
+
+func (s *story) log(raw string) *story {
+	line := sim.LogLine{Raw: raw, Time: s.now()}
+	_ = json.Unmarshal([]byte(raw), &line)
+	s.logs = append(s.logs, line)
+	return s
+}
+
+func (s *story) reason(level, name, reason string) *story {
+	return s.log(fmt.Sprintf(`{"level":%q,"message":"terminating node","provider-id":%q,"reason":%q}`, level, name, reason))
+}
+
+func (s *story) led(d time.Duration) *story {
+	s.terms = append(s.terms, span{s.now(), s.now().Add(d)})
+	return s.wait(d)
+}
+
+func (s *story) say(name, reason string) *story {
+	s.events = append(s.events, event{at: s.now(), object: name, reason: reason})
+	return s
+}
+
+func TestChecks(t *testing.T) {
+	dead, sick := node{silent: true}, node{ready: true, sick: true}
+	storm := func(n node) *story { return newStory().nodes(n, "a", "b", "c").wait(toleration) }
+	invalid := func() *story { return newStory().pool(invalidPool, pool{invalid: true}).wait(time.Second) }
+	for _, tc := range []struct {
+		check, name string
+		caught      bool
+		story       *story
+	}{
+		{"fencing", "a double writer", true, &story{history{violations: []kubelet.Violation{{Kind: kubelet.DoubleWriter}}}}},
+		{"fencing", "nothing", false, newStory()},
+
+		{"budget", "two repairs", true, newStory().repair("a").repair("b")},
+		{"budget", "a repair and a reboot", true, newStory().repair("a").claim("b", func(c *claim) { c.rebooting = true })},
+		{"budget", "a deletion with no record", true, newStory().repair("a").remove("b")},
+		{"budget", "a repair during another's deletion", true, newStory().removeByHand("a").wait(lag).repair("b")},
+		{"budget", "a repair that races a deletion", false, newStory().removeByHand("a").repair("b")},
+		{"budget", "one after another", false, newStory().repair("a").remove("a").claim("a", func(c *claim) { c.terminating = true }).repair("b")},
+
+		{"storm", "no replacement", true, storm(dead).repair("a").remove("a")},
+		{"storm", "a declared storm", true, newStory().pool(webPool, pool{storm: true}).wait(lag).remove("a")},
+		{"storm", "a dead replacement", true, storm(dead).launch("e", webPool).nodes(dead, "e").repair("a", "e").wait(lag).remove("a")},
+		{"storm", "a replacement elsewhere", true, storm(dead).launch("e", dbPool).repair("a", "e").remove("a")},
+		{"storm", "a sick node before probation", true, storm(sick).launch("e", webPool).repair("a", "e").remove("a")},
+		{"storm", "a sick node after probation", false, storm(sick).launch("e", webPool).repair("a", "e").wait(probation).remove("a")},
+		{"storm", "a dead node on proof", false, storm(dead).launch("e", webPool).repair("a", "e").remove("a")},
+		{"storm", "no storm", false, newStory().nodes(dead, "a", "b").wait(toleration).remove("a")},
+
+		{"reasons", "no line", true, newStory().reason("INFO", "b", "Unhealthy").terminate("a")},
+		{"reasons", "a late line", true, newStory().terminate("a").wait(time.Millisecond).reason("INFO", "a", "Unhealthy")},
+		{"reasons", "a debug line", true, newStory().reason("DEBUG", "a", "Unhealthy").terminate("a")},
+		{"reasons", "a line with no reason", true, newStory().reason("INFO", "a", "").terminate("a")},
+		{"reasons", "in time", false, newStory().reason("INFO", "a", "Unhealthy").terminate("a")},
+
+		{"explained", "silence", true, newStory().nodes(dead, "a").say("a", v1alpha1.EventUnhealthy).led(time.Minute)},
+		{"explained", "a stuck launch", true, newStory().claim("a", func(c *claim) { c.initializedAt = time.Time{} }).led(time.Minute)},
+		{"explained", "an event", false, newStory().nodes(dead, "a").say("a", v1alpha1.EventBlocked).led(time.Minute)},
+		{"explained", "no leader", false, newStory().nodes(dead, "a").wait(time.Minute).led(patience / 2)},
+		{"explained", "under repair", false, newStory().nodes(dead, "a").repair("a").led(time.Minute)},
+
+		{"isolation", "never invalid", true, newStory()},
+		{"isolation", "no provisioning", true, invalid().remove("a")},
+		{"isolation", "no repair", true, invalid().launch("e", invalidPool)},
+		{"isolation", "both go on", false, invalid().launch("e", invalidPool).remove("a")},
+
+		{"victims", "healthy", true, newStory().remove("a")},
+		{"victims", "falsely gone", true, newStory().remove("a").reason("INFO", "a", "InstanceGone")},
+		{"victims", "vetoed", true, newStory().nodes(node{silent: true, vetoed: true}, "a").wait(lag).remove("a")},
+		{"victims", "no block", true, newStory().pool(webPool, pool{}).nodes(dead, "a").wait(lag).remove("a")},
+		{"victims", "dry run", true, newStory().pool(webPool, pool{mode: v1alpha1.ModeDryRun}).nodes(dead, "a").wait(lag).remove("a")},
+		{"victims", "faulty", false, newStory().nodes(sick, "a").remove("a")},
+		{"victims", "by hand", false, newStory().removeByHand("a")},
+		{"victims", "consolidated", false, newStory().remove("a").reason("INFO", "a", "Empty")},
+
+		{"panics", "a crash", true, newStory().log("panic: runtime error")},
+		{"panics", "a recovered one", true, newStory().log(`{"message":"Observed a panic"}`)},
+		{"panics", "a lost lease", false, newStory().log("panic: leader election lost")},
+	} {
+		t.Run(tc.check+"/"+tc.name, func(t *testing.T) {
+			if findings := checks[tc.check](tc.story.history); len(findings) > 0 != tc.caught {
+				t.Errorf("want caught=%t, got %v", tc.caught, findings)
+			}
+		})
+	}
+}
+
+func TestLeftovers(t *testing.T) {
+	tidy := func() ending {
+		e := ending{
+			frame: newStory().last(), instances: map[string]string{"a": "a", "b": "b", "c": "c", "d": "d"},
+			consuming: map[string]float64{webPool: 0}, wantPods: map[string]int{"web": 1}, wantNodes: map[string]int{webPool: 4},
+		}
+		e.pods = map[string]pod{"p": {app: "web", ready: true}}
+		return e
+	}
+	if left := leftovers(tidy()); len(left) > 0 {
+		t.Fatalf("a tidy cluster has %v", left)
+	}
+	for want, spoil := range map[string]func(ending){
+		"Node a has [taint]":            func(e ending) { e.nodes["a"] = node{ready: true, marks: []string{"taint"}} },
+		"Node a is still being deleted": func(e ending) { e.nodes["a"] = node{ready: true, deleting: true} },
+		"Node a is unhealthy":           func(e ending) { e.nodes["a"] = node{silent: true} },
+		"Node e has no NodeClaim":       func(e ending) { e.nodes["e"] = node{ready: true} },
+		"NodeClaim a has [repair]":      func(e ending) { e.claims["a"] = claim{marks: []string{"repair"}} },
+		"NodeClaim a is still being":    func(e ending) { e.claims["a"] = claim{deleting: true} },
+		"NodeClaim a has no init":       func(e ending) { delete(e.nodes, "a") },
+		"NodeClaim a has no instance":   func(e ending) { delete(e.instances, "a") },
+		"instance of e has no":          func(e ending) { e.instances["e"] = "e" },
+		"marked for deletion":           func(e ending) { e.consuming[webPool] = 1 },
+		"no leader reports":             func(e ending) { clear(e.consuming) },
+		"still in a storm":              func(e ending) { e.pools[webPool] = pool{storm: true} },
+		"has 4 nodes, not 3":            func(e ending) { e.wantNodes[webPool] = 3 },
+		"pod p is not running":          func(e ending) { e.pods["p"] = pod{app: "web"} },
+		"has 0 pods, not 1":             func(e ending) { clear(e.pods) },
+	} {
+		e := tidy()
+		spoil(e)
+		if left := leftovers(e); !lo.SomeBy(left, func(s string) bool { return strings.Contains(s, want) }) {
+			t.Errorf("want %q, got %v", want, left)
+		}
+	}
+}
+
+func TestSchedule(t *testing.T) {
+	plan := func(seed uint64) string { return lines(schedule(seed, 4*time.Minute)) }
+	if first := plan(1); first != plan(1) || first == plan(2) {
+		t.Error("the schedule must depend on the seed, and on nothing else")
+	}
+	// CI runs this one.
+	actions := schedule(defaultSeed, defaultDuration)
+	for _, f := range faults {
+		if !slices.ContainsFunc(actions, func(a action) bool { return a.fault.name == f.name }) {
+			t.Errorf("the default run has no %s", f.name)
+		}
+	}
+}

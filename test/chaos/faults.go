@@ -1,0 +1,217 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
+)
+
+// fault is a way of breaking things. inject undoes it before it returns, unless it is repair's job to.
+type fault struct {
+	name string
+	// pools are where it may pick a machine. With none it gets no target.
+	pools   []string
+	longest time.Duration
+	inject  func(context.Context, *run, action, target) error
+}
+
+type target struct {
+	*kubelet.Machine
+	claim claim
+}
+
+var allPools = slices.Concat(repairedPools, []string{plainPool, invalidPool})
+
+var faults = []fault{
+	{"dead", repairedPools, 0, onMachine((*kubelet.Machine).Kill)},
+	{"hung", repairedPools, 0, onMachine((*kubelet.Machine).Hang)},
+	{"sick", repairedPools, 0, onMachine(sicken)},
+	{"needs-reboot", []string{rebootPool}, 0, needReboot},
+	{"flapping", repairedPools, 16 * time.Second, flap},
+	{"recovering", repairedPools, 24 * time.Second, failAndRecover},
+	{"unrepaired", []string{plainPool, invalidPool}, 40 * time.Second, failAndRecover},
+	{"bad-boots", nil, 20 * time.Second, bootBadly},
+	{"partition", nil, 30 * time.Second, partition},
+	{"veto", repairedPools, 60 * time.Second, veto},
+	{"mode", repairedPools, 30 * time.Second, flipMode},
+	{"delete-by-hand", allPools, 0, deleteByHand},
+	{"kill-leader", nil, 0, onLeader((*sim.Controller).Kill)},
+	{"stop-leader", nil, 0, onLeader((*sim.Controller).Stop)},
+	{"restart-api", nil, 0, func(ctx context.Context, r *run, _ action, _ target) error { return r.replicas.restartAPIServer(ctx) }},
+	{"throttling", nil, 12 * time.Second, throttle},
+	{"ec2-errors", nil, 12 * time.Second, failCalls},
+	{"no-capacity", nil, 20 * time.Second, sellOut},
+	// The controller doubts a NotFound for a minute, and two of these may follow each other.
+	{"false-not-found", repairedPools, 20 * time.Second, denyInstance},
+}
+
+func choose[T any](n int, choices ...T) T { return choices[n%len(choices)] }
+
+func sicken(m *kubelet.Machine) {
+	m.SetCondition(kernelReady, corev1.ConditionFalse, "SoftLockup", "CPU 1 is stuck")
+}
+
+func onMachine(do func(*kubelet.Machine)) func(context.Context, *run, action, target) error {
+	return func(_ context.Context, _ *run, _ action, t target) error {
+		do(t.Machine)
+		return nil
+	}
+}
+
+func onLeader(do func(*sim.Controller)) func(context.Context, *run, action, target) error {
+	return func(_ context.Context, r *run, _ action, _ target) error {
+		for r.replicas.leader() == nil && r.pause(time.Second) {
+		}
+		if leader := r.replicas.leader(); leader != nil {
+			r.replicas.end(leader, do)
+		}
+		return nil
+	}
+}
+
+func needReboot(_ context.Context, _ *run, a action, t target) error {
+	t.SetRebootCures(a.variant%3 > 0)
+	sicken(t.Machine)
+	return nil
+}
+
+func flap(_ context.Context, r *run, a action, t target) error {
+	const period = 3 * time.Second
+	for range a.lasts / period {
+		sicken(t.Machine)
+		r.pause(period / 2)
+		t.SetCondition(kernelReady, corev1.ConditionTrue, "Recovered", "")
+		if !r.pause(period / 2) {
+			break
+		}
+	}
+	return nil
+}
+
+func failAndRecover(_ context.Context, r *run, a action, t target) error {
+	if a.variant%2 == 0 {
+		t.Kill()
+		defer t.Recover()
+	} else {
+		sicken(t.Machine)
+		defer t.ClearCondition(kernelReady)
+	}
+	r.pause(a.lasts)
+	return nil
+}
+
+func bootBadly(_ context.Context, r *run, a action, _ target) error {
+	boot := choose(a.variant, kubelet.Boot{NeverJoins: true}, kubelet.Boot{NeverReady: true}, kubelet.Boot{NeverPosts: true},
+		kubelet.Boot{JoinDelay: registrationTimeout},
+		kubelet.Boot{ConditionsAfter: probation / 2, Conditions: []kubelet.Condition{{Type: kernelReady, Status: corev1.ConditionFalse}}})
+	r.Fleet.SetBoot(func(i ec2.Instance) kubelet.Boot {
+		// Elsewhere nothing would remove the machine.
+		if slices.Contains(repairedPools, i.Tags[ec2.NodePoolTag]) {
+			r.note("%s boots badly: %+v", i.NodeName, boot)
+			return boot
+		}
+		return kubelet.Boot{}
+	})
+	r.pause(a.lasts)
+	r.Fleet.SetBoot(nil)
+	return nil
+}
+
+func partition(_ context.Context, r *run, a action, _ target) error {
+	r.Fleet.Partition()
+	r.pause(a.lasts)
+	r.Fleet.Heal()
+	return nil
+}
+
+// object returns the target's Node or its NodeClaim.
+func (t target) object(variant int) client.Object {
+	if variant%2 == 0 && t.claim.node != "" {
+		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: t.claim.node}}
+	}
+	return &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: t.claim.name}}
+}
+
+// veto breaks a machine and forbids its repair, either at once or when that has just begun.
+func veto(ctx context.Context, r *run, a action, t target) error {
+	set := func(value string) error {
+		return persist(ctx, func() error { return r.Annotate(ctx, t.object(a.variant), karpv1.DoNotRepairAnnotationKey, value) })
+	}
+	choose(a.variant/2, sicken, (*kubelet.Machine).Kill)(t.Machine)
+	r.pause(choose(a.variant/4, 0, toleration+time.Second))
+	err := set("true")
+	r.pause(a.lasts)
+	return errors.Join(err, set(""))
+}
+
+func flipMode(ctx context.Context, r *run, a action, _ target) error {
+	set := func(mode v1alpha1.Mode) error {
+		return persist(ctx, func() error { return r.SetRepair(ctx, a.pool, block(a.pool, mode)) })
+	}
+	err := set(choose(a.variant, v1alpha1.ModeDisabled, v1alpha1.ModeDryRun))
+	r.pause(a.lasts)
+	return errors.Join(err, set(v1alpha1.ModeEnabled))
+}
+
+func deleteByHand(ctx context.Context, r *run, a action, t target) error {
+	// A healthy node would rightly wait for ever behind this pool's PDB.
+	if a.pool == dbPool {
+		t.Kill()
+	}
+	r.recorder.deletedByHand(t.claim.name)
+	return persist(ctx, func() error { return r.Client.Delete(ctx, t.object(a.variant)) })
+}
+
+func throttle(_ context.Context, r *run, a action, _ target) error {
+	defer r.EC2.Inject(ec2.Fault{Code: ec2.Throttled})()
+	r.pause(a.lasts)
+	return nil
+}
+
+func failCalls(_ context.Context, r *run, a action, _ target) error {
+	for n, call := range []string{"TerminateInstances", "CreateFleet", "RebootInstances", "DescribeInstances"} {
+		defer r.EC2.Inject(ec2.Fault{Action: call, Code: ec2.InternalError, TakesEffect: a.variant>>n&1 == 0})()
+	}
+	r.pause(a.lasts)
+	return nil
+}
+
+func sellOut(_ context.Context, r *run, a action, _ target) error {
+	// The provider shuns a sold-out offering for 3 minutes, so near the end some type must be left.
+	zone, instanceType := choose(a.variant, "", ec2.ZoneA, ec2.ZoneB), ec2.Small
+	if a.left > 3*time.Minute {
+		instanceType = ""
+	}
+	defer r.EC2.NoCapacity(zone, instanceType)()
+	r.pause(a.lasts)
+	return nil
+}
+
+// denyInstance kills a machine, and has the cloud deny that it exists at about the time when it is fenced.
+func denyInstance(_ context.Context, r *run, a action, t target) error {
+	t.Kill()
+	r.pause(12 * time.Second)
+	r.note("the cloud denies %s", t.Instance.NodeName)
+	err := r.EC2.FalseNotFound(t.Instance.ID, ec2.UntilCleared)
+	r.pause(a.lasts)
+	r.note("the cloud admits to %s", t.Instance.NodeName)
+	return errors.Join(err, r.EC2.FalseNotFound(t.Instance.ID, 0))
+}
+
+// persist repeats a write through a restart of the apiserver. An object that is gone needs none.
+func persist(ctx context.Context, write func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	return sim.Wait(ctx, "a write", func() error { return client.IgnoreNotFound(write()) })
+}

@@ -1,0 +1,178 @@
+// Package chaos runs the controller binary through a seeded schedule of faults, records what can be seen from outside
+// it, and checks the invariants against that record. See docs/chaos.md.
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
+)
+
+// lag is how old a change must be before the controller is blamed for not knowing of it.
+const lag = 3 * time.Second
+
+// history is all that a run observed. The checks are pure functions of it.
+type history struct {
+	// frames holds the cluster after each write, in the order of etcd's revisions.
+	frames     []frame
+	violations []kubelet.Violation
+	// terminations holds when the cloud was first asked to terminate each instance, by provider id.
+	terminations map[string]time.Time
+	// byHand holds when the run itself deleted a NodeClaim or its Node, by the NodeClaim's name.
+	byHand map[string]time.Time
+	// terms are the spells in which one process led and the apiserver was up.
+	terms  []span
+	events []event
+	logs   []sim.LogLine
+}
+
+type span struct{ from, to time.Time }
+
+// event is one of the controller's, on a NodeClaim or a NodePool.
+type event struct {
+	at                      time.Time
+	object, reason, message string
+}
+
+// frame is the cluster at one revision. Frames share their maps, so these are never changed.
+type frame struct {
+	at     time.Time
+	claims map[string]claim
+	nodes  map[string]node
+	pools  map[string]pool
+	pods   map[string]pod
+}
+
+type claim struct {
+	name, pool, node, providerID string
+	createdAt                    time.Time
+	// launchedAt and initializedAt are zero unless that condition is true.
+	launchedAt, initializedAt time.Time
+
+	repairing, rebooting, rebooted bool
+	deleting, terminating          bool
+	preserved, parked, vetoed      bool
+	// replacements are what its repair waits for; isReplacement says that it was launched for another's.
+	replacements  []string
+	isReplacement bool
+	// marks lists what a finished repair must not leave on it.
+	marks []string
+}
+
+func (c claim) initialized() bool { return !c.initializedAt.IsZero() }
+func (c claim) leaving() bool     { return c.deleting || c.preserved }
+
+type node struct {
+	// silent is Ready=Unknown, and sick is any other condition that the run's policies match.
+	ready, silent, sick bool
+	deleting, vetoed    bool
+	marks               []string
+}
+
+func (n node) healthy() bool { return n.ready && !n.sick }
+
+type pool struct {
+	// mode is empty if there is no repair block.
+	mode           v1alpha1.Mode
+	invalid, storm bool
+	budget         int
+}
+
+// repairs reports whether the pool has a block that the controller can read.
+func (p pool) repairs() bool { return p.mode != "" && !p.invalid }
+
+type pod struct {
+	app, node       string
+	ready, deleting bool
+}
+
+// finding is one breach of an invariant.
+type finding struct {
+	at   time.Time
+	what string
+}
+
+func found(at time.Time, format string, args ...any) finding {
+	return finding{at, fmt.Sprintf(format, args...)}
+}
+
+// unhealthy reports whether a node in service has a fault that its pool's policies match.
+func (f frame) unhealthy(c claim) bool {
+	n, ok := f.nodes[c.node]
+	return ok && c.initialized() && !c.rebooting && (!n.ready || n.sick && f.pools[c.pool].repairs())
+}
+
+func (f frame) empty(c claim) bool {
+	for _, p := range f.pods {
+		if c.node != "" && p.node == c.node && !p.deleting {
+			return false
+		}
+	}
+	return true
+}
+
+// lately returns frame i and those that were current in the lag before it.
+func (h history) lately(i int) []frame {
+	first := i
+	for first > 0 && h.frames[i].at.Sub(h.frames[first].at) < lag {
+		first--
+	}
+	return h.frames[first : i+1]
+}
+
+// throughout reports whether something held in frame i and for the whole lag before it.
+func (h history) throughout(i int, holds func(frame) bool) bool {
+	return !slices.ContainsFunc(h.lately(i), func(f frame) bool { return !holds(f) })
+}
+
+// step is a change to a NodeClaim. It was as in claim until frame i.
+type step struct {
+	i     int
+	at    time.Time
+	claim claim
+}
+
+// steps returns each time that a NodeClaim entered a state.
+func (h history) steps(in func(claim) bool) []step {
+	var steps []step
+	for i := 1; i < len(h.frames); i++ {
+		for name, c := range h.frames[i].claims {
+			if before, ok := h.frames[i-1].claims[name]; ok && in(c) && !in(before) {
+				steps = append(steps, step{i, h.frames[i].at, before})
+			}
+		}
+	}
+	return steps
+}
+
+// stockReasons are stock's own grounds for a deletion in this run. InstanceGone is not one: no instance goes by itself.
+var stockReasons = []v1alpha1.TerminationReason{v1alpha1.ReasonEmpty, v1alpha1.ReasonScaledDown, v1alpha1.ReasonRebootFailed}
+
+// takings returns each time that a launched machine was deleted or preserved, unless the run or stock did it.
+func (h history) takings() []step {
+	reasons := h.reasons()
+	return slices.DeleteFunc(h.steps(claim.leaving), func(s step) bool {
+		handAt, byHand := h.byHand[s.claim.name]
+		reason := v1alpha1.TerminationReason(reasons[s.claim.providerID].Field("reason"))
+		return s.claim.providerID == "" || byHand && !handAt.After(s.at) || slices.Contains(stockReasons, reason)
+	})
+}
+
+// reasons returns the first line that gives the reason for each instance's termination, by provider id.
+func (h history) reasons() map[string]sim.LogLine {
+	first := map[string]sim.LogLine{}
+	for _, line := range h.logs {
+		if line.Message != "terminating node" || line.Level != "INFO" || line.Field("reason") == "" {
+			continue
+		}
+		id := line.Field("provider-id")
+		if other, ok := first[id]; !ok || line.Time.Before(other.Time) {
+			first[id] = line
+		}
+	}
+	return first
+}

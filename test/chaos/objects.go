@@ -1,0 +1,99 @@
+package chaos
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
+)
+
+// annotation reads the JSON of an annotation, or gives the zero value.
+func annotation[T any](meta metav1.ObjectMeta, key string) (value T) {
+	_ = json.Unmarshal([]byte(meta.Annotations[key]), &value)
+	return value
+}
+
+// marksOf lists the annotations and labels that only a repair under way may have.
+func marksOf(meta metav1.ObjectMeta) []string {
+	return lo.Filter([]string{
+		v1alpha1.RepairAnnotationKey, v1alpha1.PreservedKey, v1alpha1.FenceAnnotationKey, karpv1.NodeClaimTerminationTimestampAnnotationKey,
+	}, func(key string, _ int) bool { return lo.HasKey(meta.Annotations, key) || lo.HasKey(meta.Labels, key) })
+}
+
+func readClaim(o *karpv1.NodeClaim) claim {
+	trueSince, has := map[string]time.Time{}, map[string]bool{}
+	for _, c := range o.Status.Conditions {
+		if has[c.Type] = true; c.Status == metav1.ConditionTrue {
+			trueSince[c.Type] = c.LastTransitionTime.Time
+		}
+	}
+	c := claim{
+		name: o.Name, pool: o.Labels[karpv1.NodePoolLabelKey], node: o.Status.NodeName, providerID: o.Status.ProviderID,
+		createdAt:     o.CreationTimestamp.Time,
+		launchedAt:    trueSince[karpv1.ConditionTypeLaunched],
+		initializedAt: trueSince[karpv1.ConditionTypeInitialized],
+		repairing:     lo.HasKey(o.Annotations, v1alpha1.RepairAnnotationKey),
+		rebooting:     lo.HasKey(trueSince, karpv1.ConditionTypeRebooting),
+		rebooted:      has[karpv1.ConditionTypeRebooting],
+		deleting:      o.DeletionTimestamp != nil,
+		terminating:   lo.HasKey(trueSince, karpv1.ConditionTypeInstanceTerminating),
+		preserved:     lo.HasKey(o.Annotations, v1alpha1.PreservedKey),
+		vetoed:        o.Annotations[karpv1.DoNotRepairAnnotationKey] == "true",
+		replacements:  annotation[struct{ Replacements []string }](o.ObjectMeta, v1alpha1.RepairAnnotationKey).Replacements,
+		isReplacement: lo.HasKey(o.Annotations, v1alpha1.ReplacesAnnotationKey),
+		marks:         marksOf(o.ObjectMeta),
+	}
+	c.parked = c.preserved && annotation[struct{ DrainBy string }](o.ObjectMeta, v1alpha1.PreservedKey).DrainBy == ""
+	for _, condition := range []string{karpv1.ConditionTypeDisruptionReason, karpv1.ConditionTypeRebooting} {
+		if lo.HasKey(trueSince, condition) {
+			c.marks = append(c.marks, condition)
+		}
+	}
+	return c
+}
+
+func readNode(o *corev1.Node) node {
+	ready := sim.NodeCondition(o, corev1.NodeReady).Status
+	return node{
+		ready: ready == corev1.ConditionTrue, silent: ready == corev1.ConditionUnknown,
+		sick:     sim.NodeCondition(o, kernelReady).Status == corev1.ConditionFalse,
+		deleting: o.DeletionTimestamp != nil,
+		vetoed:   o.Annotations[karpv1.DoNotRepairAnnotationKey] == "true",
+		marks:    append(marksOf(o.ObjectMeta), lo.Map(o.Spec.Taints, func(t corev1.Taint, _ int) string { return t.Key })...),
+	}
+}
+
+// nodePool is a NodePool with the block that upstream's type drops.
+type nodePool struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Disruption struct {
+			Budgets []karpv1.Budget
+			Repair  v1alpha1.Repair
+		}
+	}
+	Status struct{ Conditions []metav1.Condition }
+}
+
+func readPool(o *nodePool) pool {
+	budget, _ := strconv.Atoi(lo.FirstOrEmpty(o.Spec.Disruption.Budgets).Nodes)
+	return pool{
+		mode: o.Spec.Disruption.Repair.Mode, budget: budget,
+		storm: annotation[struct{ Storm *struct{} }](o.ObjectMeta, v1alpha1.StateAnnotationKey).Storm != nil,
+		invalid: lo.SomeBy(o.Status.Conditions, func(c metav1.Condition) bool {
+			return c.Type == v1alpha1.ConditionRepairReady && c.Reason == v1alpha1.RepairInvalid
+		}),
+	}
+}
+
+func readPod(o *corev1.Pod) pod {
+	return pod{app: o.Labels[sim.AppLabel], node: o.Spec.NodeName, ready: kubelet.PodReady(o), deleting: o.DeletionTimestamp != nil}
+}

@@ -1,0 +1,64 @@
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/karpenter-repair/karpenter-repair/test/sim/journal"
+)
+
+// checks are judged on the whole history. What is left behind is judged on the ending.
+var checks = map[string]func(history) []finding{
+	"fencing":   checkFencing,
+	"budget":    checkBudget,
+	"storm":     checkStorm,
+	"reasons":   checkReasons,
+	"explained": checkExplained,
+	"isolation": checkIsolation,
+	"victims":   checkVictims,
+	"panics":    checkPanics,
+}
+
+// judge runs every check, and returns the findings in order of time.
+func judge(h history) (entries []journal.Entry) {
+	for name, check := range checks {
+		for _, f := range check(h) {
+			entries = append(entries, journal.Entry{Time: f.at.Local(), Source: "FAILED", Message: name + ": " + f.what})
+		}
+	}
+	return byTime(entries)
+}
+
+// summary says how much the checks had to judge.
+func summary(h history) string {
+	return fmt.Sprintf("%d writes, %d repairs begun, %d reboots, %d machines taken (%d in a storm, %d preserved), "+
+		"%d instances terminated, %d long holds, %d leader terms",
+		len(h.frames), len(h.steps(func(c claim) bool { return c.repairing })), len(h.steps(func(c claim) bool { return c.rebooting })),
+		len(h.takings()), len(h.takingsInStorm()), len(h.steps(func(c claim) bool { return c.preserved })),
+		len(h.terminations), len(h.longWaits()), len(h.terms))
+}
+
+// timeline merges the simulator's journal with the controller's events and its reasons for terminating.
+func timeline(h history, entries []journal.Entry) string {
+	for _, e := range h.events {
+		entries = append(entries, journal.Entry{Time: e.at, Source: "event", Message: fmt.Sprintf("%s %s: %.240s", e.object, e.reason, e.message)})
+	}
+	for id, line := range h.reasons() {
+		entries = append(entries, journal.Entry{
+			Time: line.Time.Local(), Source: "log", Message: fmt.Sprintf("terminating %s (%s): %s", line.Field("NodeClaim", "name"), id, line.Field("reason")),
+		})
+	}
+	return lines(byTime(entries))
+}
+
+func byTime(entries []journal.Entry) []journal.Entry {
+	slices.SortStableFunc(entries, func(a, b journal.Entry) int { return a.Time.Compare(b.Time) })
+	return entries
+}
+
+func lines[T fmt.Stringer](items []T) string {
+	return strings.Join(lo.Map(items, func(item T, _ int) string { return item.String() }), "\n")
+}

@@ -1,0 +1,112 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+)
+
+// The pools. Each has one workload of the same name, with a pod on each node.
+const (
+	webPool     = "web"     // dynamic and stateless; empty nodes are consolidated
+	dbPool      = "db"      // dynamic, with zonal volumes behind a PDB that allows nothing; preserves a node
+	staticPool  = "static"  // static, with volumes behind a PDB
+	rebootPool  = "reboot"  // reboots its sick nodes
+	plainPool   = "plain"   // has no repair block
+	invalidPool = "invalid" // has a block that does not compile
+)
+
+// The settings of every repair block, which the checks rely on too.
+const (
+	toleration            = 5 * time.Second
+	probation             = 6 * time.Second
+	registrationTimeout   = 20 * time.Second
+	initializationTimeout = 20 * time.Second
+	stormThreshold        = 2
+)
+
+const kernelReady corev1.NodeConditionType = "KernelReady"
+
+var (
+	repairedPools = []string{webPool, dbPool, staticPool, rebootPool}
+	sizes         = map[string]int{webPool: 3, dbPool: 2, staticPool: 2, rebootPool: 2, plainPool: 1, invalidPool: 1}
+)
+
+func duration(d time.Duration) v1alpha1.Duration { return v1alpha1.Duration(d.String()) }
+
+// block builds every repair block of the run.
+func block(pool string, mode v1alpha1.Mode) *v1alpha1.Repair {
+	b := &v1alpha1.Repair{
+		Mode: mode,
+		Policies: []v1alpha1.Policy{
+			{ConditionType: kernelReady, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
+			{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionUnknown, Toleration: duration(toleration)},
+			{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
+		},
+		TerminationGracePeriod: "6s",
+		RegistrationTimeout:    duration(registrationTimeout),
+		InitializationTimeout:  duration(initializationTimeout),
+		StormThreshold:         new(intstr.FromInt32(stormThreshold)),
+		Probation:              duration(probation),
+		Backoff:                &v1alpha1.Backoff{Initial: "3s", Max: "10s"},
+		Flapping:               &v1alpha1.Flapping{Transitions: new(int32(4)), Window: "30s"},
+	}
+	switch pool {
+	case dbPool:
+		b.Preserve = &v1alpha1.Preserve{Nodes: 1, Duration: "10s"}
+	case rebootPool:
+		b.Policies[0].Action = v1alpha1.ActionReboot
+	case invalidPool:
+		b.Policies[0].ReasonRegex = "("
+	case plainPool:
+		return nil
+	}
+	return b
+}
+
+func poolSpec(name string) sim.Pool {
+	p := sim.Pool{Name: name, Repair: block(name, v1alpha1.ModeEnabled), Budgets: []karpv1.Budget{{Nodes: "1"}}}
+	switch name {
+	case webPool:
+		p.Budgets[0].Nodes, p.ConsolidateAfter = "2", new(20*time.Second)
+		p.Customize = func(p *karpv1.NodePool) { p.Spec.Disruption.ConsolidationPolicy = karpv1.ConsolidationPolicyWhenEmpty }
+	case staticPool:
+		p.Replicas = new(int64(sizes[name]))
+	case plainPool:
+		// Stock refreshes its budget metric only while it has a candidate. This pool is one that it may never take.
+		p.Budgets[0].Nodes, p.ConsolidateAfter = "0", new(time.Duration(0))
+	}
+	return p
+}
+
+// populate creates the pools and their workloads, and waits until every pod runs.
+func populate(ctx context.Context, c *sim.Cluster) error {
+	for name, size := range sizes {
+		create := c.CreateDeployment
+		if name == dbPool || name == staticPool {
+			create = c.CreateStatefulSet
+		}
+		if err := errors.Join(c.CreatePool(ctx, poolSpec(name)), create(ctx, sim.Workload{
+			Name: name, Pool: name, Replicas: int32(size), OnePerNode: true, ZonalVolume: name == dbPool,
+			Customize: func(t *corev1.PodTemplateSpec) { t.Spec.TerminationGracePeriodSeconds = new(int64(1)) },
+		})); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(c.CreatePDB(ctx, dbPool, 0), c.CreatePDB(ctx, staticPool, 1), c.CreatePDB(ctx, webPool, 1)); err != nil {
+		return err
+	}
+	for name, size := range sizes {
+		if _, err := c.WaitForPods(ctx, name, size); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package chaos
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// action is one fault. The seed fixes all of this; which machine it hits also depends on what exists by then.
+type action struct {
+	at, lasts time.Duration
+	fault     fault
+	pool      string
+	// machine and variant are reduced modulo the choices that there are.
+	machine, variant int
+	// left is how long the faults go on after this one.
+	left time.Duration
+}
+
+func (a action) String() string {
+	return fmt.Sprintf("%6s  %-16s pool=%-7s machine=%-2d variant=%-2d lasts=%s", a.at, a.fault.name, a.pool, a.machine, a.variant, a.lasts)
+}
+
+// schedule deals the faults in rounds, each with every fault once. The first round fits in a minute; later ones
+// are slower, so that repairs also happen outside storms.
+func schedule(seed uint64, total time.Duration) []action {
+	r := rand.New(rand.NewPCG(seed, 0))
+	between := func(low, high time.Duration) time.Duration {
+		return (low + time.Duration(r.Int64N(int64(high-low)+1))).Round(100 * time.Millisecond)
+	}
+	// One lasting fault comes first, so that every run has a repair to make.
+	actions := []action{{fault: faults[0], pool: dbPool, left: total}}
+	at := time.Duration(0)
+	for pace := time.Minute / time.Duration(len(faults)+1); ; pace = between(4*time.Second, 12*time.Second) {
+		for _, n := range r.Perm(len(faults)) {
+			if at += between(pace*2/3, pace); at >= total {
+				return actions
+			}
+			f := faults[n]
+			a := action{at: at, fault: f, lasts: between(f.longest/2, f.longest), machine: r.IntN(60), variant: r.IntN(60), left: total - at}
+			if len(f.pools) > 0 {
+				a.pool = f.pools[r.IntN(len(f.pools))]
+			}
+			actions = append(actions, a)
+		}
+	}
+}
