@@ -4,11 +4,9 @@ kind: ClusterRole
 metadata:
   name: karpenter-repair
 rules:
-  # To tell whether the installed NodePool CRD has the repair block.
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: [nodepools.karpenter.sh]
-    verbs: [get]
+  - apiGroups: [repair.karpenter.sh]
+    resources: [nodeterminations]
+    verbs: [get, list, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

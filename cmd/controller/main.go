@@ -25,10 +25,10 @@ func main() {
 	ctx, op := awsoperator.NewOperator(operator.NewOperator())
 	awsv1.CapacityReservationsEnabled = awsv1.CapacityReservationsEnabled || options.FromContext(ctx).FeatureGates.ReservedCapacity
 	karpenter := lo.Must(repair.New(ctx, op.Operator,
-		repair.Provider{Cloud: metrics.Decorate(newCloud(ctx, op)), Fencer: aws.NewFencer(ctx, op.EC2API, op.ZonalShiftProvider)},
+		repair.Provider{Cloud: metrics.Decorate(newCloud(ctx, op)), Fencer: aws.NewFencer(ctx, op.EC2API, op.ZonalShiftProvider), Explain: aws.Explain},
 		controllers.WithRegistrationHook(registrationhooks.NewPlacementGroupRegistrationHook(op.InstanceProvider)),
 	))
-	op.WithControllers(ctx, append(karpenter.Controllers, providerControllers(ctx, op, karpenter)...)...).Start(ctx)
+	op.WithControllers(ctx, append(karpenter.Controllers, aws.Explained(providerControllers(ctx, op, karpenter)...)...)...).Start(ctx)
 }
 
 func newCloud(ctx context.Context, op *awsoperator.Operator) *awscloud.CloudProvider {

@@ -27,6 +27,8 @@ type Fencer interface {
 	// Terminate destroys the instance, if possible without waiting for its operating system, and says what state it
 	// is in. It is called again and again until the instance is gone.
 	Terminate(ctx context.Context, claim *v1.NodeClaim) (State, error)
+	// State only asks.
+	State(ctx context.Context, claim *v1.NodeClaim) (State, error)
 	// Doubt is how long the answer must stay NotFound before the instance counts as gone.
 	Doubt() time.Duration
 }
@@ -41,7 +43,15 @@ type byDelete struct {
 }
 
 func (f byDelete) Terminate(ctx context.Context, claim *v1.NodeClaim) (State, error) {
-	err := f.cloud.Delete(ctx, claim)
+	return stateFrom(f.cloud.Delete(ctx, claim))
+}
+
+func (f byDelete) State(ctx context.Context, claim *v1.NodeClaim) (State, error) {
+	_, err := f.cloud.Get(ctx, claim.Status.ProviderID)
+	return stateFrom(err)
+}
+
+func stateFrom(err error) (State, error) {
 	if cloudprovider.IsNodeClaimNotFoundError(err) {
 		return NotFound, nil
 	}

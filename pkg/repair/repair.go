@@ -8,22 +8,28 @@ import (
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/option"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers"
 	"sigs.k8s.io/karpenter/pkg/operator"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/health"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/latejoin"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/preserve"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/repair"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/retention"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/schema"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/termination"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/ledger"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/options"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/webhook"
 )
 
 // Our flags must be known before upstream's NewOperator parses the command line.
@@ -37,6 +43,9 @@ type Provider struct {
 	Cloud cloudprovider.CloudProvider
 	// Fencer ends the instances of dead nodes. If it is nil, Cloud's Delete does.
 	Fencer fencing.Fencer
+	// Explain gives the reason and the detail when one of the provider's own controllers, named in the context, ends a
+	// machine. If it is nil or gives no reason, the reason is Unknown.
+	Explain func(context.Context) (v1alpha1.TerminationReason, string)
 }
 
 // Karpenter is ready to be registered with the operator.
@@ -49,24 +58,51 @@ type Karpenter struct {
 
 // New builds the controllers. It fails if upstream is not put together as this version expects.
 func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...option.Function[controllers.ControllerOptions]) (*Karpenter, error) {
-	registry := pools.NewRegistry(op.GetCache(), op.GetAPIReader(), provider.Cloud, pools.Defaults{
-		AllNodePools: options.FromContext(ctx).AllNodePools, Policies: provider.Cloud.RepairPolicies(),
-	})
-	k, err := upstream.Assemble(ctx, op, provider.Cloud, registry, opts...)
-	if err != nil {
+	if err := v1alpha1.AddToScheme(op.GetScheme()); err != nil {
 		return nil, err
 	}
 	if provider.Fencer == nil {
-		provider.Fencer = fencing.ByDelete(k.Cloud)
+		provider.Fencer = fencing.ByDelete(provider.Cloud)
 	}
-	notifier := notify.New(op.GetEventRecorderFor(notify.Source)) //nolint:staticcheck // stock's RBAC covers only the core events API
+	var k *upstream.Karpenter
+	sweeper := retention.NewController(op.Clock, op.GetClient(), op.GetAPIReader())
+	reasons := ledger.New(ledger.Config{
+		Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Cloud: provider.Cloud,
+		Notifier: notifier(op, notify.TerminationSource), Created: sweeper.Wake,
+		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) stored.Cause {
+			return provider.explain(ctx, k.Explain(ctx, claim, launchErr, provider.Fencer))
+		},
+	})
+	registry := pools.NewRegistry(op.GetCache(), op.GetAPIReader(), provider.Cloud, pools.Defaults{
+		AllNodePools: options.FromContext(ctx).AllNodePools, Policies: provider.Cloud.RepairPolicies(),
+	})
+	k, err := upstream.Assemble(ctx, op, reasons.DecoratedClient(), reasons.DecoratedCloud(), registry, opts...)
+	if err != nil {
+		return nil, err
+	}
+	events := notifier(op, notify.Source)
 	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient(), registry.Reload)
-	planner := repair.NewController(k, notifier, crd)
+	planner := repair.NewController(k, events, crd)
 	return &Karpenter{Client: k.Client, Cloud: k.Cloud, Controllers: append(k.Controllers,
-		registry, crd, planner,
-		health.NewController(k, notifier, planner.Changed),
-		termination.NewController(k, notifier, provider.Fencer),
+		registry, crd, planner, reasons, sweeper,
+		health.NewController(k, events, planner.Changed),
+		termination.NewController(k, events, reasons.DecoratedFencer(provider.Fencer)),
 		preserve.NewController(k),
 		latejoin.NewController(k),
+		webhook.New(reasons, options.FromContext(ctx)),
 	)}, nil
+}
+
+// explain asks the provider about a cause that core does not know.
+func (p Provider) explain(ctx context.Context, cause stored.Cause) stored.Cause {
+	if cause.Reason == v1alpha1.ReasonUnknown && p.Explain != nil {
+		if reason, detail := p.Explain(ctx); reason != "" {
+			cause.Reason, cause.Detail = reason, detail
+		}
+	}
+	return cause
+}
+
+func notifier(op *operator.Operator, source string) *notify.Notifier {
+	return notify.New(op.GetEventRecorderFor(source)) //nolint:staticcheck // stock's RBAC covers only the core events API
 }

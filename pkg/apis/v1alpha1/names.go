@@ -24,6 +24,8 @@ const (
 	// PreservedKey marks a machine that is kept for debugging: an annotation on the NodeClaim that says why and until
 	// when, a label on it and on the Node, and a NoSchedule taint.
 	PreservedKey = Group + "/preserved"
+	// CauseAnnotationKey on a NodeClaim holds why it is being deleted.
+	CauseAnnotationKey = Group + "/cause"
 	// FenceAnnotationKey on a Node holds the progress of its fencing.
 	FenceAnnotationKey = Group + "/fence"
 	// StateAnnotationKey on a NodePool holds its storm and its launch failures.
@@ -66,6 +68,7 @@ const (
 	EventInstanceTerminated = "RepairInstanceTerminated"
 	EventFenced             = "RepairFenced"
 	EventPreserved          = "NodePreserved"
+	EventTerminating        = "NodeTerminating"
 	EventTerminationWaiting = "TerminationWaiting"
 )
 

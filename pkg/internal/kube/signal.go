@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
 // Queue is a controller's work queue.
@@ -36,6 +37,16 @@ func (s *Signal) Raise(name string) {
 	for _, queue := range queues {
 		queue.Add(reconcile.Request{NamespacedName: types.NamespacedName{Name: name}})
 	}
+}
+
+// OnStart is a source that asks for those names when its controller starts.
+func OnStart(names func() []string) source.Source {
+	return source.Func(func(_ context.Context, queue Queue) error {
+		for _, name := range names() {
+			queue.Add(reconcile.Request{NamespacedName: types.NamespacedName{Name: name}})
+		}
+		return nil
+	})
 }
 
 // String names the source in the log.

@@ -14,8 +14,11 @@ import (
 )
 
 // Source differs from stock's because client-go rations events for each source and object, and stock's many would
-// crowd ours out.
-const Source = "karpenter-repair"
+// crowd ours out. For the same reason, terminations have a source of their own.
+const (
+	Source            = "karpenter-repair"
+	TerminationSource = "karpenter-termination"
+)
 
 // repeatAfter keeps a standing message in sight, as events last an hour, and stays within client-go's ration.
 const repeatAfter = 10 * time.Minute

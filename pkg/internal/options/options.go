@@ -6,8 +6,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net"
 	"os"
+	"strconv"
 	"strings"
+	"time"
 
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 )
@@ -16,6 +19,11 @@ import (
 type Options struct {
 	// AllNodePools treats a missing repair block as an empty one.
 	AllNodePools bool
+	// RecordRetention and RecordLimit bound the NodeTerminations that are kept.
+	RecordRetention time.Duration
+	RecordLimit     int
+	// WebhookAddress is empty while the webhook is off.
+	WebhookAddress, WebhookCertDir string
 
 	own *flag.FlagSet
 }
@@ -26,6 +34,10 @@ type contextKey struct{}
 func (o *Options) AddFlags(fs *coreoptions.FlagSet) {
 	o.own = flag.NewFlagSet("repair", flag.ContinueOnError)
 	o.own.BoolVar(&o.AllNodePools, "repair-all-nodepools", false, "Treat a NodePool with no spec.disruption.repair as if it had an empty one.")
+	o.own.DurationVar(&o.RecordRetention, "repair-record-retention", 7*24*time.Hour, "How long a NodeTermination is kept.")
+	o.own.IntVar(&o.RecordLimit, "repair-record-limit", 5000, "How many NodeTerminations are kept at most. The oldest go first.")
+	o.own.StringVar(&o.WebhookAddress, "repair-webhook-address", "", "Where to serve the webhook that records who deletes nodes, such as :8443. It is off if this is empty.")
+	o.own.StringVar(&o.WebhookCertDir, "repair-webhook-cert-dir", "/etc/karpenter-repair/tls", "The folder with the webhook's tls.crt and tls.key.")
 	o.own.VisitAll(func(f *flag.Flag) { fs.Var(f.Value, f.Name, f.Usage) })
 }
 
@@ -40,7 +52,27 @@ func (o *Options) Parse(fs *coreoptions.FlagSet, args ...string) error {
 			}
 		}
 	})
-	return errors.Join(append(problems, fs.Parse(args))...)
+	if err := errors.Join(append(problems, fs.Parse(args))...); err != nil {
+		return err
+	}
+	return o.validate()
+}
+
+func (o *Options) validate() error {
+	var problems []error
+	if o.RecordRetention <= 0 {
+		problems = append(problems, errors.New("--repair-record-retention (REPAIR_RECORD_RETENTION) must be above zero"))
+	}
+	if o.RecordLimit <= 0 {
+		problems = append(problems, errors.New("--repair-record-limit (REPAIR_RECORD_LIMIT) must be above zero"))
+	}
+	if o.WebhookAddress != "" {
+		_, port, _ := net.SplitHostPort(o.WebhookAddress)
+		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+			problems = append(problems, fmt.Errorf("--repair-webhook-address (REPAIR_WEBHOOK_ADDRESS) must be [host]:port, not %q", o.WebhookAddress))
+		}
+	}
+	return errors.Join(problems...)
 }
 
 // ToContext implements upstream's Injectable.

@@ -56,6 +56,9 @@ const (
 	Disrupting    Obstacle = "disrupting"
 )
 
+// Obstacles lists them all.
+var Obstacles = []Obstacle{Veto, Disabled, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting}
+
 // Step is the decision about one machine.
 type Step struct {
 	Machine

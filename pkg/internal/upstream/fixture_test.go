@@ -86,7 +86,7 @@ func assemble(t *testing.T, changes ...func(*options.Options)) *fixture {
 		f.pool(staticPool, new(int64(2)), map[string]any{}), f.pool(stockPool, nil, nil),
 	}}, f.api, f.cloud, pools.Defaults{})
 	f.Expect(registry.Start(f.ctx)).To(Succeed())
-	f.Karpenter, err = Assemble(f.ctx, f.op, f.cloud, registry)
+	f.Karpenter, err = Assemble(f.ctx, f.op, f.api, f.cloud, registry)
 	f.Expect(err).NotTo(HaveOccurred())
 	return f
 }

@@ -63,12 +63,12 @@ type Karpenter struct {
 	staticPools kube.Signal
 }
 
-// Assemble builds stock Karpenter around a provider.
-func Assemble(ctx context.Context, op *operator.Operator, cloud cloudprovider.CloudProvider, registry *pools.Registry,
+// Assemble builds stock Karpenter around a provider, with every write going through api.
+func Assemble(ctx context.Context, op *operator.Operator, api client.Client, cloud cloudprovider.CloudProvider, registry *pools.Registry,
 	opts ...option.Function[controllers.ControllerOptions]) (*Karpenter, error) {
 	k := &Karpenter{Clock: op.Clock, Recorder: op.EventRecorder, Live: op.GetAPIReader(), Pools: registry}
 	k.Gates = launches.NewGates(op.Clock, op.GetClient(), registry)
-	k.Client = &decoratedClient{Client: op.GetClient(), karpenter: k}
+	k.Client = &decoratedClient{Client: api, karpenter: k}
 	k.Cloud = &decoratedCloud{CloudProvider: overlay.Decorate(cloud, op.GetClient(), op.InstanceTypeStore), gates: k.Gates}
 	matcher, err := health.NewRepairPolicyMatcher(ctx, k.Cloud)
 	if err != nil {

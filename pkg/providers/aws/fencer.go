@@ -53,15 +53,19 @@ func (f *fencer) Terminate(ctx context.Context, claim *v1.NodeClaim) (fencing.St
 		}
 	}
 	// A refusal does not matter if the instance has ended some other way.
-	state, err := f.state(ctx, id)
+	state, err := f.State(ctx, claim)
 	if state == fencing.Alive && refusal != nil {
 		return state, refusal
 	}
 	return state, err
 }
 
-// state asks with no filter, unlike upstream, to tell an instance that has ended from one that EC2 has lost sight of.
-func (f *fencer) state(ctx context.Context, id string) (fencing.State, error) {
+// State asks with no filter, unlike upstream, to tell an instance that has ended from one that EC2 has lost sight of.
+func (f *fencer) State(ctx context.Context, claim *v1.NodeClaim) (fencing.State, error) {
+	id, err := utils.ParseInstanceID(claim.Status.ProviderID)
+	if err != nil {
+		return fencing.Alive, err
+	}
 	out, err := f.describe.DescribeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
 	if awserrors.IsNotFound(err) {
 		return fencing.NotFound, nil

@@ -24,6 +24,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/ledger"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
@@ -132,7 +133,8 @@ func (c *Controller) drain(ctx context.Context, m plan.Machine, p stored.Preserv
 	}
 	if now.After(p.DrainBy.Add(settleTime)) || diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now).Dead() {
 		log.FromContext(ctx).Info("giving up on preserving node, as it still holds pods or volumes")
-		return reconcile.Result{}, k.Client.Delete(ctx, m.Claim, client.Preconditions{ResourceVersion: &m.Claim.ResourceVersion})
+		cause := stored.Cause{Reason: p.Reason, Detail: p.Detail, Initiator: ledger.Repair, Replacements: stored.RepairOf.Value(m.Claim).Replacements}
+		return reconcile.Result{}, k.Client.Delete(ledger.WithCause(ctx, cause), m.Claim, client.Preconditions{ResourceVersion: &m.Claim.ResourceVersion})
 	}
 	if load.Workload {
 		if err := k.Terminator.Drain(ctx, m.Node, &p.DrainBy.Time, terminator.ForceDelete); err != nil && !terminator.IsNodeDrainError(err) {

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
@@ -163,6 +164,7 @@ func (c *Controller) pass(ctx context.Context) (plan.Plan, []plan.Step, error) {
 	p := plan.Decide(world, k.Clock.Now())
 	c.restUntil = k.Clock.Now().Add(restRatio * k.Clock.Since(began))
 	c.forgetSetbacks(p)
+	metrics.Publish(p)
 	c.settled.Store(c.resumed && !lo.SomeBy(p.Steps, func(s plan.Step) bool {
 		return !s.DryRun && (s.TakesSlot || s.Obstacle == plan.NoBudget)
 	}))

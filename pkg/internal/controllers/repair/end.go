@@ -19,6 +19,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/ledger"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
@@ -38,7 +39,7 @@ func (c *Controller) end(ctx context.Context, step plan.Step) error {
 	if step.Preserve {
 		return c.preserve(ctx, step, claim)
 	}
-	if err := k.Client.Delete(ctx, claim, client.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}); err != nil {
+	if err := k.Client.Delete(ledger.WithCause(ctx, causeOf(step, claim)), claim, client.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}); err != nil {
 		return err
 	}
 	k.Cluster.MarkForDeletion(claim.Status.ProviderID) // stock's methods may count before the watch has told them
@@ -49,6 +50,25 @@ func (c *Controller) end(ctx context.Context, step plan.Step) error {
 		var cached v1.NodeClaim
 		return k.Client.Get(ctx, client.ObjectKeyFromObject(claim), &cached) != nil || !cached.DeletionTimestamp.IsZero()
 	})
+}
+
+func causeOf(step plan.Step, claim *v1.NodeClaim) stored.Cause {
+	cause := stored.Cause{Initiator: ledger.Repair, Replacements: stored.RepairOf.Value(claim).Replacements}
+	switch fault := step.Verdict.Fault; step.Action {
+	case plan.GiveBack:
+		cause.Reason, cause.Detail = v1alpha1.ReasonEmpty, step.Why
+	case plan.Expire:
+		preservation := stored.PreservationOf.Value(claim)
+		cause.Reason, cause.Detail = preservation.Reason, preservation.Detail+"; "+step.Why
+	default:
+		cause.Reason, cause.Detail, cause.DueAt = fault.Reason, fault.Detail, metav1.NewTime(fault.DueAt)
+		if fault.Requested { // it is always due just now
+			cause.DueAt = stored.RepairOf.Value(claim).StartedAt
+		} else if fault.Kind != diagnosis.Stuck {
+			cause.UnhealthySince = metav1.NewTime(fault.Since)
+		}
+	}
+	return cause
 }
 
 // confirm reads the machine past the cache, which may be arbitrarily stale, and checks that the step still holds.

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider/fake"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
@@ -48,11 +50,13 @@ func TestAdvance(t *testing.T) {
 	}
 }
 
-func TestDoubtHidesNotFoundFromStock(t *testing.T) {
+func TestStockIsNeverShownNotFound(t *testing.T) {
 	g := NewWithT(t)
-	other := errors.New("throttled")
-	g.Expect(doubt(cloudprovider.NewNodeClaimNotFoundError(other))).To(MatchError(errUnconfirmed))
-	g.Expect(cloudprovider.IsNodeClaimNotFoundError(errUnconfirmed)).To(BeFalse())
-	g.Expect(doubt(other)).To(MatchError(other))
-	g.Expect(doubt(nil)).To(Succeed())
+	cloud := fake.NewCloudProvider()
+	wary, claim := waryCloud{cloud}, &v1.NodeClaim{Status: v1.NodeClaimStatus{ProviderID: "unknown"}}
+	g.Expect(cloud.Delete(t.Context(), claim)).To(Satisfy(cloudprovider.IsNodeClaimNotFoundError))
+	g.Expect(wary.Delete(t.Context(), claim)).To(MatchError(errUnconfirmed))
+	g.Expect(wary.Get(t.Context(), "unknown")).Error().NotTo(HaveOccurred())
+	cloud.NextDeleteErr = errors.New("throttled")
+	g.Expect(wary.Delete(t.Context(), claim)).To(MatchError("throttled"))
 }

@@ -1,0 +1,115 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+const (
+	// intentLife is how far apart a cause and the deletion may be, clock skew included, and still belong together.
+	intentLife = time.Minute
+	// patience bounds each request that a termination waits for.
+	patience = 2 * time.Second
+)
+
+// Repair is the initiator of our own deletions.
+const Repair = "repair"
+
+type causeKey struct{}
+
+// WithCause gives the cause of a deletion that is made with the context.
+func WithCause(ctx context.Context, cause stored.Cause) context.Context {
+	return context.WithValue(ctx, causeKey{}, cause)
+}
+
+// intent returns why the caller wants the machine gone.
+func (l *Ledger) intent(ctx context.Context, claim *v1.NodeClaim) stored.Cause {
+	cause, given := ctx.Value(causeKey{}).(stored.Cause)
+	if !given {
+		launchErr, _ := recall[error](l.launchErrors, string(claim.UID))
+		cause = l.Explain(ctx, claim, launchErr)
+	}
+	cause.Detail, cause.At = text.Clean(cause.Detail, text.Message), metav1.NewTime(l.Clock.Now())
+	return cause
+}
+
+func fresh(cause *stored.Cause, t time.Time) bool {
+	return cause != nil && cause.Reason != "" && t.Sub(cause.At.Time).Abs() < intentLife
+}
+
+// causeOf returns why a machine is ending.
+func (l *Ledger) causeOf(ctx context.Context, m plan.Machine) stored.Cause {
+	cause := l.firstCause(ctx, m)
+	if kind, name := Deleted(cause.Reason, m.Claim.Name, m.Claim.Status.NodeName, m.PoolName()); cause.Initiator == v1alpha1.InitiatorExternal {
+		if user, known := recall[string](l.users, kind+"/"+name); known {
+			cause.Initiator = user
+		}
+	}
+	return cause
+}
+
+func (l *Ledger) firstCause(ctx context.Context, m plan.Machine) stored.Cause {
+	claim := m.Claim
+	if claim.DeletionTimestamp.IsZero() {
+		return l.intent(ctx, claim) // its instance goes without it, as an orphan's does
+	}
+	if cause := stored.CauseOf.Get(claim); fresh(cause, claim.DeletionTimestamp.Time) {
+		return *cause
+	}
+	if cause, ok := recall[stored.Cause](l.intents, string(claim.UID)); ok && fresh(&cause, l.Clock.Now()) {
+		return cause
+	}
+	cause := stored.Cause{
+		Reason: v1alpha1.ReasonNodeClaimDeleted, Detail: "the NodeClaim was deleted from outside Karpenter",
+		Initiator: v1alpha1.InitiatorExternal, At: *claim.DeletionTimestamp,
+	}
+	if l.poolDeleted(ctx, claim) {
+		cause.Reason, cause.Detail = v1alpha1.ReasonNodePoolDeleted, fmt.Sprintf("its NodePool %s was deleted", m.PoolName())
+	}
+	return cause
+}
+
+// poolDeleted asks past the cache, as the garbage collector can be quicker than that.
+func (l *Ledger) poolDeleted(ctx context.Context, claim *v1.NodeClaim) bool {
+	owner, owned := lo.Find(claim.OwnerReferences, func(o metav1.OwnerReference) bool { return o.Kind == "NodePool" })
+	if !owned {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var pool v1.NodePool
+	if err := l.Live.Get(ctx, client.ObjectKey{Name: owner.Name}, &pool); err != nil {
+		return apierrors.IsNotFound(err)
+	}
+	return pool.UID != owner.UID || !pool.DeletionTimestamp.IsZero()
+}
+
+// Deleted returns the kind and name of the object whose deletion from outside has that reason, if it is such a reason.
+func Deleted(reason v1alpha1.TerminationReason, claim, node, pool string) (kind, name string) {
+	switch reason {
+	case v1alpha1.ReasonNodeDeleted:
+		return "Node", node
+	case v1alpha1.ReasonNodeClaimDeleted:
+		return "NodeClaim", claim
+	case v1alpha1.ReasonNodePoolDeleted:
+		return "NodePool", pool
+	}
+	return "", ""
+}
+
+// NoteUser says who is about to delete an object.
+func (l *Ledger) NoteUser(kind, name, user string) {
+	l.users.SetDefault(kind+"/"+name, user)
+}

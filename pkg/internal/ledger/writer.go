@@ -1,0 +1,154 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpentermetrics "sigs.k8s.io/karpenter/pkg/metrics"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/metrics"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
+)
+
+const (
+	workers = 20
+	// followPeriod is how often the cache is read for a machine's next step.
+	followPeriod = time.Second
+	retryPeriod  = 10 * time.Second
+)
+
+// Register adds two controllers: one announces deletions from outside, and one writes the records. No watch is put on
+// NodeTerminations, so the controller runs without their CRD.
+func (l *Ledger) Register(_ context.Context, m manager.Manager) error {
+	options := controller.Options{MaxConcurrentReconciles: workers}
+	deleting := predicate.NewPredicateFuncs(func(o client.Object) bool { return !o.GetDeletionTimestamp().IsZero() })
+	return errors.Join(
+		controllerruntime.NewControllerManagedBy(m).Named("repair.deletions").WithOptions(options).
+			For(&v1.NodeClaim{}, builder.WithPredicates(deleting, nodeclaimutils.IsManagedPredicateFuncs(l.Cloud))).
+			Complete(reconcile.AsReconciler(l.Client, l)),
+		controllerruntime.NewControllerManagedBy(m).Named("repair.records").WithOptions(options).
+			WatchesRawSource(&l.wake).WatchesRawSource(kube.OnStart(func() []string { return lo.Keys(l.entries.Items()) })).
+			Complete(reconcile.Func(l.write)),
+	)
+}
+
+// Reconcile implements reconcile.ObjectReconciler.
+func (l *Ledger) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
+	if !claim.DeletionTimestamp.IsZero() {
+		l.Announce(ctx, claim)
+		l.wake.Raise(record.Name(claim))
+	}
+	return reconcile.Result{}, nil
+}
+
+// write follows one machine until it is gone and its replacements are ready.
+func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	e, ok := recall[*entry](l.entries, req.Name)
+	if !ok {
+		return reconcile.Result{}, nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.wanted == nil || e.complete {
+		return reconcile.Result{}, nil
+	}
+	now := l.Clock.Now()
+	awaiting := l.follow(ctx, e, now)
+	removedAt := record.TimeOf(e.wanted.Spec.Steps, v1alpha1.StepRemoved)
+	overdue := !removedAt.IsZero() && now.Sub(removedAt) > memory
+	if e.stored < len(e.wanted.Spec.Steps) && !overdue {
+		if now.Before(e.retryAt) {
+			return kube.At(e.retryAt, now), nil
+		}
+		if err := l.store(ctx, e.wanted); kube.Raced(err) && e.stored > 0 {
+			return reconcile.Result{RequeueAfter: followPeriod}, nil
+		} else if l.noteOutcome(ctx, err); err != nil {
+			e.retryAt = now.Add(retryPeriod)
+			return kube.At(e.retryAt, now), nil
+		}
+		e.stored = len(e.wanted.Spec.Steps)
+	}
+	if removedAt.IsZero() || awaiting && !overdue {
+		return reconcile.Result{RequeueAfter: followPeriod}, nil
+	}
+	observeRecovery(e.wanted)
+	e.complete, e.claim, e.wanted = true, nil, nil
+	l.entries.SetDefault(req.Name, e)
+	return reconcile.Result{}, nil
+}
+
+// follow adds the steps that the cache shows, and reports whether a replacement is still booting.
+func (l *Ledger) follow(ctx context.Context, e *entry, now time.Time) bool {
+	spec := &e.wanted.Spec
+	claim := &v1.NodeClaim{}
+	if spec.NodeClaim != "" && l.Client.Get(ctx, client.ObjectKeyFromObject(e.claim), claim) == nil && claim.UID == e.claim.UID {
+		m, _ := snapshot.MachineOf(ctx, l.Client, claim)
+		spec.Steps = record.Merge(spec.Steps, record.StepsOf(m))
+	} else {
+		spec.Steps = record.Merge(spec.Steps, record.At(v1alpha1.StepRemoved, now))
+	}
+	var readyAt time.Time
+	for _, name := range spec.Replacements {
+		if l.Client.Get(ctx, client.ObjectKey{Name: name}, claim) != nil || !claim.DeletionTimestamp.IsZero() {
+			return false
+		}
+		if !objects.Is(claim, v1.ConditionTypeInitialized) {
+			return true
+		}
+		readyAt = objects.Latest(readyAt, objects.Since(claim, v1.ConditionTypeInitialized))
+	}
+	spec.Steps = record.Merge(spec.Steps, record.At(v1alpha1.StepReplacementReady, readyAt))
+	return false
+}
+
+// store creates the record, or adds its steps to the one that is there: the first cause wins.
+func (l *Ledger) store(ctx context.Context, wanted *v1alpha1.NodeTermination) error {
+	ctx, cancel := context.WithTimeout(ctx, retryPeriod)
+	defer cancel()
+	existing := &v1alpha1.NodeTermination{}
+	err := l.Live.Get(ctx, client.ObjectKeyFromObject(wanted), existing)
+	if apierrors.IsNotFound(err) {
+		defer l.Created()
+		return l.Client.Create(ctx, wanted.DeepCopy())
+	}
+	if err != nil {
+		return err
+	}
+	_, err = kube.Patch(ctx, l.Client, existing, func(r *v1alpha1.NodeTermination) { r.Spec.Steps = record.Merge(r.Spec.Steps, wanted.Spec.Steps) })
+	return err
+}
+
+// noteOutcome logs the first of a run of failures.
+func (l *Ledger) noteOutcome(ctx context.Context, err error) {
+	if err != nil {
+		metrics.RecordFailures.Inc(nil)
+	}
+	if was := l.failing.Swap(err != nil); err != nil && !was {
+		log.FromContext(ctx).Error(err, "failed writing a NodeTermination, so reasons reach only the log and events; are the karpenter-repair CRDs and RBAC installed?")
+	}
+}
+
+func observeRecovery(r *v1alpha1.NodeTermination) {
+	at := func(name v1alpha1.StepName) time.Time { return record.TimeOf(r.Spec.Steps, name) }
+	freed := lo.CoalesceOrEmpty(at(v1alpha1.StepPodsReleased), at(v1alpha1.StepDrained), at(v1alpha1.StepRemoved))
+	if due := at(v1alpha1.StepDue); !due.IsZero() && (len(r.Spec.Replacements) == 0 || !at(v1alpha1.StepReplacementReady).IsZero()) {
+		metrics.Recovery.Observe(max(objects.Latest(freed, at(v1alpha1.StepReplacementReady)).Sub(due).Seconds(), 0), map[string]string{karpentermetrics.NodePoolLabel: r.Spec.NodePool})
+	}
+}

@@ -1,0 +1,104 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// Explain says why the stock controller in the context deletes a NodeClaim. Its reason is Unknown for any other.
+func (k *Karpenter) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr error, fencer fencing.Fencer) stored.Cause {
+	name := injection.GetControllerName(ctx)
+	cause := stored.Cause{Initiator: lo.CoalesceOrEmpty(name, "unknown")}
+	switch name {
+	case nameQueue:
+		k.explainCommand(claim, &cause)
+	case "nodeclaim.lifecycle":
+		cause.Reason, cause.Detail = explainLaunch(claim, launchErr)
+	case "nodeclaim.expiration":
+		cause.Reason, cause.Detail = v1alpha1.ReasonExpired, "it reached its expireAfter of "+text.Duration(lo.FromPtr(claim.Spec.ExpireAfter.Duration))
+	case "nodeclaim.garbagecollection":
+		cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "the cloud no longer lists its instance"
+	case "nodeclaim.reboot":
+		rebooting := objects.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting)
+		outcome := lo.Ternary(rebooting.Reason == v1.RebootReasonIssued, "it did not come back from its reboot", "its reboot could not be issued")
+		cause.Reason, cause.Detail = v1alpha1.ReasonRebootFailed, fmt.Sprintf("%s, which was for: %s", outcome, rebooting.Message)
+	case nameDeprovisioning:
+		cause.Reason, cause.Detail = v1alpha1.ReasonScaledDown, "its static NodePool had more nodes than replicas"
+	case "node.health":
+		cause.Reason, cause.Detail = v1alpha1.ReasonUnhealthy, "legacy node repair"
+		if m, err := snapshot.MachineOf(ctx, k.Client, claim); err == nil {
+			for _, e := range lo.Slice(record.EvidenceOf(m), 0, 3) {
+				cause.Detail += fmt.Sprintf("; %s is %s", e.Type, e.Status)
+			}
+		}
+	case "node.termination":
+		cause.Reason, cause.Detail, cause.Initiator = v1alpha1.ReasonNodeDeleted, "its Node was deleted from outside Karpenter", v1alpha1.InitiatorExternal
+		if k.instanceGone(ctx, claim, fencer) {
+			cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "its instance was already gone when its Node was deleted"
+		}
+	}
+	if cause.Reason == "" {
+		cause.Reason, cause.Detail = v1alpha1.ReasonUnknown, "it was ended by the controller "+cause.Initiator
+	}
+	return cause
+}
+
+func (k *Karpenter) explainCommand(claim *v1.NodeClaim, cause *stored.Cause) {
+	cmd := k.CommandOf(claim)
+	if cmd == nil {
+		return
+	}
+	cause.Initiator = nameDisruption
+	cause.Replacements = lo.Map(cmd.Replacements, func(r *disruption.Replacement, _ int) string { return r.Name })
+	switch cmd.Reason() {
+	case v1.DisruptionReasonDrifted:
+		cause.Reason, cause.Detail = v1alpha1.ReasonDrifted, "it no longer matches its NodePool or NodeClass: "+objects.Condition(claim.Status.Conditions, v1.ConditionTypeDrifted).Reason
+	case v1.DisruptionReasonEmpty:
+		cause.Reason, cause.Detail = v1alpha1.ReasonEmpty, "it ran no workload"
+	case v1.DisruptionReasonUnderutilized:
+		cause.Reason, cause.Detail = v1alpha1.ReasonUnderutilized, fmt.Sprintf("consolidation of %s into %s",
+			text.Count(len(cmd.Candidates), "node"), lo.Ternary(len(cmd.Replacements) == 0, "the others", "a cheaper one"))
+	case v1.DisruptionReasonUnhealthy:
+		result := cmd.Candidates[0].RepairPolicyResult
+		cause.Reason, cause.Detail = v1alpha1.ReasonUnhealthy, fmt.Sprintf("stock node repair: %s is %s (%s)", result.Condition, result.ConditionStatus, result.Reason)
+	}
+}
+
+func explainLaunch(claim *v1.NodeClaim, launchErr error) (v1alpha1.TerminationReason, string) {
+	switch {
+	case objects.Is(claim, v1.ConditionTypeLaunched):
+		return v1alpha1.ReasonRegistrationTimeout, "its instance did not join the cluster in time"
+	case cloudprovider.IsInsufficientCapacityError(launchErr):
+		return v1alpha1.ReasonInsufficientCapacity, launchErr.Error()
+	case cloudprovider.IsNodeClassNotReadyError(launchErr):
+		return v1alpha1.ReasonNodeClassNotReady, launchErr.Error()
+	}
+	return v1alpha1.ReasonLaunchTimeout, "no instance was launched in time: " + objects.Condition(claim.Status.Conditions, v1.ConditionTypeLaunched).Message
+}
+
+// instanceGone tells a Node that the cloud controller manager removed from one that someone deleted.
+func (k *Karpenter) instanceGone(ctx context.Context, claim *v1.NodeClaim, fencer fencing.Fencer) bool {
+	if m, err := snapshot.MachineOf(ctx, k.Client, claim); err != nil || objects.Ready(m.Node) == corev1.ConditionTrue {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	state, err := fencer.State(ctx, claim)
+	return err == nil && state != fencing.Alive
+}
