@@ -19,7 +19,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 ldflags = -s -w -X sigs.k8s.io/karpenter/pkg/operator.Version=$(call pinned,$(1))-repair.$(VERSION:v%=%)
 pinned = $(shell awk '$$1 == "$(1)" { print substr($$2, 2) }' go.mod)
 
-.PHONY: help demo playground build manifests test test-unit test-e2e vet lint generate verify control-plane clean
+.PHONY: help demo playground build manifests test test-unit test-e2e chaos conformance bench vet lint generate verify control-plane clean
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,16 @@ test-unit: control-plane build manifests ## Run every test but the end-to-end an
 
 test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=5 at a time)
 	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
+
+chaos: control-plane build manifests ## Break the simulated cluster at random and check the invariants (SEED=n, DURATION=4m)
+	go test -count=1 -vet=off -timeout=0 -v ./test/chaos -args $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(CHAOS_FLAGS)
+
+conformance: control-plane build manifests ## Run upstream's own end-to-end specs against our KWOK controller and stock's
+	go run ./test/cmd/conformance $(CONFORMANCE_FLAGS)
+
+bench: control-plane build manifests ## Measure repair beside the stock controller (BENCH_FLAGS=-h lists the choices)
+	go build -ldflags '-s -w' -o .tools/stock-controller github.com/aws/karpenter-provider-aws/cmd/controller
+	go run ./test/bench -stock .tools/stock-controller $(BENCH_FLAGS)
 
 vet: ## Run go vet
 	go vet ./...

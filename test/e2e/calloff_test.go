@@ -95,14 +95,13 @@ var _ = Describe("A repair under way", func() {
 })
 
 var _ = Describe("A condition that keeps changing", func() {
-	flap := func(h sim.Host, times int) {
-		for range times {
-			sicken(h)
-			must(cluster.WaitForCondition(ctx, h.Node.Name, kernelReady, corev1.ConditionFalse))
-			time.Sleep(1500 * time.Millisecond)
-			h.Machine.SetCondition(kernelReady, corev1.ConditionTrue, "Fine", "")
-			must(cluster.WaitForCondition(ctx, h.Node.Name, kernelReady, corev1.ConditionTrue))
-			time.Sleep(1500 * time.Millisecond)
+	flap := func(hosts ...sim.Host) {
+		for _, status := range []corev1.ConditionStatus{corev1.ConditionFalse, corev1.ConditionTrue} {
+			for _, h := range hosts {
+				h.Machine.SetCondition(kernelReady, status, "Flapping", "")
+			}
+			Eventually(func() string { return claimOf(hosts[0]).Annotations[v1alpha1.HistoryAnnotationKey] }).Should(ContainSubstring(string(status)))
+			time.Sleep(time.Second) // transition times are whole seconds
 		}
 	}
 
@@ -113,11 +112,10 @@ var _ = Describe("A condition that keeps changing", func() {
 		}
 		h := web(sim.Pool{Name: "watched", Repair: quick(flapping)}, 1)[0]
 		ignored := web(sim.Pool{Name: "ignored", Repair: quick(flapping, func(r *v1alpha1.Repair) { r.Policies[1].Action = v1alpha1.ActionIgnore })}, 1)[0]
-		flap(ignored, 2)
-		flap(h, 1)
+		flap(h, ignored)
 		expectEvent(h.NodeClaim, v1alpha1.EventRecovered, "KernelReady")
 		do(controller.Restart(ctx))
-		flap(h, 1)
+		flap(h, ignored)
 		expectEvent(h.NodeClaim, v1alpha1.EventStarted, "KernelReady is flapping: it changed 4 times")
 		expectGone(h)
 		Expect(said(ignored.NodeClaim, v1alpha1.EventUnhealthy)).To(BeEmpty())

@@ -107,9 +107,21 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	next := objects.Soonest(now, verdict.RecheckAt, c.announce(m, verdict, now))
 	// While it reboots and starts again, what was bad before must be remembered: the reboot may not have cured it.
 	if verdict.Initialized || !k.Pools.Of(ctx, claim).Ours() {
-		_, err = kube.Patch(ctx, k.Client, claim, func(claim *v1.NodeClaim) { stored.HistoryOf.Set(claim, verdict.History) })
+		err = c.remember(ctx, claim, verdict.History)
 	}
 	return kube.RetryRaces(kube.At(next, now), err)
+}
+
+// remember takes no lock, as nobody else writes the history: by the time of a retry, a brief fault would be over.
+func (c *Controller) remember(ctx context.Context, claim *v1.NodeClaim, history stored.History) error {
+	if stored.HistoryOf.Holds(claim, history) {
+		return nil
+	}
+	stored.HistoryOf.Set(claim, history)
+	if err := kube.PatchAnnotations(ctx, c.karpenter.Client, claim, string(stored.HistoryOf)); err != nil {
+		return err
+	}
+	return kube.AwaitCached(ctx, c.karpenter.Client, claim)
 }
 
 // announce writes what has changed, and returns when it next has something to say.
