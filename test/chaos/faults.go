@@ -33,11 +33,16 @@ type target struct {
 
 var allPools = slices.Concat(repairedPools, []string{plainPool, invalidPool})
 
+var (
+	sickNode    = fault{"sick", repairedPools, 0, onMachine(sicken)}
+	needsReboot = fault{"needs-reboot", []string{rebootPool}, 0, needReboot}
+)
+
 var faults = []fault{
 	{"dead", repairedPools, 0, onMachine((*kubelet.Machine).Kill)},
 	{"hung", repairedPools, 0, onMachine((*kubelet.Machine).Hang)},
-	{"sick", repairedPools, 0, onMachine(sicken)},
-	{"needs-reboot", []string{rebootPool}, 0, needReboot},
+	sickNode,
+	needsReboot,
 	{"flapping", repairedPools, 16 * time.Second, flap},
 	{"recovering", repairedPools, 24 * time.Second, failAndRecover},
 	{"unrepaired", []string{plainPool, invalidPool}, 40 * time.Second, failAndRecover},
@@ -70,13 +75,8 @@ func onMachine(do func(*kubelet.Machine)) func(context.Context, *run, action, ta
 }
 
 func onLeader(do func(*sim.Controller)) func(context.Context, *run, action, target) error {
-	return func(_ context.Context, r *run, _ action, _ target) error {
-		for r.replicas.leader() == nil && r.pause(time.Second) {
-		}
-		if leader := r.replicas.leader(); leader != nil {
-			r.replicas.end(leader, do)
-		}
-		return nil
+	return func(ctx context.Context, r *run, _ action, _ target) error {
+		return sim.Wait(ctx, "a leader", func() error { return r.replicas.endLeader(do) })
 	}
 }
 

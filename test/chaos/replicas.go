@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -77,12 +78,17 @@ func (r *replicas) pastTerms() []span {
 	return slices.Clone(r.terms)
 }
 
-func (r *replicas) end(leader *sim.Controller, how func(*sim.Controller)) {
+func (r *replicas) endLeader(how func(*sim.Controller)) error {
 	r.control.Lock()
 	defer r.control.Unlock()
+	leader := r.leader()
+	if leader == nil {
+		return errors.New("there is none")
+	}
 	r.saw(nil)
 	how(leader)
 	r.cluster.Journal.Addf("chaos", "the leader has exited")
+	return nil
 }
 
 func (r *replicas) restartAPIServer(ctx context.Context) error {

@@ -28,8 +28,8 @@ func schedule(seed uint64, total time.Duration) []action {
 	between := func(low, high time.Duration) time.Duration {
 		return (low + time.Duration(r.Int64N(int64(high-low)+1))).Round(100 * time.Millisecond)
 	}
-	// One lasting fault comes first, so that every run has a repair to make.
-	actions := []action{{fault: faults[0], pool: dbPool, left: total}}
+	// These come before any storm can, so that every run has a node to preserve and one to reboot.
+	actions := []action{{fault: sickNode, pool: dbPool}, {fault: needsReboot, pool: rebootPool, variant: 1}}
 	at := time.Duration(0)
 	for pace := time.Minute / time.Duration(len(faults)+1); ; pace = between(4*time.Second, 12*time.Second) {
 		for _, n := range r.Perm(len(faults)) {
