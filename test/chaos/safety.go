@@ -121,14 +121,17 @@ func (h history) everFaulty(s step) bool {
 	return slices.ContainsFunc(h.frames[:s.i], func(f frame) bool { return f.unhealthy(f.claims[s.claim.name]) })
 }
 
-// checkPanics: nothing panics, except that stock exits that way when it loses the lease.
+// stockExits are the panics with which stock exits on purpose: it has lost the lease, or EC2 fails while it starts.
+var stockExits = []string{"panic: leader election lost", "panic: describing instance type"}
+
+// checkPanics: nothing else panics.
 func checkPanics(h history) (findings []finding) {
 	var at time.Time
 	for _, line := range h.logs {
 		at = lo.CoalesceOrEmpty(line.Time, at)
 		crashed := strings.HasPrefix(line.Raw, "panic:") || strings.HasPrefix(line.Raw, "fatal error:")
 		recovered := strings.Contains(strings.ToLower(line.Message+line.Error), "panic")
-		if (crashed || recovered) && !strings.HasPrefix(line.Raw, "panic: leader election lost") {
+		if (crashed || recovered) && !lo.SomeBy(stockExits, func(exit string) bool { return strings.HasPrefix(line.Raw, exit) }) {
 			findings = append(findings, found(at, "%.500s", line.Raw))
 		}
 	}
