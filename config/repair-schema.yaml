@@ -232,6 +232,12 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+              prewarm:
+                description: |-
+                  prewarm launches an unhealthy node's replacement early, by the pool's observed boot time, so that it is ready when
+                  the node falls due. That holds a budget slot, and leaves the node untouched until it is due. If the node recovers,
+                  the spare is given back. It is off in a storm, and if unset.
+                type: boolean
               probation:
                 default: 5m
                 description: |-

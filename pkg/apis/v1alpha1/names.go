@@ -60,6 +60,7 @@ const (
 	EventDryRun             = "RepairDryRun"
 	EventBlocked            = "RepairBlocked"
 	EventStarted            = "RepairStarted"
+	EventPrewarming         = "RepairPrewarming"
 	EventWaiting            = "RepairWaiting"
 	EventCalledOff          = "RepairCalledOff"
 	EventDraining           = "RepairDraining"

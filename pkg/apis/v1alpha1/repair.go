@@ -92,6 +92,12 @@ type Repair struct {
 	// +optional
 	Probation Duration `json:"probation,omitempty"`
 
+	// prewarm launches an unhealthy node's replacement early, by the pool's observed boot time, so that it is ready when
+	// the node falls due. That holds a budget slot, and leaves the node untouched until it is due. If the node recovers,
+	// the spare is given back. It is off in a storm, and if unset.
+	// +optional
+	Prewarm bool `json:"prewarm,omitempty"`
+
 	// backoff paces launches after new nodes have failed twice in a row. If unset, the wait starts at 2m and doubles up
 	// to 1h.
 	// +kubebuilder:default={}

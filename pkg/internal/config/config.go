@@ -37,6 +37,7 @@ type Config struct {
 	RegistrationTimeout   time.Duration
 	StormThreshold        Threshold
 	Probation             time.Duration
+	Prewarm               bool
 	BackoffInitial        time.Duration
 	BackoffMax            time.Duration
 	FlappingTransitions   int
@@ -72,6 +73,7 @@ func Compile(block v1alpha1.Repair, provider []cloudprovider.RepairPolicy) (*Con
 		RegistrationTimeout: f.positive("registrationTimeout", block.RegistrationTimeout, 15*time.Minute),
 		StormThreshold:      f.threshold("stormThreshold", lo.FromPtrOr(block.StormThreshold, intstr.FromString("20%"))),
 		Probation:           f.positive("probation", block.Probation, 5*time.Minute),
+		Prewarm:             block.Prewarm,
 		BackoffInitial:      f.positive("backoff.initial", backoff.Initial, 2*time.Minute),
 		BackoffMax:          f.positive("backoff.max", backoff.Max, time.Hour),
 		FlappingTransitions: f.between("flapping.transitions", int(lo.FromPtrOr(flapping.Transitions, 6)), 2, maxTransitions),

@@ -127,7 +127,14 @@ func (u *Unhealthy) ComputeCommands(ctx context.Context, budgets map[string]int,
 			dynamic = append(dynamic, c)
 		}
 	}
-	return append(commands, u.replaceDynamic(ctx, dynamic)...), nil
+	return lo.Filter(append(commands, u.replaceDynamic(ctx, dynamic)...), func(cmd disruption.Command, _ int) bool {
+		c := cmd.Candidates[0]
+		needless := u.Step(c).Action == plan.Prewarm && len(u.Awaited[c.NodeClaim.Name]) == 0
+		if needless {
+			u.Refused[c.NodeClaim.Name] = Refusal{Why: "its pods fit on other nodes, so there is nothing to launch early"}
+		}
+		return !needless
+	}), nil
 }
 
 // Command returns a command that holds the candidate and launches nothing.

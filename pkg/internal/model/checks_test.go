@@ -90,6 +90,15 @@ func (c *cluster) checkPlan(decided plan.Plan) {
 
 // checkStep judges a step that will be taken, and reports whether it adds a disruption.
 func (c *cluster) checkStep(action plan.Action, m *machine) bool {
+	if action == plan.Prewarm {
+		if m.vetoed() || !m.pool.Enabled() || !m.pool.Config.Prewarm {
+			c.violate(handsOff, m.Claim.Name)
+		}
+		if !m.faulty() || c.aboveThreshold(m.pool) {
+			c.violate(launchesBounded, m.Claim.Name+" is prewarmed while it is well, or in a storm")
+		}
+		return true
+	}
 	starts := action == plan.Fence || action == plan.Replace
 	takesDown := action == plan.Commit || action == plan.Discard || action == plan.GiveBack || action == plan.Reboot
 	if action == plan.Expire && (m.vetoed() || m.pool.Ours() && !m.pool.Enabled()) {

@@ -133,7 +133,7 @@ func (c *cluster) track() {
 
 func (c *cluster) take(step *plan.Step, m *machine, poolPlan *plan.PoolPlan) {
 	switch step.Action {
-	case plan.Fence, plan.Replace:
+	case plan.Fence, plan.Replace, plan.Prewarm:
 		c.start(step, m, poolPlan)
 	case plan.Commit, plan.Discard, plan.GiveBack, plan.Expire:
 		c.end(step, m)
@@ -142,7 +142,7 @@ func (c *cluster) take(step *plan.Step, m *machine, poolPlan *plan.PoolPlan) {
 			stored.RepairOf.Remove(m.Claim)
 			m.repairing, m.Marked, m.drifting = false, false, false
 			if step.Obstacle == plan.NoReplacement {
-				m.Setback = &plan.Setback{Why: step.Why, RetryAt: c.now.Add(10 * time.Second)}
+				m.Setback = &plan.Setback{Why: step.Why, RetryAt: c.now.Add(10 * time.Second), Due: step.Verdict.Due}
 			}
 		}
 	case plan.Reboot:
@@ -166,13 +166,17 @@ func (c *cluster) take(step *plan.Step, m *machine, poolPlan *plan.PoolPlan) {
 
 func (c *cluster) start(step *plan.Step, m *machine, poolPlan *plan.PoolPlan) {
 	fits := !m.workload || c.count(m.pool, func(o *machine) bool { return !o.workload && o.room() && !o.faulty() }) > 0
-	repair := stored.Repair{StartedAt: metav1.NewTime(c.now)}
+	repair := stored.Repair{StartedAt: metav1.NewTime(c.now), Prewarm: step.Action == plan.Prewarm}
 	zone := ""
+	if repair.Prewarm && fits {
+		m.Setback, c.wrote = &plan.Setback{Why: "there is nothing to launch", RetryAt: c.now.Add(5 * time.Minute)}, true
+		return
+	}
 	if step.OnProof || !fits {
 		if zone = c.place(m.pool, poolPlan.FailingZones); zone != "" {
 			repair.Replacements = []string{c.nextName()}
 		} else if step.Action != plan.Fence {
-			m.Setback, c.wrote = &plan.Setback{Why: "no replacement can be had", RetryAt: c.now.Add(5 * time.Minute)}, true
+			m.Setback, c.wrote = &plan.Setback{Why: "no replacement can be had", RetryAt: c.now.Add(5 * time.Minute), Due: step.Verdict.Due}, true
 			return
 		}
 	}

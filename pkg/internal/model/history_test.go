@@ -23,6 +23,7 @@ type history struct {
 type poolSpec struct {
 	Nodes, Preserve int
 	Budget          string
+	Prewarm         bool
 }
 
 type event struct {
@@ -43,7 +44,7 @@ var (
 		"veto", "request", "mode", "budget", "retry", "capacity", "scale", "squat", "drift", "delete", "jump", "lag", "restart", "rollout",
 	}
 	pools = rapid.Custom(func(t *rapid.T) poolSpec {
-		return poolSpec{rapid.IntRange(1, 6).Draw(t, "nodes"), rapid.IntRange(0, 1).Draw(t, "preserve"), rapid.SampledFrom(budgets).Draw(t, "budget")}
+		return poolSpec{rapid.IntRange(1, 6).Draw(t, "nodes"), rapid.IntRange(0, 1).Draw(t, "preserve"), rapid.SampledFrom(budgets).Draw(t, "budget"), rapid.Bool().Draw(t, "prewarm")}
 	})
 	events = rapid.Custom(func(t *rapid.T) event {
 		return event{
@@ -73,7 +74,7 @@ func newCluster(specs []poolSpec, under decisions) *cluster {
 	c := &cluster{now: model.Now.Add(-48 * time.Hour), controller: controller{decisions: under}}
 	for i, spec := range specs {
 		p := &pool{Pool: model.Pool("p"+strconv.Itoa(i), spec.Budget, v1alpha1.Repair{}), pods: spec.Nodes}
-		p.Config = model.Config(v1alpha1.Repair{Preserve: &v1alpha1.Preserve{Nodes: int32(spec.Preserve), Duration: "20m"}}, providerPolicies...)
+		p.Config = model.Config(v1alpha1.Repair{Prewarm: spec.Prewarm, Preserve: &v1alpha1.Preserve{Nodes: int32(spec.Preserve), Duration: "20m"}}, providerPolicies...)
 		c.pools = append(c.pools, p)
 		for range spec.Nodes {
 			c.create(p, zones[c.launched%len(zones)])

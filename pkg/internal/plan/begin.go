@@ -19,9 +19,7 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	t := d.pools[s.PoolName()]
 	if !s.verdict.Due {
 		if s.verdict.Unhealthy {
-			step := s.step(Wait, "repair is due at "+text.Time(s.verdict.Fault.DueAt))
-			step.At = s.verdict.Fault.DueAt
-			return step, true
+			return d.notYetDue(s, t), true
 		}
 		return d.giveBack(s, t)
 	}
@@ -82,7 +80,7 @@ func (d *decider) held(s *subject, t *poolTally, fence bool) (Step, bool) {
 			return s.hold(InStorm, "a storm is on and its last replacement failed, so repairs back off until "+text.Time(retryAt), retryAt), true
 		}
 	}
-	if s.Setback != nil && s.Setback.RetryAt.After(d.now) && !fence {
+	if s.Setback != nil && s.Setback.Due && s.Setback.RetryAt.After(d.now) && !fence {
 		return s.hold(NoReplacement, s.Setback.Why, s.Setback.RetryAt), true
 	}
 	if t.inStorm() && t.turns.taken >= t.Window {

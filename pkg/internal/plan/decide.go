@@ -129,11 +129,12 @@ func (d *decider) note(s *subject) {
 	}
 }
 
-// sorted puts the most urgent first: by priority, then the dead, then whichever has waited longest.
+// sorted puts the most urgent first: those that are due, then by priority, then the dead, then whichever has waited longest.
 func sorted(subjects []*subject) []*subject {
 	slices.SortFunc(subjects, func(a, b *subject) int {
 		x, y := lo.FromPtr(a.verdict.Fault), lo.FromPtr(b.verdict.Fault)
 		return cmp.Or(
+			cmp.Compare(lo.Ternary(a.verdict.Due, 0, 1), lo.Ternary(b.verdict.Due, 0, 1)),
 			cmp.Compare(y.Priority, x.Priority),
 			cmp.Compare(lo.Ternary(x.Kind == diagnosis.Dead, 0, 1), lo.Ternary(y.Kind == diagnosis.Dead, 0, 1)),
 			x.DueAt.Compare(y.DueAt),

@@ -15,6 +15,8 @@ type Action string
 const (
 	// Wait: the machine is unhealthy and not yet due.
 	Wait Action = "Wait"
+	// Prewarm: it will be due by the time that a machine has booted. Launch its replacement, and leave it as it is.
+	Prewarm Action = "Prewarm"
 	// Hold: it is due, and something stands in the way.
 	Hold Action = "Hold"
 	// Fence: it is dead. Delete it and launch its replacement at once.

@@ -27,6 +27,8 @@ type poolTally struct {
 	slots     int
 	preserved int
 	launching bool
+	// boot is bootTime, once it has been worked out.
+	boot time.Duration
 	// returnedAt is when a silent node last came back by itself during the storm.
 	returnedAt time.Time
 }

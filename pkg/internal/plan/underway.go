@@ -45,10 +45,12 @@ func (d *decider) grounds(s *subject, t *poolTally) string {
 		return forbidden
 	case !s.pool.Enabled():
 		return "the NodePool's repair mode is " + string(s.pool.Config.Mode)
-	case !s.verdict.Due:
+	case !s.verdict.Due && !s.early():
 		return "the node recovered"
 	case t.Budget.Allowed == 0:
 		return t.Budget.explain()
+	case s.early():
+		return d.tooEarly(s, t)
 	}
 	return ""
 }
@@ -76,6 +78,10 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		}
 	}
 	switch {
+	case s.early():
+		step := s.step(Await, fmt.Sprintf("the replacement %s was launched early, and the node is left as it is until %s", text.List(s.repair.Replacements), text.Time(s.verdict.Fault.DueAt)))
+		step.At = s.verdict.Fault.DueAt
+		return step
 	case t.inStorm() && proof == nil:
 		return s.step(CallOff, "a storm has begun, so the repair must start again on proof")
 	case len(s.repair.Replacements) == 0 && d.now.Sub(s.repair.StartedAt.Time) > simulationLife:

@@ -69,6 +69,8 @@ type Machine struct {
 type Setback struct {
 	Why     string
 	RetryAt time.Time
+	// Due is unset if the attempt was to prewarm.
+	Due bool
 }
 
 // PoolName returns the name of the machine's NodePool.

@@ -47,6 +47,8 @@ type Repair struct {
 	// Replacements names the NodeClaims that must be ready first. They are named here before they are created, so that
 	// no crash can lose the link.
 	Replacements []string `json:"replacements,omitempty"`
+	// Prewarm is set while only the replacements have been launched, ahead of the node falling due.
+	Prewarm bool `json:"prewarm,omitempty"`
 }
 
 // Preservation is a failed machine that is kept for debugging.

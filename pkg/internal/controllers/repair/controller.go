@@ -129,7 +129,7 @@ func urgency(step plan.Step) upstream.Urgency {
 	switch {
 	case step.Action == plan.Fence:
 		return upstream.Now
-	case step.Setback != nil || step.Action == plan.GiveBack:
+	case step.Action == plan.GiveBack || step.Setback != nil && step.Setback.Due == step.Verdict.Due:
 		return upstream.WhenFree
 	}
 	return upstream.Soon

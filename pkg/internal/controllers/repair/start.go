@@ -96,7 +96,7 @@ func (c *Controller) run(ctx context.Context, m *method.Unhealthy, step plan.Ste
 	k := c.karpenter
 	record := stored.Repair{
 		StartedAt: metav1.NewTime(k.Clock.Now()), DrainBound: metav1.Duration{Duration: step.Verdict.Fault.DrainBound},
-		Replacements: m.Awaited[step.Claim.Name],
+		Replacements: m.Awaited[step.Claim.Name], Prewarm: step.Action == plan.Prewarm,
 	}
 	claim, err := kube.Patch(ctx, k.Client, step.Claim, func(claim *v1.NodeClaim) { stored.RepairOf.Set(claim, record) })
 	if err != nil {
@@ -104,8 +104,12 @@ func (c *Controller) run(ctx context.Context, m *method.Unhealthy, step plan.Ste
 		return err
 	}
 	logRepair(ctx, step, record.Replacements)
-	candidate := cmd.Candidates[0]
-	err = c.enqueue(ctx, cmd)
+	candidate, event := cmd.Candidates[0], v1alpha1.EventStarted
+	if record.Prewarm {
+		event, err = v1alpha1.EventPrewarming, c.prewarm(ctx, step, cmd)
+	} else {
+		err = c.enqueue(ctx, cmd)
+	}
 	if err != nil && step.Action == plan.Fence && len(cmd.Replacements) > 0 {
 		log.FromContext(ctx).Error(err, "failed launching a replacement, fencing without one")
 		record.Replacements = nil
@@ -114,7 +118,7 @@ func (c *Controller) run(ctx context.Context, m *method.Unhealthy, step plan.Ste
 	if err != nil {
 		return errors.Join(err, c.withdraw(ctx, step))
 	}
-	c.notifier.Normal(step.Machine, v1alpha1.EventStarted, fmt.Sprintf("%s. Will %s. %s", cause(step), intent(step), outlook(cmd, record)))
+	c.notifier.Normal(step.Machine, event, fmt.Sprintf("%s. Will %s. %s", cause(step), intent(step), outlook(cmd, record)))
 	if step.Action == plan.Fence {
 		if err := c.end(ctx, step); err != nil && !kube.Raced(err) {
 			return err

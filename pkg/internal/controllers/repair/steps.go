@@ -14,7 +14,6 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/method"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
@@ -42,13 +41,10 @@ func (c *Controller) announce(step plan.Step, unstored error) bool {
 		}
 	case plan.Await:
 		c.notifier.Normal(step.Machine, v1alpha1.EventWaiting, pretty.Sentence(step.Why))
-		return !step.Marked
 	case plan.Keep:
 		p := stored.PreservationOf.Value(step.Claim)
 		c.notifier.Normal(step.Machine, v1alpha1.EventPreserved, fmt.Sprintf("%s: %s. %s", p.Reason, p.Detail, pretty.Sentence(step.Why)))
-		return !step.Marked && stored.RepairOf.Get(step.Claim) != nil
 	case plan.CallOff:
-		return true
 	default:
 		if step.DryRun {
 			c.notifier.Normal(step.Machine, v1alpha1.EventDryRun, fmt.Sprintf("%s. Would %s", cause(step), intent(step)))
@@ -57,7 +53,7 @@ func (c *Controller) announce(step plan.Step, unstored error) bool {
 		}
 		return !step.DryRun && unstored == nil
 	}
-	return false
+	return step.Action == plan.CallOff || c.unheld(step)
 }
 
 func (c *Controller) blocked(step plan.Step, why string) {
@@ -73,6 +69,9 @@ func cause(step plan.Step) string {
 
 // intent completes "would" and "will".
 func intent(step plan.Step) string {
+	if step.Action == plan.Prewarm {
+		return "launch its replacement early: " + step.Why
+	}
 	verb := map[plan.Action]string{plan.Fence: "fence", plan.Replace: "replace", plan.Reboot: "reboot"}[step.Action]
 	if verb == "" {
 		verb = lo.Ternary(step.Preserve, "preserve", "delete")
@@ -82,15 +81,12 @@ func intent(step plan.Step) string {
 
 // take carries out steps that need no command of their own.
 func (c *Controller) take(ctx context.Context, p plan.Plan, steps []plan.Step) error {
-	var unheld []plan.Step
 	for _, step := range steps {
-		if step.Action == plan.Await || step.Action == plan.Keep {
-			unheld = append(unheld, step)
-		} else if step.Action == plan.CallOff && step.Obstacle == plan.NoReplacement {
+		if step.Action == plan.CallOff && step.Obstacle == plan.NoReplacement {
 			c.setBack(step, step.Why)
 		}
 	}
-	return errors.Join(c.resume(ctx, p, unheld), kube.Each(steps, func(step plan.Step) error {
+	return errors.Join(c.resume(ctx, p, lo.Filter(steps, func(step plan.Step, _ int) bool { return c.unheld(step) })), kube.Each(steps, func(step plan.Step) error {
 		switch step.Action {
 		case plan.Await, plan.Keep:
 			return nil
@@ -126,22 +122,6 @@ func withMachine(ctx context.Context, step plan.Step) context.Context {
 	return log.IntoContext(ctx, logger)
 }
 
-// resume gives back to the queue the repairs that it lost in a restart.
-func (c *Controller) resume(ctx context.Context, p plan.Plan, steps []plan.Step) error {
-	steps = lo.Filter(steps, func(step plan.Step, _ int) bool { return step.Pool != nil && step.Node != nil })
-	if len(steps) == 0 || !c.karpenter.Cluster.HasSynced() {
-		return nil
-	}
-	m := method.New(c.karpenter, p, steps)
-	var errs []error
-	for _, candidate := range m.Candidates(ctx, steps) {
-		step := m.Step(candidate)
-		log.FromContext(withMachine(ctx, step)).Info("resuming repair", "cause", cause(step))
-		errs = append(errs, c.settle(step, c.enqueue(ctx, new(method.Command(candidate)))))
-	}
-	return errors.Join(errs...)
-}
-
 func (c *Controller) callOff(ctx context.Context, step plan.Step) error {
 	if err := c.withdraw(ctx, step); err != nil {
 		return err
@@ -169,10 +149,10 @@ func (c *Controller) setBack(step plan.Step, why string) {
 	c.setbacks[step.Claim.UID] = plan.Setback{
 		Why:     fmt.Sprintf("%s; it is tried again every %s", why, text.Duration(setbackDelay)),
 		RetryAt: c.karpenter.Clock.Now().Add(setbackDelay),
+		Due:     step.Verdict.Due,
 	}
 }
 
 func (c *Controller) forgetSetbacks(p plan.Plan) {
-	due := lo.FilterMap(p.Steps, func(step plan.Step, _ int) (types.UID, bool) { return step.Claim.UID, step.Verdict.Due })
-	c.setbacks = lo.PickByKeys(c.setbacks, due)
+	c.setbacks = lo.PickByKeys(c.setbacks, lo.Map(p.Steps, func(step plan.Step, _ int) types.UID { return step.Claim.UID }))
 }

@@ -1,0 +1,80 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+const (
+	// bootSamples is how many of the pool's newest machines tell how long it takes to boot one.
+	bootSamples = 10
+	// bootMargin covers the two roundings to whole seconds in each sample.
+	bootMargin = 2 * time.Second
+)
+
+// notYetDue waits, or launches the replacement one boot ahead if the pool asks for that and nothing speaks against it.
+func (d *decider) notYetDue(s *subject, t *poolTally) Step {
+	fault := s.verdict.Fault
+	step := s.step(Wait, "repair is due at "+text.Time(fault.DueAt))
+	step.At = fault.DueAt
+	if obstacle, _ := Forbidden(s.Machine, s.pool); obstacle != "" || !prewarms(s, t) || s.Marked || len(t.Gate.Holds) > 0 {
+		return step
+	}
+	startAt := fault.DueAt.Add(-t.bootTime())
+	if s.Setback != nil {
+		startAt = objects.Latest(startAt, s.Setback.RetryAt)
+	}
+	if d.recheck(startAt); startAt.After(d.now) || t.slots <= 0 {
+		return step
+	}
+	t.slots--
+	step.Action, step.TakesSlot = Prewarm, true
+	step.Why = fmt.Sprintf("%s, and the pool's machines take about %s to boot", step.Why, text.Duration(t.bootTime()))
+	return step
+}
+
+func prewarms(s *subject, t *poolTally) bool {
+	return t.Config.Prewarm && !t.inStorm() && !s.verdict.Fault.Reboot
+}
+
+// early reports whether the machine's replacement was launched ahead of a fault that has yet to fall due.
+func (s *subject) early() bool {
+	return s.repair != nil && s.repair.Prewarm && s.verdict.Unhealthy && !s.verdict.Due
+}
+
+// tooEarly returns why a prewarmed repair must not go on, if there is a reason.
+func (d *decider) tooEarly(s *subject, t *poolTally) string {
+	switch {
+	case t.inStorm():
+		return "a storm has begun, in which no replacement is launched early"
+	case !prewarms(s, t) || s.verdict.Fault.DueAt.Sub(d.now) > 2*t.bootTime()+time.Minute:
+		return "its replacement is no longer wanted early"
+	}
+	return ""
+}
+
+// bootTime is the upper quartile, from NodeClaim to initialized node: being early costs less than being late, and one
+// freak must not set the pace.
+func (t *poolTally) bootTime() time.Duration {
+	if t.boot != 0 {
+		return t.boot
+	}
+	booted := lo.Filter(t.members, func(s *subject, _ int) bool {
+		// A reboot initializes a machine a second time.
+		return objects.Is(s.Claim, v1.ConditionTypeInitialized) && objects.Condition(s.Claim.Status.Conditions, v1.ConditionTypeRebooting).Type == ""
+	})
+	slices.SortFunc(booted, func(a, b *subject) int { return b.Claim.CreationTimestamp.Compare(a.Claim.CreationTimestamp.Time) })
+	samples := lo.Map(lo.Slice(booted, 0, bootSamples), func(s *subject, _ int) time.Duration {
+		return max(objects.Since(s.Claim, v1.ConditionTypeInitialized).Sub(s.Claim.CreationTimestamp.Time), 0)
+	})
+	slices.Sort(samples)
+	t.boot = lo.NthOrEmpty(samples, len(samples)*3/4) + bootMargin
+	return t.boot
+}
