@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+)
+
+const (
+	fleet                 = "fleet"
+	burstNodes, burstSick = 200, 36
+	idleNodes             = 300
+	idleFor, busyFor      = 2 * time.Minute, time.Minute
+)
+
+func buildBurst(ctx context.Context, r *rig) error {
+	return r.grow(ctx, sim.Pool{Name: fleet, Repair: block(), Budgets: []karpv1.Budget{{Nodes: "20%"}}}, burstNodes)
+}
+
+func measureBurst(ctx context.Context, r *rig) error {
+	pods, err := r.WaitForPods(ctx, fleet, burstNodes)
+	if err != nil {
+		return err
+	}
+	// Evenly from the zones: above a fifth of any one it would be a storm, which is slow on purpose.
+	var victims []sim.Host
+	for _, inZone := range lo.GroupBy(pods, func(p corev1.Pod) string { return r.Fleet.Machine(p.Spec.NodeName).Instance.Zone }) {
+		for _, pod := range lo.Slice(inZone, 0, burstSick/3) {
+			h, err := r.HostOf(ctx, &pod)
+			if err != nil {
+				return err
+			}
+			victims = append(victims, h)
+		}
+	}
+	if len(victims) != burstSick {
+		return fmt.Errorf("found %d nodes to sicken, not %d", len(victims), burstSick)
+	}
+	due, err := r.fallDue(ctx, sick, 10*time.Second, victims...)
+	if err != nil {
+		return err
+	}
+	if err := sim.Wait(ctx, "the sick instances to be terminated", func() error {
+		return lo.Validate(!lo.SomeBy(victims, func(h sim.Host) bool { return r.EC2.Instance(h.Machine.Instance.ID).Live() }), "some are still running")
+	}); err != nil {
+		return err
+	}
+	if err := r.awaitPods(ctx, fleet, burstNodes, victims...); err != nil {
+		return err
+	}
+	r.note("Burst, 36 of 200 sick: due until all are repaired", " s", time.Since(due).Seconds())
+	err = r.settle(ctx)
+	r.note("Burst: surplus machines", "", float64(len(r.launchesSince(fleet, due))-burstSick))
+	return err
+}
+
+// buildBusy leaves pairs of half-empty nodes, for consolidation to find and merge one at a time.
+func buildBusy(ctx context.Context, r *rig) error {
+	const left = burstNodes * 3 / 4
+	pool := sim.Pool{Name: fleet, Repair: block(), InstanceTypes: []string{ec2.Small}, Budgets: []karpv1.Budget{{Nodes: "1"}}}
+	if err := errors.Join(buildLaunch(ctx, r), r.grow(ctx, pool, burstNodes),
+		r.CreateDeployment(ctx, sim.Workload{Name: "second", Pool: fleet, Replicas: burstNodes / 4, OnePerNode: true}), r.awaitPods(ctx, "second", burstNodes/4),
+		r.ScaleDeployment(ctx, fleet, left), r.awaitPods(ctx, fleet, left)); err != nil {
+		return err
+	}
+	return r.EditPool(ctx, fleet, func(p *karpv1.NodePool) { p.Spec.Disruption.ConsolidateAfter.Duration = new(time.Duration(0)) })
+}
+
+func measureBusy(ctx context.Context, r *rig) error {
+	began := time.Now()
+	if err := errors.Join(sleep(ctx, 15*time.Second), r.timeLaunch(ctx, "Consolidating 200 nodes: due to the replacement's launch"), sleep(ctx, time.Until(began.Add(15*time.Second+busyFor)))); err != nil {
+		return err
+	}
+	r.note("Consolidating 200 nodes: nodes removed in 75 s meanwhile", "", float64(lo.CountBy(r.EC2.Instances(), func(i ec2.Instance) bool {
+		return i.Tags[ec2.NodePoolTag] == fleet && i.ShuttingDownAt.After(began) && i.ShuttingDownAt.Before(began.Add(15*time.Second+busyFor))
+	})))
+	return r.settle(ctx)
+}
+
+func buildIdle(ctx context.Context, r *rig) error {
+	return r.grow(ctx, sim.Pool{Name: fleet, Repair: block()}, idleNodes)
+}
+
+func measureIdle(ctx context.Context, r *rig) error {
+	const samples = 12
+	if err := sleep(ctx, 20*time.Second); err != nil {
+		return err
+	}
+	var scrapes []sim.Metrics
+	for i := range samples + 1 {
+		m, err := r.controller.Metrics(ctx)
+		if err != nil {
+			return err
+		}
+		if scrapes = append(scrapes, m); i < samples {
+			if err := sleep(ctx, idleFor/samples); err != nil {
+				return err
+			}
+		}
+	}
+	grew := func(name string, labels map[string]string) float64 {
+		return scrapes[samples].Sum(name, labels) - scrapes[0].Sum(name, labels)
+	}
+	const requests = "client_go_request_total"
+	if scrapes[0].Sum(requests, map[string]string{"method": "GET"}) == 0 {
+		return errors.New("the controller does not count its requests in " + requests)
+	}
+	r.note("Idle, 300 nodes: CPU in 120 s", " s", grew("process_cpu_seconds_total", nil))
+	r.note("Idle: resident memory", " MiB", lo.MeanBy(scrapes, func(m sim.Metrics) float64 { return m.Sum("process_resident_memory_bytes", nil) })/(1<<20))
+	r.note("Idle: API writes in 120 s", "", grew(requests, nil)-grew(requests, map[string]string{"method": "GET"}))
+	return nil
+}
