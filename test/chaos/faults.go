@@ -145,14 +145,15 @@ func (t target) object(variant int) client.Object {
 
 // veto breaks a machine and forbids its repair, either at once or when that has just begun.
 func veto(ctx context.Context, r *run, a action, t target) error {
-	set := func(value string) error {
-		return persist(ctx, func() error { return r.Annotate(ctx, t.object(a.variant), karpv1.DoNotRepairAnnotationKey, value) })
+	set := func(object client.Object, value string) error {
+		return persist(ctx, func() error { return r.Annotate(ctx, object, karpv1.DoNotRepairAnnotationKey, value) })
 	}
 	choose(a.variant/2, sicken, (*kubelet.Machine).Kill)(t.Machine)
 	r.pause(choose(a.variant/4, 0, toleration+time.Second))
-	err := set("true")
+	err := set(t.object(a.variant), "true")
 	r.pause(a.lasts)
-	return errors.Join(err, set(""))
+	// Stock copies a NodeClaim's annotations to its Node when that registers.
+	return errors.Join(err, set(t.object(a.variant), ""), set(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: t.Instance.NodeName}}, ""))
 }
 
 func flipMode(ctx context.Context, r *run, a action, _ target) error {
