@@ -1,5 +1,5 @@
 // Command demo kills the node under a database pod, in the simulator, and shows the controller bringing the pod back.
-// It exits with 0 only if the pod came back and never ran twice.
+// It ends with `kubectl repair why`, and exits with 0 only if the pod came back and never ran twice.
 package main
 
 import (
@@ -7,8 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
-	"text/tabwriter"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,16 +37,15 @@ func play(ctx context.Context, c *sim.Cluster, controller *sim.Controller) error
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	err = errors.Join(err, printEvents(ctx, c, victim.NodeClaim))
 	for _, v := range c.Fleet.Violations() {
 		err = errors.Join(err, errors.New(v.String()))
 	}
 	if err != nil {
-		return errors.Join(err, printErrors(controller))
+		return errors.Join(err, printWhy(ctx, c, victim.Node.Name), printErrors(controller))
 	}
 	fmt.Printf("\n%s-0 ran again %.1f s after its node fell due, %s of it booting a machine. Its volume never had two writers.\n",
 		app, result.back.Sub(result.due).Seconds(), show.Step)
-	return nil
+	return printWhy(ctx, c, victim.Node.Name)
 }
 
 func setUp(ctx context.Context, c *sim.Cluster) (sim.Host, error) {
@@ -103,17 +102,12 @@ func repair(ctx context.Context, c *sim.Cluster, victim sim.Host) (result outcom
 	return result, err
 }
 
-func printEvents(ctx context.Context, c *sim.Cluster, claim *karpv1.NodeClaim) error {
-	events, err := c.Events(ctx, claim)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("\nEvents of NodeClaim %s, without the routine ones:\n\n", claim.Name)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	for _, e := range slices.DeleteFunc(events, show.Routine) {
-		fmt.Fprintf(table, "  %s\t%s\t%s\t%s\n", sim.EventTime(e).Format(time.TimeOnly), e.Type, e.Reason, e.Message)
-	}
-	return table.Flush()
+// printWhy asks the command line about the node, with the simulator's kubeconfig.
+func printWhy(ctx context.Context, c *sim.Cluster, node string) error {
+	fmt.Printf("\n$ kubectl repair why %s\n", node)
+	out, err := c.Run(ctx, filepath.Join(c.Root, "bin", "kubectl-repair"), "why", node)
+	fmt.Print(out)
+	return err
 }
 
 // printErrors shows the controller's last complaints, since its log is about to be removed.

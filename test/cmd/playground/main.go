@@ -33,7 +33,8 @@ Break a node (%[3]s runs db-0, which has a volume and a PodDisruptionBudget):
   kubectl annotate --overwrite node %[3]s %[4]s=sick      # it reports %[5]s=False
   kubectl annotate --overwrite node %[3]s %[4]s=recover   # it is well again
 
-Then watch below, or run kubectl describe nodeclaims. Change the policies with kubectl edit nodepool default.
+Then watch below, or run kubectl repair status and kubectl repair why %[3]s.
+Change the policies with kubectl edit nodepool default.
 The controller's log is %[6]s. Ctrl-C removes everything.
 
 `

@@ -62,7 +62,7 @@ func (t *Timeline) newEvents(ctx context.Context) ([]journal.Entry, error) {
 	var entries []journal.Entry
 	for _, e := range list.Items {
 		at := sim.EventTime(e)
-		if t.events.Has(e.UID) || at.Before(t.began) || Routine(e) {
+		if t.events.Has(e.UID) || at.Before(t.began) || isRoutine(e) {
 			continue
 		}
 		t.events.Insert(e.UID)
@@ -71,8 +71,8 @@ func (t *Timeline) newEvents(ctx context.Context) ([]journal.Entry, error) {
 	return entries, nil
 }
 
-// Routine reports whether a NodeClaim event says nothing about a repair.
-func Routine(e corev1.Event) bool {
+// isRoutine reports whether a NodeClaim event says nothing about a repair.
+func isRoutine(e corev1.Event) bool {
 	return routine.Has(e.Reason) || strings.HasPrefix(e.Message, "Status condition transitioned")
 }
 

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/rates"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// failureReasons are those that say something about the machine itself.
+var failureReasons = []string{
+	string(v1alpha1.ReasonUnhealthy), string(v1alpha1.ReasonInitializationTimeout),
+	string(v1alpha1.ReasonRegistrationTimeout), string(v1alpha1.ReasonRebootFailed),
+}
+
+type reportOptions struct {
+	pool, since string
+	reasons     []string
+}
+
+func (a *app) report() *cobra.Command {
+	var o reportOptions
+	cmd := &cobra.Command{
+		Use:               "report",
+		Short:             "Compare failure rates by image, instance type and zone",
+		Example:           "  kubectl repair report --since 24h\n  kubectl repair report --reason Interrupted",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              a.run(o.ask),
+	}
+	a.poolFlag(cmd, &o.pool)
+	cmd.Flags().StringVar(&o.since, "since", "7d", "The start of the window: a time, or how long ago")
+	cmd.Flags().StringSliceVar(&o.reasons, "reason", failureReasons, "The reasons that count as failures")
+	completeFlag(cmd, "reason", reasonNames)
+	return cmd
+}
+
+func (o *reportOptions) ask(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
+	since, err := parseTime("since", o.since, c.Now)
+	if err != nil {
+		return nil, err
+	}
+	state, err := c.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Without the survivors every rate would be wrong.
+	if err := state.Incomplete(); err != nil {
+		return nil, err
+	}
+	records, err := c.Records(ctx, o.pool)
+	if err != nil {
+		return nil, err
+	}
+	failures, err := parseReasons(o.reasons, records)
+	if err != nil {
+		return nil, err
+	}
+	var nodes []rates.Node
+	observe := func(m view.Machine, reason v1alpha1.TerminationReason) {
+		if m.ProviderID != "" && m.NodeClaim != "" && (o.pool == "" || m.NodePool == o.pool) {
+			nodes = append(nodes, rates.Node{Image: m.ImageID, InstanceType: m.InstanceType, Zone: m.Zone, Failed: slices.Contains(failures, reason)})
+		}
+	}
+	recorded := map[string]bool{}
+	for _, r := range records {
+		if recorded[r.Name] = true; !r.Spec.Time.Time.Before(since) {
+			observe(view.Recorded(r), r.Spec.Reason)
+		}
+	}
+	for _, m := range state.Machines {
+		if !recorded[record.Name(m.Claim)] {
+			observe(view.Live(m), liveFailure(m, state.Pools[m.PoolName()], c.Now))
+		}
+	}
+	return view.Report{
+		Since: since.UTC().Truncate(time.Second), Until: c.Now.UTC().Truncate(time.Second), Analysis: rates.Analyze(nodes),
+		Reasons: lo.Map(failures, func(r v1alpha1.TerminationReason, _ int) string { return text.Clean(string(r), text.Quote) }),
+	}, nil
+}
+
+// liveFailure counts a machine that has failed and is still there, or else a storm or a dry run would hide a bad image.
+func liveFailure(m plan.Machine, pool *plan.Pool, now time.Time) v1alpha1.TerminationReason {
+	if preserved := stored.PreservationOf.Get(m.Claim); preserved != nil {
+		return preserved.Reason
+	}
+	if pool.Ours() && !m.Deleting() {
+		if verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now); verdict.Due {
+			return verdict.Fault.Reason
+		}
+	}
+	return ""
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+)
+
+func TestReport(t *testing.T) {
+	s := newScene(t)
+	s.pool("pool", `{"mode":"DryRun"}`, "DryRun")
+	s.says("report", "0 of 0 nodes", "too little data")
+	for i := range 6 {
+		s.live(fmt.Sprint("well", i))
+		s.ended(machine(fmt.Sprint("empty", i)), v1alpha1.ReasonEmpty, time.Hour)
+		s.ended(machine(fmt.Sprint("bad", i)), v1alpha1.ReasonUnhealthy, time.Hour).Spec.ImageID = "ami-bad"
+	}
+	s.live("due", model.Silent(time.Hour)).Claim.Status.ImageID = "ami-bad"
+	s.ended(s.live("counted-once"), v1alpha1.ReasonDrifted, 0)
+	s.ended(machine("before-the-window"), v1alpha1.ReasonUnhealthy, 200*time.Hour)
+	s.ended(machine("never-launched"), v1alpha1.ReasonInsufficientCapacity, time.Hour).Spec.ProviderID = ""
+	s.prints("report", `
+7 of 20 nodes failed since 2029-12-31T12:00:00Z (Unhealthy, InitializationTimeout, RegistrationTimeout, RebootFailed).
+
+IMAGE     FAILED  NODES  RATE    0-100%
+ami-bad   7       7      100.0%  ####################
+ami-good  0       13     0.0%    ....................
+
+INSTANCE TYPE  FAILED  NODES  RATE   0-100%
+large          7       20     35.0%  #######.............
+
+ZONE  FAILED  NODES  RATE   0-100%
+a     7       20     35.0%  #######.............
+
+The image ami-bad stands out: 7 of its 7 nodes failed (100.0%), against 0 of the other 13 (0.0%).
+`)
+	s.says("report -o json", `"enoughData": true`, `"findings": [
+    {
+      "dimension": "image",
+      "value": "ami-bad",
+      "failed": 7,
+      "nodes": 7,
+      "others": {`)
+	s.says("report --reason Empty", "6 of 20 nodes", "Nothing stands out")
+	s.says("report --since 30m", "1 of 8 nodes", "too little data")
+	s.says("report --pool other", "0 of 0 nodes")
+}
+
+func BenchmarkCommands(b *testing.B) {
+	s := newScene(b)
+	s.pool("pool", "{}", "Enabled")
+	for i := range 5000 {
+		m := machine(fmt.Sprint("gone", i), model.InZone(fmt.Sprint(i%3)))
+		m.Claim.Labels[corev1.LabelInstanceTypeStable], m.Claim.Status.ImageID = fmt.Sprint(i%37), fmt.Sprint(i%4)
+		s.ended(m, lo.Ternary(i%20 == 0, v1alpha1.ReasonUnhealthy, v1alpha1.ReasonEmpty), time.Hour)
+	}
+	for i := range 500 {
+		s.live(fmt.Sprint("live", i))
+	}
+	c := s.client()
+	for _, args := range [][]string{{"status"}, {"report"}, {"history"}, {"why", "gone1"}} {
+		b.Run(args[0], func(b *testing.B) {
+			for b.Loop() {
+				if _, _, err := s.runOn(c, args...); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

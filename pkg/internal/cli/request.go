@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+type requestOptions struct {
+	reason string
+	force  bool
+}
+
+func (a *app) request() *cobra.Command {
+	var o requestOptions
+	cmd := &cobra.Command{
+		Use:               "request NODE",
+		Short:             "Ask for a node to be repaired now, within its pool's budget",
+		Example:           `  kubectl repair request ip-10-0-1-7.ec2.internal --reason "drops packets"`,
+		Args:              one(machineNames),
+		ValidArgsFunction: a.complete(liveNames),
+		RunE:              a.run(o.ask),
+	}
+	cmd.Flags().StringVar(&o.reason, "reason", "", "Why, for the events and the record")
+	cmd.Flags().BoolVar(&o.force, "force", false, "Leave the request even if the pool's mode or a veto holds it; it takes effect once that is lifted")
+	return cmd
+}
+
+func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []string) (answer, error) {
+	state, err := c.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := state.Incomplete(); err != nil {
+		return nil, err
+	}
+	name := bare(args[0])
+	m, found := lo.First(state.Named(name))
+	switch {
+	case !found:
+		return nil, lo.CoalesceOrEmpty(unmanaged(name, state), fmt.Errorf("found no live machine named %q; give %s", name, machineNames))
+	case m.Deleting():
+		return nil, fmt.Errorf("%s is already being deleted", name)
+	case stored.PreservationOf.Get(m.Claim) != nil:
+		return nil, fmt.Errorf("%s is out of service and preserved for debugging; delete NodeClaim %s to end it", name, m.Claim.Name)
+	}
+	// A request that is held would fire whenever the hold is lifted, perhaps weeks later.
+	if why := heldBy(m, state.Pools[m.PoolName()]); why != "" && !o.force {
+		return nil, fmt.Errorf("%s would not be repaired: %s. Nothing was changed; --force leaves the request to wait", name, why)
+	} else if why != "" {
+		c.Warn("the request will wait: " + why)
+	}
+	result := view.Annotated{
+		Kind: "NodeClaim", Name: m.Claim.Name, Annotation: v1alpha1.RequestedAnnotationKey,
+		Value:   lo.CoalesceOrEmpty(text.Clean(o.reason, text.Quote), "by kubectl repair"),
+		Message: fmt.Sprintf("Requested the repair of %s (NodeClaim %s).", view.Live(m).Name(), m.Claim.Name),
+	}
+	if err := annotate(ctx, c, m.Claim, result); err != nil {
+		return nil, err
+	}
+	if result.Next, err = outlook(ctx, c, state.World, m.Claim.Name); err != nil {
+		c.Warn(err.Error()) // the request itself has been made
+	}
+	return result, nil
+}
+
+func heldBy(m plan.Machine, pool *plan.Pool) string {
+	if _, why := plan.Forbidden(m, pool); why != "" {
+		return why
+	}
+	return lo.Ternary(pool.Enabled(), "", "the NodePool's repair mode is DryRun, until that is changed")
+}
+
+// annotate sends a patch, as an update would drop a NodePool's repair block. The object gets the server's answer.
+func annotate(ctx context.Context, c *cluster.Cluster, object client.Object, change view.Annotated) error {
+	patch := lo.Must(json.Marshal(map[string]metav1.ObjectMeta{
+		"metadata": {UID: object.GetUID(), Annotations: map[string]string{change.Annotation: change.Value}},
+	}))
+	if err := c.Client.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch), client.FieldOwner("kubectl-repair")); err != nil {
+		return fmt.Errorf("annotating %s %s: %w", change.Kind, change.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+// Package cli holds the commands of `kubectl repair`.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+var formats = []string{"json", "yaml", "wide"}
+
+// app is what the commands share.
+type app struct {
+	connect func() (client.Client, error)
+	now     func() time.Time
+	output  string
+}
+
+// answer is a command's result. It is drawn for people and marshalled for programs.
+type answer interface{ Draw(*screen.Screen) }
+
+// New returns the root command.
+func New(version string) *cobra.Command {
+	flags := genericclioptions.NewConfigFlags(true)
+	flags.Namespace, flags.CacheDir = nil, nil // nothing here is namespaced or discovered
+	root := (&app{now: time.Now, connect: func() (client.Client, error) {
+		config, err := flags.ToRESTConfig()
+		if err != nil {
+			return nil, err
+		}
+		return cluster.Connect(config)
+	}}).root()
+	root.Version = version
+	flags.AddFlags(root.PersistentFlags())
+	completeFlag(root, "context", contexts(flags))
+	return root
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:          "kubectl-repair",
+		Short:        "See what Karpenter's node repair is doing, and why nodes were ended",
+		Annotations:  map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl repair"},
+		SilenceUsage: true,
+	}
+	root.PersistentFlags().StringVarP(&a.output, "output", "o", "", "Output format: "+strings.Join(formats, ", "))
+	completeFlag(root, "output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
+	root.AddCommand(a.status(), a.why(), a.history(), a.report(), a.plan(), a.request(), a.retry())
+	return root
+}
+
+func (a *app) cluster() (*cluster.Cluster, error) {
+	c, err := a.connect()
+	return &cluster.Cluster{Client: c, Now: a.now()}, err
+}
+
+// run connects, asks and prints. Warnings go to standard error, so that standard output stays parseable.
+func (a *app) run(ask func(ctx context.Context, c *cluster.Cluster, args []string) (answer, error)) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if a.output != "" && !slices.Contains(formats, a.output) {
+			return fmt.Errorf("--output must be one of %s, not %q", strings.Join(formats, ", "), a.output)
+		}
+		var result answer
+		c, err := a.cluster()
+		if err == nil {
+			result, err = ask(cmd.Context(), c, args)
+		}
+		for _, warning := range c.Warnings {
+			cmd.PrintErrln("Warning:", warning)
+		}
+		if err != nil {
+			return errors.New(text.Clean(err.Error(), 2*text.Message)) // it may quote a file or a server
+		}
+		return a.print(cmd.OutOrStdout(), result, c.Now)
+	}
+}
+
+func (a *app) print(out io.Writer, result answer, now time.Time) error {
+	switch a.output {
+	case "json":
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(result)
+	case "yaml":
+		data, err := yaml.Marshal(result)
+		if err == nil {
+			_, err = out.Write(data)
+		}
+		return err
+	}
+	s := &screen.Screen{Wide: a.output == "wide", Now: now, Colored: screen.WantsColor(out)}
+	result.Draw(s)
+	_, err := io.WriteString(out, s.String())
+	return err
+}
+
+// one accepts exactly one argument, and says what it should be.
+func one(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one argument: %s", cmd.Name(), what)
+		}
+		return nil
+	}
+}
+
+// bare strips the kind from what `kubectl get -o name` prints.
+func bare(name string) string {
+	kind, rest, _ := strings.Cut(name, "/")
+	if slices.Contains([]string{"node", "nodeclaim", "nodepool"}, strings.TrimSuffix(kind, ".karpenter.sh")) && rest != "" {
+		return rest
+	}
+	return name
+}

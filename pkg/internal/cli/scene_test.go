@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+)
+
+// scene is a fake cluster. Its scheme lacks NodePool, whose Go type would drop the repair block.
+type scene struct {
+	testing.TB
+	objects []client.Object
+	// refused fails the lists of a kind.
+	refused map[string]error
+	stdin   string
+	patches []string
+}
+
+func newScene(tb testing.TB) *scene { return &scene{TB: tb, refused: map[string]error{}} }
+
+func (s *scene) forbid(kind string) {
+	s.refused[kind] = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no"))
+}
+
+// pool adds a pool whose block is given as JSON.
+func (s *scene) pool(name, block, ready string) *unstructured.Unstructured {
+	pool := &unstructured.Unstructured{}
+	lo.Must0(pool.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion":"karpenter.sh/v1","kind":"NodePool","metadata":{"name":%q},
+		"spec":{"template":{"spec":{"nodeClassRef":{"group":"karpenter.k8s.aws"}}},"disruption":{"budgets":[{"nodes":"1"}],"repair":%s}},
+		"status":{"conditions":[{"type":"RepairReady","status":"True","reason":%q}]}}`, name, block, ready)))
+	s.objects = append(s.objects, pool)
+	return pool
+}
+
+func machine(name string, options ...model.Option) plan.Machine {
+	m := model.Machine(name, options...)
+	m.Claim.UID, m.Claim.Status.ProviderID, m.Claim.Status.ImageID = types.UID(name), "model://i-"+name, "ami-good"
+	if m.Node != nil {
+		m.Node.Spec.ProviderID = m.Claim.Status.ProviderID
+	}
+	return m
+}
+
+func (s *scene) live(name string, options ...model.Option) plan.Machine {
+	m := machine(name, options...)
+	if s.objects = append(s.objects, m.Claim); m.Node != nil {
+		s.objects = append(s.objects, m.Node)
+	}
+	return m
+}
+
+func (s *scene) ended(m plan.Machine, reason v1alpha1.TerminationReason, ago time.Duration) *v1alpha1.NodeTermination {
+	r := record.New(m, stored.Cause{Reason: reason, Detail: "detail", Initiator: "test", At: model.Ago(ago)}, nil)
+	s.objects = append(s.objects, r)
+	return r
+}
+
+func (s *scene) event(kind string, about client.Object, reason, message string, ago time.Duration) {
+	s.objects = append(s.objects, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("event", len(s.objects))},
+		InvolvedObject: corev1.ObjectReference{Kind: kind, Name: about.GetName(), UID: about.GetUID()},
+		Reason:         reason, Message: message, FirstTimestamp: model.Ago(ago), LastTimestamp: model.Ago(ago),
+	})
+}
+
+func (s *scene) client() client.Client {
+	kinds := runtime.NewScheme()
+	lo.Must0(errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)))
+	kinds.AddKnownTypes(pools.Kind.GroupVersion(), &v1.NodeClaim{}, &v1.NodeClaimList{})
+	b := fake.NewClientBuilder().WithScheme(kinds).WithObjects(lo.Map(s.objects, func(o client.Object, _ int) client.Object {
+		return o.DeepCopyObject().(client.Object)
+	})...).WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} })
+	for field, value := range map[string]func(*corev1.Event) string{
+		"involvedObject.kind": func(e *corev1.Event) string { return e.InvolvedObject.Kind },
+		"involvedObject.name": func(e *corev1.Event) string { return e.InvolvedObject.Name },
+		"reason":              func(e *corev1.Event) string { return e.Reason },
+	} {
+		b.WithIndex(&corev1.Event{}, field, func(o client.Object) []string { return []string{value(o.(*corev1.Event))} })
+	}
+	return b.WithInterceptorFuncs(interceptor.Funcs{
+		List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
+			if err := s.refused[strings.TrimSuffix(lo.Must(c.GroupVersionKindFor(list)).Kind, "List")]; err != nil {
+				return err
+			}
+			return c.List(ctx, list, options...)
+		},
+		Patch: func(_ context.Context, _ client.WithWatch, o client.Object, patch client.Patch, _ ...client.PatchOption) error {
+			data := lo.Must(patch.Data(o))
+			s.patches = append(s.patches, o.GetName()+" "+string(data))
+			return json.Unmarshal(data, o)
+		},
+	}).Build()
+}
+
+func (s *scene) runOn(c client.Client, args ...string) (stdout, stderr string, err error) {
+	root := (&app{now: func() time.Time { return model.Now }, connect: func() (client.Client, error) { return c, nil }}).root()
+	var out, errOut strings.Builder
+	root.SetIn(strings.NewReader(s.stdin))
+	root.SetOut(&out)
+	root.SetErr(&errOut)
+	root.SetArgs(args)
+	err = root.Execute()
+	return out.String(), errOut.String(), err
+}
+
+// run returns all that a command that must succeed has printed.
+func (s *scene) run(command string) string {
+	s.Helper()
+	out, warnings, err := s.runOn(s.client(), strings.Fields(command)...)
+	if err != nil {
+		s.Fatalf("%s: %v", command, err)
+	}
+	return warnings + out
+}
+
+func (s *scene) prints(command, want string) {
+	s.Helper()
+	if got := s.run(command); got != strings.TrimPrefix(want, "\n") {
+		s.Errorf("%s printed:\n%s\n%s", command, got, cmp.Diff(strings.TrimPrefix(want, "\n"), got))
+	}
+}
+
+// says checks that the output has each part, and lacks those that begin with "!".
+func (s *scene) says(command string, parts ...string) {
+	s.Helper()
+	got := s.run(command)
+	for _, part := range parts {
+		if text, lacks := strings.CutPrefix(part, "!"); strings.Contains(got, text) == lacks {
+			s.Errorf("%s: want %q in:\n%s", command, part, got)
+		}
+	}
+}
+
+func (s *scene) fails(command, part string) {
+	s.Helper()
+	if out, message, err := s.runOn(s.client(), strings.Fields(command)...); err == nil || out != "" || !strings.Contains(message, part) {
+		s.Errorf("%s: want an error with %q, got %q and the output %q", command, part, message, out)
+	}
+}

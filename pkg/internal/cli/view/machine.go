@@ -1,0 +1,81 @@
+// Package view holds each command's answer, and draws it. The JSON of these types is a public contract: fields may be
+// added, and never renamed or given another meaning.
+package view
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// Machine identifies a node, live or gone.
+type Machine struct {
+	Node         string `json:"node,omitempty"`
+	NodeClaim    string `json:"nodeClaim,omitempty"`
+	NodePool     string `json:"nodePool,omitempty"`
+	ProviderID   string `json:"providerID,omitempty"`
+	ImageID      string `json:"imageID,omitempty"`
+	InstanceType string `json:"instanceType,omitempty"`
+	Zone         string `json:"zone,omitempty"`
+	CapacityType string `json:"capacityType,omitempty"`
+}
+
+// Name is the most familiar name that the machine has.
+func (m Machine) Name() string { return cmp.Or(m.Node, m.NodeClaim, record.InstanceID(m.ProviderID)) }
+
+// Live identifies a machine that still has its NodeClaim.
+func Live(m plan.Machine) Machine {
+	claim, node := m.Claim, m.Claim.Status.NodeName
+	if m.Node != nil {
+		node = m.Node.Name
+	}
+	return Machine{
+		Node: clean(node), NodeClaim: claim.Name, NodePool: m.PoolName(), ProviderID: clean(claim.Status.ProviderID),
+		ImageID: clean(claim.Status.ImageID), InstanceType: claim.Labels[corev1.LabelInstanceTypeStable], Zone: m.Zone(),
+		CapacityType: claim.Labels[v1.CapacityTypeLabelKey],
+	}
+}
+
+// Recorded identifies the machine of a record.
+func Recorded(r *v1alpha1.NodeTermination) Machine {
+	s := &r.Spec
+	return Machine{
+		Node: clean(s.Node), NodeClaim: clean(s.NodeClaim), NodePool: clean(s.NodePool), ProviderID: clean(s.ProviderID),
+		ImageID: clean(s.ImageID), InstanceType: clean(s.InstanceType), Zone: clean(s.Zone), CapacityType: clean(s.CapacityType),
+	}
+}
+
+// Ending is why a machine was ended.
+type Ending struct {
+	// Record names the NodeTermination, if there is one.
+	Record    string    `json:"record,omitempty"`
+	Time      time.Time `json:"time"`
+	Reason    string    `json:"reason"`
+	Detail    string    `json:"detail,omitempty"`
+	Initiator string    `json:"initiator,omitempty"`
+}
+
+func endingOf(r *v1alpha1.NodeTermination) Ending {
+	s := &r.Spec
+	return Ending{Record: r.Name, Time: instant(s.Time.Time), Reason: clean(string(s.Reason)), Detail: clean(s.Detail), Initiator: clean(s.Initiator)}
+}
+
+// clean is for JSON too, which leaves some control characters unescaped.
+func clean(s string) string { return text.Clean(s, text.Message) }
+
+func cleanAll(items []string) []string {
+	out := make([]string, len(items))
+	for i, item := range items {
+		out[i] = clean(item)
+	}
+	return out
+}
+
+func instant(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }

@@ -1,0 +1,124 @@
+package view
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// Outlook is what is wrong with a machine, and what happens to it next.
+type Outlook struct {
+	// State is Dead, Sick or Stuck once a repair is due, and otherwise Unhealthy, Starting, Preserved or Healthy.
+	State  string    `json:"state"`
+	Reason string    `json:"reason,omitempty"`
+	Detail string    `json:"detail,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	// Action is a plan.Action, or None.
+	Action   string    `json:"action"`
+	Why      string    `json:"why"`
+	Obstacle string    `json:"obstacle,omitempty"`
+	At       time.Time `json:"at,omitzero"`
+	DryRun   bool      `json:"dryRun,omitempty"`
+	Preserve bool      `json:"preserve,omitempty"`
+}
+
+// Node is a machine that is not simply well.
+type Node struct {
+	Machine
+	Outlook
+}
+
+// NodesOf lists the plan's steps in their order, and then the machines that are worth a line without having one.
+func NodesOf(world plan.World, decided plan.Plan, now time.Time) []Node {
+	nodes := lo.Map(decided.Steps, func(step plan.Step, _ int) Node { return Node{Live(step.Machine), outlookOf(step)} })
+	planned := lo.Keyify(lo.Map(decided.Steps, func(step plan.Step, _ int) string { return step.Claim.Name }))
+	for _, m := range world.Machines {
+		if _, ok := planned[m.Claim.Name]; ok || m.Deleting() {
+			continue
+		}
+		if outlook, ok := unplanned(m, world.Pools[m.PoolName()], now); ok {
+			nodes = append(nodes, Node{Live(m), outlook})
+		}
+	}
+	return nodes
+}
+
+func outlookOf(step plan.Step) Outlook {
+	o := Outlook{
+		State: "Healthy", Action: string(step.Action), Why: clean(step.Why), Obstacle: string(step.Obstacle),
+		At: instant(step.At), DryRun: step.DryRun, Preserve: step.Preserve,
+	}
+	if f := step.Verdict.Fault; f != nil {
+		o.Reason, o.Detail, o.Since = string(f.Reason), clean(f.Detail), instant(f.Since)
+		o.State = lo.If(step.Verdict.Due, string(f.Kind)).ElseIf(step.Verdict.Initialized, "Unhealthy").Else("Starting")
+	}
+	if p := stored.PreservationOf.Get(step.Claim); p != nil {
+		o.State, o.Reason, o.Detail = "Preserved", clean(string(p.Reason)), clean(p.Detail)
+	}
+	if obstacle, why := plan.Forbidden(step.Machine, step.Pool); step.Action == plan.Wait && obstacle != "" {
+		o.Obstacle, o.Why = string(obstacle), clean(o.Why+", and will be held: "+why)
+	}
+	return o
+}
+
+func unplanned(m plan.Machine, pool *plan.Pool, now time.Time) (Outlook, bool) {
+	if pool.Ours() {
+		verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
+		if verdict.Fault == nil {
+			return Outlook{}, false
+		}
+		at := verdict.Fault.DueAt
+		return outlookOf(plan.Step{Machine: m, Pool: pool, Verdict: verdict, Action: plan.Wait, Why: "it times out at " + text.Time(at), At: at}), true
+	}
+	if m.Node == nil || !objects.Is(m.Claim, v1.ConditionTypeInitialized) || objects.Ready(m.Node) == corev1.ConditionTrue {
+		return Outlook{}, false
+	}
+	ready := nodeutils.GetCondition(m.Node, corev1.NodeReady)
+	return Outlook{
+		State: "Unhealthy", Detail: clean(fmt.Sprintf("Ready is %s (%s)", ready.Status, ready.Reason)), Since: instant(ready.LastTransitionTime.Time),
+		Action: "None", Why: "the NodePool has no repair block, so the node is left to stock Karpenter",
+	}, true
+}
+
+func (o Outlook) next() string {
+	return o.Action + lo.Ternary(o.Preserve, " and preserve", "") + lo.Ternary(o.DryRun, " (dry run)", "")
+}
+
+func (o Outlook) color() screen.Color {
+	switch diagnosis.Kind(o.State) {
+	case diagnosis.Dead, diagnosis.Sick, diagnosis.Stuck:
+		return screen.Red
+	}
+	return screen.Yellow
+}
+
+func drawNodes(s *screen.Screen, nodes []Node) {
+	if len(nodes) == 0 {
+		s.Line("", "No node is unhealthy, stuck or preserved.")
+		return
+	}
+	header := []string{"NODE", "NODEPOOL", "STATE", "NEXT", "WHEN"}
+	if s.Wide {
+		header = append(header, "SINCE", "NODECLAIM", "TYPE", "ZONE", "IMAGE")
+	}
+	s.Table(append(header, "WHY"), lo.Map(nodes, func(n Node, _ int) []screen.Cell {
+		row := screen.Cells(n.Name(), n.NodePool, n.State, n.next(), s.Relative(n.At), s.Relative(n.Since), n.NodeClaim, n.InstanceType, n.Zone, n.ImageID)
+		row[2].Color = n.color()
+		why := n.Why
+		if n.Detail != "" {
+			why = text.Clean(n.Detail, lo.Ternary(s.Wide, text.Message, 80)) + "; " + why
+		}
+		return append(row[:len(header)], screen.Cell{Text: why})
+	}))
+}

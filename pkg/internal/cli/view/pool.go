@@ -1,0 +1,152 @@
+package view
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// The modes of a pool, beside those of a repair block.
+const (
+	ModeStock   = "Stock"
+	ModeInvalid = "Invalid"
+)
+
+// Pool is the state of a NodePool.
+type Pool struct {
+	Name string `json:"name"`
+	Mode string `json:"mode"`
+	// Defaulted is set if the pool has no block, and the controller gives it the default one.
+	Defaulted bool   `json:"defaulted,omitempty"`
+	Problem   string `json:"problem,omitempty"`
+	// Nodes and Budget are unset if the machines cannot be read.
+	Nodes   *int     `json:"nodes,omitempty"`
+	Budget  *Budget  `json:"budget,omitempty"`
+	Storm   *Storm   `json:"storm,omitempty"`
+	Backoff *Backoff `json:"backoff,omitempty"`
+}
+
+// Budget is a pool's Unhealthy budget.
+type Budget struct {
+	Allowed int    `json:"allowed"`
+	InUse   int    `json:"inUse"`
+	Binding string `json:"binding,omitempty"`
+}
+
+// Storm is a spell of repair on proof.
+type Storm struct {
+	Since   time.Time `json:"since"`
+	AtATime int       `json:"atATime,omitempty"`
+	Message string    `json:"message"`
+}
+
+// Backoff is what holds a pool's launches.
+type Backoff struct {
+	Holds   []Hold `json:"holds,omitempty"`
+	Message string `json:"message"`
+}
+
+// Hold covers one zone, one instance type, or with neither the whole pool.
+type Hold struct {
+	Zone         string    `json:"zone,omitempty"`
+	InstanceType string    `json:"instanceType,omitempty"`
+	Failures     int       `json:"failures"`
+	Until        time.Time `json:"until"`
+	Probing      bool      `json:"probing,omitempty"`
+}
+
+// ModeOf names how a pool is repaired.
+func ModeOf(pool *plan.Pool) string {
+	switch {
+	case !pool.Ours():
+		return ModeStock
+	case pool.Invalid != nil:
+		return ModeInvalid
+	}
+	return string(pool.Config.Mode)
+}
+
+func basePool(pool *plan.Pool) Pool {
+	p := Pool{Name: clean(pool.Name), Mode: ModeOf(pool), Defaulted: pool.Implied}
+	if pool.Invalid != nil {
+		p.Problem = clean(pool.Invalid.Error())
+	}
+	return p
+}
+
+func plannedPool(pool *plan.Pool, planned *plan.PoolPlan, nodes int, now time.Time) Pool {
+	p := basePool(pool)
+	if p.Nodes = &nodes; planned == nil {
+		return p
+	}
+	p.Budget = &Budget{Allowed: planned.Budget.Allowed, InUse: planned.Budget.InUse, Binding: planned.Budget.Binding}
+	if planned.Storm != "" {
+		p.Storm = &Storm{Since: instant(planned.State.Storm.Since.Time), AtATime: planned.Window, Message: clean(planned.Storm)}
+	}
+	if len(planned.Gate.Holds) > 0 {
+		p.Backoff = &Backoff{Message: clean(planned.Gate.Describe(now)), Holds: lo.Map(planned.Gate.Holds, func(h backoff.Hold, _ int) Hold {
+			return Hold{Zone: clean(h.Zone), InstanceType: clean(h.InstanceType), Failures: h.Failures, Until: instant(h.Until), Probing: h.Probing}
+		})}
+	}
+	return p
+}
+
+// reportedPool repeats the pool's conditions, for a user who cannot see its machines.
+func reportedPool(pool *plan.Pool) Pool {
+	p := basePool(pool)
+	if c := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairStorm); c.Status == metav1.ConditionTrue {
+		p.Storm = &Storm{Since: instant(c.LastTransitionTime.Time), Message: clean(c.Message)}
+	}
+	if c := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionLaunchBackoff); c.Status == metav1.ConditionTrue {
+		p.Backoff = &Backoff{Message: clean(c.Message)}
+	}
+	return p
+}
+
+func drawPools(s *screen.Screen, pools []Pool) {
+	header := []string{"NODEPOOL", "MODE", "NODES", "BUDGET", "STORM", "BACKOFF"}
+	if s.Wide {
+		header = append(header, "BUDGET FROM")
+	}
+	s.Table(header, lo.Map(pools, func(p Pool, _ int) []screen.Cell {
+		row := screen.Cells(p.Name, p.Mode+lo.Ternary(p.Defaulted, " (defaulted)", ""), "", "", "", "", lo.FromPtr(p.Budget).Binding)
+		if p.Problem != "" {
+			row[1].Color = screen.Red
+		}
+		if p.Nodes != nil {
+			row[2].Text = fmt.Sprint(*p.Nodes)
+		}
+		if p.Budget != nil {
+			row[3].Text = fmt.Sprintf("%d of %d in use", p.Budget.InUse, p.Budget.Allowed)
+		}
+		if p.Storm != nil {
+			row[4] = screen.Cell{Text: "began " + s.Relative(p.Storm.Since), Color: screen.Red}
+		}
+		if p.Backoff != nil {
+			row[5] = screen.Cell{Text: text.Count(max(len(p.Backoff.Holds), 1), "hold"), Color: screen.Yellow}
+		}
+		return row[:len(header)]
+	}))
+	s.Gap()
+	for _, p := range pools {
+		if p.Problem != "" {
+			s.Line(screen.Red, p.Name+" is not repaired: "+p.Problem)
+		}
+		if p.Storm != nil {
+			s.Line("", p.Name+" is in a storm. "+p.Storm.Message)
+		}
+		if p.Backoff != nil {
+			s.Line("", p.Name+" is backing off: "+p.Backoff.Message)
+		}
+	}
+	s.Gap()
+}

@@ -1,0 +1,77 @@
+package view
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/rates"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+)
+
+// Report answers `report`.
+type Report struct {
+	Since time.Time `json:"since"`
+	Until time.Time `json:"until"`
+	// Reasons are those that count as failures.
+	Reasons []string `json:"reasons"`
+	rates.Analysis
+}
+
+var dimensionNames = map[rates.Dimension]string{rates.Image: "image", rates.InstanceType: "instance type", rates.Zone: "zone"}
+
+func groupName(g rates.Group) string { return dimensionNames[g.Dimension] + " " + g.Value }
+
+func groupNames(groups []rates.Group) string {
+	return text.List(lo.Map(groups, func(g rates.Group, _ int) string { return groupName(g) }))
+}
+
+func percent(c rates.Count) string { return fmt.Sprintf("%.1f%%", 100*c.Rate()) }
+
+// Draw writes the report for people.
+func (r Report) Draw(s *screen.Screen) {
+	s.Line("", fmt.Sprintf("%d of %s failed since %s (%s).", r.Failed, text.Count(r.Nodes, "node"), text.Time(r.Since), strings.Join(r.Reasons, ", ")))
+	for _, dimension := range rates.Dimensions {
+		header := []string{strings.ToUpper(dimensionNames[dimension]), "FAILED", "NODES", "RATE", "0-100%"}
+		if s.Wide {
+			header = append(header, "P")
+		}
+		rows := lo.FilterMap(r.Rates, func(rate rates.Rate, _ int) ([]screen.Cell, bool) {
+			row := screen.Cells(rate.Value, fmt.Sprint(rate.Failed), fmt.Sprint(rate.Nodes), percent(rate.Count), screen.Bar(rate.Rate()), "")
+			if rate.P != nil {
+				row[5].Text = fmt.Sprintf("%.2g", *rate.P)
+			}
+			if lo.ContainsBy(r.Findings, func(f rates.Finding) bool { return f.Group == rate.Group }) {
+				row[0].Color, row[4].Color = screen.Red, screen.Red
+			}
+			return row[:len(header)], rate.Dimension == dimension
+		})
+		if len(rows) > 0 {
+			s.Gap()
+			s.Table(header, rows)
+		}
+	}
+	s.Gap()
+	r.drawVerdict(s)
+}
+
+func (r Report) drawVerdict(s *screen.Screen) {
+	if !r.EnoughData {
+		s.Line("", "There is too little data to compare.")
+	} else if len(r.Findings) == 0 {
+		s.Line("", "Nothing stands out.")
+	}
+	for _, f := range r.Findings {
+		s.Line(screen.Red, fmt.Sprintf("The %s stands out: %d of its %d nodes failed (%s), against %d of the other %d (%s).",
+			groupName(f.Group), f.Failed, f.Nodes, percent(f.Count), f.Others.Failed, f.Others.Nodes, percent(f.Others)))
+		if len(f.Inseparable) > 0 {
+			s.Line("", "The data cannot tell it from "+groupNames(f.Inseparable)+", which largely has the same nodes.")
+		}
+		if len(f.Explains) > 0 {
+			s.Line("", "It accounts for the high rate of "+groupNames(f.Explains)+".")
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package view
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+)
+
+// Status answers `status`.
+type Status struct {
+	Time  time.Time `json:"time"`
+	Pools []Pool    `json:"pools"`
+	// Nodes is null if the machines cannot be read.
+	Nodes []Node `json:"nodes"`
+}
+
+// NewStatus describes a decision.
+func NewStatus(world plan.World, decided plan.Plan, now time.Time) Status {
+	sizes := lo.CountValuesBy(world.Machines, plan.Machine.PoolName)
+	return Status{
+		Time: instant(now), Nodes: NodesOf(world, decided, now),
+		Pools: lo.Map(slices.Sorted(maps.Keys(world.Pools)), func(name string, _ int) Pool {
+			return plannedPool(world.Pools[name], decided.Pools[name], sizes[name], now)
+		}),
+	}
+}
+
+// PoolsOnly is the status that can be told without the machines.
+func PoolsOnly(pools map[string]*plan.Pool, now time.Time) Status {
+	return Status{Time: instant(now), Pools: lo.Map(slices.Sorted(maps.Keys(pools)), func(name string, _ int) Pool { return reportedPool(pools[name]) })}
+}
+
+// Only narrows the status to some pools.
+func (st Status) Only(pools ...string) Status {
+	st.Pools = slices.DeleteFunc(st.Pools, func(p Pool) bool { return !slices.Contains(pools, p.Name) })
+	st.Nodes = slices.DeleteFunc(st.Nodes, func(n Node) bool { return !slices.Contains(pools, n.NodePool) })
+	return st
+}
+
+// Draw writes the status for people.
+func (st Status) Draw(s *screen.Screen) {
+	if len(st.Pools) == 0 {
+		s.Line("", "There is no NodePool.")
+	} else {
+		drawPools(s, st.Pools)
+	}
+	if st.Nodes != nil {
+		drawNodes(s, st.Nodes)
+	}
+}
+
+// Plan answers `plan`: the status that the files' pools would have.
+type Plan struct {
+	Status
+	Changes []Change `json:"changes"`
+}
+
+// Change is a pool's mode now and in the file.
+type Change struct {
+	NodePool string `json:"nodePool"`
+	// From is unset for a pool that is not in the cluster.
+	From string `json:"from,omitempty"`
+	To   string `json:"to"`
+}
+
+var modeMeanings = map[string]string{
+	ModeStock:                     "It has no repair block, so its nodes are left to stock Karpenter.",
+	string(v1alpha1.ModeDryRun):   "Its repairs would be reported in events, and not made.",
+	string(v1alpha1.ModeDisabled): "None of its nodes would be repaired.",
+}
+
+// Draw writes the plan for people.
+func (p Plan) Draw(s *screen.Screen) {
+	for _, c := range p.Changes {
+		change := "would go from " + c.From + " to " + c.To
+		switch c.From {
+		case "":
+			change = "is not in the cluster, and would be created as " + c.To
+		case c.To:
+			change = "would stay " + c.To
+		}
+		s.Line("", "NodePool "+c.NodePool+" "+change+". "+modeMeanings[c.To])
+	}
+	s.Gap()
+	p.Status.Draw(s)
+	s.Gap()
+	s.Line("", "Nothing was changed.")
+}
+
+// Annotated answers `request` and `retry`.
+type Annotated struct {
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	Annotation string `json:"annotation"`
+	Value      string `json:"value"`
+	Message    string `json:"message"`
+	// Next is what a requested repair does first.
+	Next *Outlook `json:"next,omitempty"`
+}
+
+// Draw confirms the change.
+func (a Annotated) Draw(s *screen.Screen) {
+	s.Line("", a.Message)
+	if a.Next != nil {
+		s.Line("", "Next: "+a.Next.next()+": "+a.Next.Why)
+	}
+}
