@@ -80,13 +80,14 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	if err != nil {
 		return nil, err
 	}
+	k.Fencer = reasons.DecoratedFencer(provider.Fencer)
 	events := notifier(op, notify.Source)
 	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient(), registry.Reload)
 	planner := repair.NewController(k, events, crd)
 	return &Karpenter{Client: k.Client, Cloud: k.Cloud, Controllers: append(k.Controllers,
 		registry, crd, planner, reasons, sweeper,
 		health.NewController(k, events, planner.Changed),
-		termination.NewController(k, events, reasons.DecoratedFencer(provider.Fencer)),
+		termination.NewController(k, events),
 		preserve.NewController(k),
 		latejoin.NewController(k),
 		webhook.New(reasons, options.FromContext(ctx)),

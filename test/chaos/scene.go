@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"errors"
+	"flag"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,8 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 )
+
+var prewarm = flag.Bool("prewarm", false, "set prewarm in every repair block")
 
 // The pools. Each has one workload of the same name, with a pod on each node.
 const (
@@ -44,7 +47,7 @@ func duration(d time.Duration) v1alpha1.Duration { return v1alpha1.Duration(d.St
 // block builds every repair block of the run.
 func block(pool string, mode v1alpha1.Mode) *v1alpha1.Repair {
 	b := &v1alpha1.Repair{
-		Mode: mode,
+		Mode: mode, Prewarm: *prewarm,
 		Policies: []v1alpha1.Policy{
 			{ConditionType: kernelReady, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
 			{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionUnknown, Toleration: duration(toleration)},

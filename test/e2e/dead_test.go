@@ -86,6 +86,18 @@ var _ = Describe("A dead node", func() {
 		expectMoved("db", 1, h)
 	})
 
+	It("is not collected as garbage, past its veto, because one listing leaves its instance out", func() {
+		h := database(sim.Pool{Repair: quick()})
+		do(cluster.Annotate(ctx, h.Node, doNotRepair, "true"))
+		kill(h)
+		expectEvent(h.NodeClaim, v1alpha1.EventBlocked)
+		do(cluster.EC2.FalseNotFound(h.Machine.Instance.ID, ec2.UntilCleared))
+		do(controller.Restart(ctx)) // the collector runs at the start
+		Eventually(func() []ec2.Call { return cluster.EC2.Calls("DescribeInstances") }).Should(ContainElement(HaveField("Error", ContainSubstring("NotFound"))))
+		cluster.EC2.ClearFaults()
+		expectKept(h)
+	})
+
 	It("is fenced when the limits leave no room for a replacement", func() {
 		h := database(sim.Pool{Repair: quick()})
 		do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) { p.Spec.Limits = karpv1.Limits(limit(corev1.ResourceCPU, "0")) }))

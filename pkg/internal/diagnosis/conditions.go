@@ -28,7 +28,7 @@ func conditionFaults(cfg *config.Config, claim *v1.NodeClaim, node *corev1.Node,
 	for _, condition := range node.Status.Conditions {
 		seen := history[condition.Type]
 		if policy := cfg.Match(condition); policy != nil {
-			faults = append(faults, policyFault(policy, claim, condition, seen.BadSince.Time, now))
+			faults = append(faults, policyFault(policy, claim, node, condition, seen.BadSince.Time, now))
 		}
 		if n := len(seen.Changes); n >= cfg.FlappingTransitions {
 			faults = append(faults, Fault{
@@ -44,11 +44,11 @@ func conditionFaults(cfg *config.Config, claim *v1.NodeClaim, node *corev1.Node,
 	return faults
 }
 
-func policyFault(policy *config.Policy, claim *v1.NodeClaim, condition corev1.NodeCondition, badSince, now time.Time) Fault {
+func policyFault(policy *config.Policy, claim *v1.NodeClaim, node *corev1.Node, condition corev1.NodeCondition, badSince, now time.Time) Fault {
 	// A toleration runs only while policies apply. Ready needs no such floor: it was True when the node initialized.
 	since := objects.Latest(badSince, rebootedAt(claim))
 	if condition.Type != corev1.NodeReady {
-		since = objects.Latest(since, objects.Since(claim, v1.ConditionTypeInitialized))
+		since = objects.Latest(since, servingSince(claim, node, now))
 	}
 	fault := Fault{
 		Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Detail: describe(condition), Condition: condition.Type,

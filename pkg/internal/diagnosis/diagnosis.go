@@ -108,7 +108,7 @@ func Diagnose(cfg *config.Config, claim *v1.NodeClaim, node *corev1.Node, now ti
 	initializedAt := objects.Since(claim, v1.ConditionTypeInitialized)
 	if v.Fault == nil {
 		if v.Initialized {
-			v.ProvenAt = objects.Latest(initializedAt, claim.CreationTimestamp.Time, lastChange(v.History)).Add(cfg.Probation)
+			v.ProvenAt = objects.Latest(servingSince(claim, node, now), claim.CreationTimestamp.Time, lastChange(v.History)).Add(cfg.Probation)
 		}
 		return v
 	}
@@ -142,6 +142,15 @@ func initialized(claim *v1.NodeClaim, node *corev1.Node) bool {
 	status := objects.Condition(claim.Status.Conditions, v1.ConditionTypeInitialized).Status
 	return status == metav1.ConditionTrue ||
 		status != metav1.ConditionFalse && node != nil && node.Labels[v1.NodeInitializedLabelKey] == "true"
+}
+
+// servingSince returns when the machine initialized. Upstream labels the Node before it sets the condition, and in
+// between that moment is now.
+func servingSince(claim *v1.NodeClaim, node *corev1.Node, now time.Time) time.Time {
+	if !objects.Is(claim, v1.ConditionTypeInitialized) && objects.Ready(node) == corev1.ConditionTrue {
+		return now
+	}
+	return objects.Since(claim, v1.ConditionTypeInitialized)
 }
 
 // rebootedAt returns when the last reboot ended, or the zero time.

@@ -85,6 +85,8 @@ type Fence struct {
 	MissingSince time.Time `json:"missingSince,omitzero"`
 	// GoneAt is when the instance was confirmed gone.
 	GoneAt time.Time `json:"goneAt,omitzero"`
+	// PodsDeletedAt is when its pods had been force-deleted.
+	PodsDeletedAt time.Time `json:"podsDeletedAt,omitzero"`
 	// ReleasedAt is when the Node's pods and volumes had been let go.
 	ReleasedAt time.Time `json:"releasedAt,omitzero"`
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/launches"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
@@ -100,43 +99,6 @@ func (c *decoratedClient) Delete(ctx context.Context, object client.Object, opts
 		}
 	}
 	return c.Client.Delete(ctx, object, opts...)
-}
-
-func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) error {
-	switch injection.GetControllerName(ctx) {
-	case nameQueue:
-		return c.karpenter.guardQueueDelete(ctx, claim)
-	case nameDeprovisioning:
-		return c.guardScaleDown(ctx, claim)
-	}
-	return nil
-}
-
-// guardScaleDown keeps a static pool from taking a repair's replacement for a surplus, which it would while the node
-// under repair is not marked: just as the repair starts, and after a restart.
-func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClaim) error {
-	pool := c.karpenter.Pools.Of(ctx, claim)
-	if !pool.Ours() || !pool.Static() {
-		return nil
-	}
-	members, err := snapshot.Members(ctx, c.Client, pool.Name)
-	if err != nil {
-		return err
-	}
-	var staying, leaving int64
-	for i := range members {
-		switch m := &members[i]; {
-		case !m.DeletionTimestamp.IsZero():
-		case stored.RepairOf.Get(m) != nil || stored.PreservationOf.Get(m) != nil:
-			leaving++
-		default:
-			staying++
-		}
-	}
-	if leaving > 0 && staying <= *pool.Spec.Replicas {
-		return fmt.Errorf("nodepool %s has no surplus once its repairs have ended", pool.Name)
-	}
-	return nil
 }
 
 // decoratedCloud shows what is under backoff as sold out, to scheduling alone: drift must not take it as withdrawn.

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/launches"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
@@ -34,6 +35,7 @@ const (
 	nameQueue          = "disruption.queue"
 	nameProvisioner    = "provisioner"
 	nameClaimState     = "state.nodeclaim"
+	nameCollector      = "nodeclaim.garbagecollection"
 	nameDeprovisioning = "static.deprovisioning"
 )
 
@@ -44,6 +46,8 @@ type Karpenter struct {
 	// Client and Cloud are the ones that every controller must use.
 	Client client.Client
 	Cloud  cloudprovider.CloudProvider
+	// Fencer is one that works with any provider, until a better one is set.
+	Fencer fencing.Fencer
 	// Live reads past the cache.
 	Live  client.Reader
 	Pools *pools.Registry
@@ -66,7 +70,7 @@ type Karpenter struct {
 // Assemble builds stock Karpenter around a provider, with every write going through api.
 func Assemble(ctx context.Context, op *operator.Operator, api client.Client, cloud cloudprovider.CloudProvider, registry *pools.Registry,
 	opts ...option.Function[controllers.ControllerOptions]) (*Karpenter, error) {
-	k := &Karpenter{Clock: op.Clock, Recorder: op.EventRecorder, Live: op.GetAPIReader(), Pools: registry}
+	k := &Karpenter{Clock: op.Clock, Recorder: op.EventRecorder, Live: op.GetAPIReader(), Pools: registry, Fencer: fencing.ByDelete(cloud)}
 	k.Gates = launches.NewGates(op.Clock, op.GetClient(), registry)
 	k.Client = &decoratedClient{Client: api, karpenter: k}
 	k.Cloud = &decoratedCloud{CloudProvider: overlay.Decorate(cloud, op.GetClient(), op.InstanceTypeStore), gates: k.Gates}

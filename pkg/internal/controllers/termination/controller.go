@@ -25,7 +25,6 @@ import (
 	controllerutils "sigs.k8s.io/karpenter/pkg/utils/controller"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
@@ -40,15 +39,14 @@ import (
 type Controller struct {
 	karpenter *upstream.Karpenter
 	notifier  *notify.Notifier
-	fencer    fencing.Fencer
 	// wary is stock's controller, kept from acting on the cloud's first word that an instance is gone.
 	wary *termination.Controller
 }
 
 // NewController returns the controller.
-func NewController(k *upstream.Karpenter, notifier *notify.Notifier, fencer fencing.Fencer) *Controller {
+func NewController(k *upstream.Karpenter, notifier *notify.Notifier) *Controller {
 	return &Controller{
-		karpenter: k, notifier: notifier, fencer: fencer,
+		karpenter: k, notifier: notifier,
 		wary: termination.NewController(k.Clock, k.Client, waryCloud{k.Cloud}, k.Terminator, k.Recorder),
 	}
 }

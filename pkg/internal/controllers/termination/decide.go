@@ -5,6 +5,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/config"
@@ -51,10 +52,11 @@ func drainDeadline(m plan.Machine, cfg *config.Config, verdict diagnosis.Verdict
 	return time.Time{}
 }
 
-// detachBound is how long a fenced Node is kept for its volumes to be detached, which is quick only while it exists.
-func detachBound(pool *plan.Pool) time.Duration {
+// detachBound is how long a fenced Node is kept for its volumes to be detached. Kubernetes begins that at once only
+// while the Node exists, so until it has begun the wait is the longest.
+func detachBound(pool *plan.Pool, attachments []*storagev1.VolumeAttachment) time.Duration {
 	const shortest, longest = 15 * time.Second, 2 * time.Minute
-	if !pool.Ours() {
+	if !pool.Ours() || lo.SomeBy(attachments, func(a *storagev1.VolumeAttachment) bool { return a.DeletionTimestamp.IsZero() }) {
 		return longest
 	}
 	return lo.Clamp(pool.Config.DrainBound, shortest, longest)

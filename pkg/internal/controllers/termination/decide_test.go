@@ -5,6 +5,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -83,8 +84,11 @@ func TestDrainDeadline(t *testing.T) {
 
 func TestDetachBound(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(detachBound(nil)).To(Equal(2 * time.Minute))
+	g.Expect(detachBound(nil, nil)).To(Equal(2 * time.Minute))
 	for grace, want := range map[v1alpha1.Duration]time.Duration{"0s": 15 * time.Second, "1m": time.Minute, "1h": 2 * time.Minute} {
-		g.Expect(detachBound(model.Pool("pool", "1", v1alpha1.Repair{TerminationGracePeriod: grace}))).To(Equal(want))
+		pool := model.Pool("pool", "1", v1alpha1.Repair{TerminationGracePeriod: grace})
+		detaching := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(model.Ago(0))}}
+		g.Expect(detachBound(pool, []*storagev1.VolumeAttachment{detaching})).To(Equal(want))
+		g.Expect(detachBound(pool, []*storagev1.VolumeAttachment{detaching, {}})).To(Equal(2*time.Minute), "one has not begun to detach")
 	}
 }

@@ -40,7 +40,7 @@ func (c *Controller) fence(ctx context.Context, m plan.Machine, pool *plan.Pool)
 	if progress.GoneAt.IsZero() {
 		return kube.RetryRaces(c.terminate(ctx, m, progress))
 	}
-	return kube.RetryRaces(c.release(ctx, m, progress, detachBound(pool)))
+	return kube.RetryRaces(c.release(ctx, m, progress, pool))
 }
 
 func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress stored.Fence) (reconcile.Result, error) {
@@ -54,7 +54,7 @@ func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress sto
 		return reconcile.Result{}, err
 	}
 	c.notifier.Normal(m, v1alpha1.EventFencing, "Terminating the instance. Its pods and volumes are released once the cloud confirms that it is gone")
-	state, err := c.fencer.Terminate(ctx, m.Claim)
+	state, err := k.Fencer.Terminate(ctx, m.Claim)
 	if err != nil {
 		if c.notifier.Due(m.Claim, "refusal", time.Minute) {
 			log.FromContext(ctx).Error(err, "failed terminating instance, keeping its pods and volumes")
@@ -63,7 +63,7 @@ func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress sto
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	}
 	now := k.Clock.Now()
-	progress = advance(progress, state, c.fencer.Doubt(), now)
+	progress = advance(progress, state, k.Fencer.Doubt(), now)
 	if _, err := kube.Patch(ctx, k.Client, m.Node, func(node *corev1.Node) {
 		stored.FenceOf.Set(node, progress)
 		if !progress.GoneAt.IsZero() && !objects.HasTaint(node, corev1.TaintNodeOutOfService) {
@@ -78,7 +78,7 @@ func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress sto
 		log.FromContext(ctx).Info("confirmed that the instance is gone")
 		c.notifier.Normal(m, v1alpha1.EventInstanceTerminated, "The cloud confirms that the instance is gone; releasing its pods and volumes")
 	} else if !progress.MissingSince.IsZero() {
-		c.notifier.Normal(m, v1alpha1.EventWaiting, "The cloud cannot find the instance, which counts as gone if that is still so at "+text.Time(progress.MissingSince.Add(c.fencer.Doubt())))
+		c.notifier.Normal(m, v1alpha1.EventWaiting, "The cloud cannot find the instance, which counts as gone if that is still so at "+text.Time(progress.MissingSince.Add(k.Fencer.Doubt())))
 	}
 	if !progress.TerminatingAt.IsZero() {
 		// As in stock, this gives the budget slot back.
@@ -108,7 +108,7 @@ func advance(progress stored.Fence, state fencing.State, doubt time.Duration, no
 	return progress
 }
 
-func (c *Controller) release(ctx context.Context, m plan.Machine, progress stored.Fence, bound time.Duration) (reconcile.Result, error) {
+func (c *Controller) release(ctx context.Context, m plan.Machine, progress stored.Fence, pool *plan.Pool) (reconcile.Result, error) {
 	k := c.karpenter
 	pods, err := snapshot.Pods(ctx, k.Client, m.Node.Name)
 	if err != nil {
@@ -129,15 +129,17 @@ func (c *Controller) release(ctx context.Context, m plan.Machine, progress store
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	now := k.Clock.Now()
-	if len(attachments) > 0 && now.Sub(progress.GoneAt) < bound {
-		return reconcile.Result{RequeueAfter: 2 * quickPoll}, nil
+	now, bound := k.Clock.Now().UTC().Truncate(time.Millisecond), detachBound(pool, attachments)
+	progress.PodsDeletedAt = lo.CoalesceOrEmpty(progress.PodsDeletedAt, now)
+	if len(attachments) > 0 && now.Sub(progress.PodsDeletedAt) < bound {
+		_, err := kube.Patch(ctx, k.Client, m.Node, func(node *corev1.Node) { stored.FenceOf.Set(node, progress) })
+		return reconcile.Result{RequeueAfter: 2 * quickPoll}, err
 	}
 	// With its deadline past, stock waits for nothing more.
 	if err := c.tighten(ctx, m.Claim, progress.GoneAt); err != nil {
 		return reconcile.Result{}, err
 	}
-	progress.ReleasedAt = now.UTC().Truncate(time.Millisecond)
+	progress.ReleasedAt = now
 	if _, err := kube.Patch(ctx, k.Client, m.Node, func(node *corev1.Node) { stored.FenceOf.Set(node, progress) }); err != nil {
 		return reconcile.Result{}, err
 	}
