@@ -9,9 +9,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
@@ -20,6 +23,8 @@ import (
 const (
 	// intentLife is how far apart a cause and the deletion may be, clock skew included, and still belong together.
 	intentLife = time.Minute
+	// contest is how long a cause stands against another controller's. One that is older was never carried out.
+	contest = 10 * time.Second
 	// patience bounds each request that a termination waits for.
 	patience = 2 * time.Second
 )
@@ -36,17 +41,22 @@ func WithCause(ctx context.Context, cause stored.Cause) context.Context {
 
 // intent returns why the caller wants the machine gone.
 func (l *Ledger) intent(ctx context.Context, claim *v1.NodeClaim) stored.Cause {
+	l.activeSince()
 	cause, given := ctx.Value(causeKey{}).(stored.Cause)
 	if !given {
 		launchErr, _ := recall[error](l.launchErrors, string(claim.UID))
-		cause = l.Explain(ctx, claim, launchErr)
+		if err := kube.Guard(func() error { cause = l.Explain(ctx, claim, launchErr); return nil }); err != nil {
+			log.FromContext(ctx).Error(err, "failed explaining a termination")
+			name := lo.CoalesceOrEmpty(injection.GetControllerName(ctx), "unknown")
+			cause = stored.Cause{Reason: v1alpha1.ReasonUnknown, Detail: "it was ended by the controller " + name, Initiator: name}
+		}
 	}
 	cause.Detail, cause.At = text.Clean(cause.Detail, text.Message), metav1.NewTime(l.Clock.Now())
 	return cause
 }
 
-func fresh(cause *stored.Cause, t time.Time) bool {
-	return cause != nil && cause.Reason != "" && t.Sub(cause.At.Time).Abs() < intentLife
+func within(cause *stored.Cause, d time.Duration, t time.Time) bool {
+	return cause != nil && cause.Reason != "" && t.Sub(cause.At.Time).Abs() < d
 }
 
 // causeOf returns why a machine is ending.
@@ -65,10 +75,10 @@ func (l *Ledger) firstCause(ctx context.Context, m plan.Machine) stored.Cause {
 	if claim.DeletionTimestamp.IsZero() {
 		return l.intent(ctx, claim) // its instance goes without it, as an orphan's does
 	}
-	if cause := stored.CauseOf.Get(claim); fresh(cause, claim.DeletionTimestamp.Time) {
+	if cause := stored.CauseOf.Get(claim); within(cause, intentLife, claim.DeletionTimestamp.Time) {
 		return *cause
 	}
-	if cause, ok := recall[stored.Cause](l.intents, string(claim.UID)); ok && fresh(&cause, l.Clock.Now()) {
+	if cause, ok := recall[stored.Cause](l.intents, string(claim.UID)); ok && within(&cause, intentLife, claim.DeletionTimestamp.Time) {
 		return cause
 	}
 	cause := stored.Cause{

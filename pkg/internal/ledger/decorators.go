@@ -35,6 +35,8 @@ func (c decoratedClient) Delete(ctx context.Context, object client.Object, opts 
 	var refusal apierrors.APIStatus
 	switch {
 	case claim == nil:
+	case !claim.DeletionTimestamp.IsZero():
+		l.Announce(ctx, claim) // someone was quicker, which the caller's cache may not show before it calls the cloud
 	case err == nil:
 		claim.DeletionTimestamp = new(metav1.NewTime(l.Clock.Now()))
 		l.Announce(ctx, claim)
@@ -47,8 +49,8 @@ func (c decoratedClient) Delete(ctx context.Context, object client.Object, opts 
 	return err
 }
 
-// note stores the cause on a NodeClaim that is about to be deleted, and returns that, or nil if it is too late. A
-// precondition on its version is moved along. noted is false if an earlier cause stands.
+// note stores the cause on a NodeClaim that is about to be deleted, and returns that, or nil if the deletion is bound
+// to fail. A precondition on its version is moved along. noted is false if an earlier cause stands.
 func (l *Ledger) note(ctx context.Context, asked *v1.NodeClaim, options *client.DeleteOptions) (claim *v1.NodeClaim, noted bool) {
 	cause := l.intent(ctx, asked)
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -59,10 +61,10 @@ func (l *Ledger) note(ctx context.Context, asked *v1.NodeClaim, options *client.
 	}
 	claim = asked.DeepCopy()
 	for range 3 {
-		if !claim.DeletionTimestamp.IsZero() || required != nil && *required != claim.ResourceVersion {
+		if claim.UID != asked.UID || required != nil && *required != claim.ResourceVersion {
 			return nil, false
 		}
-		if fresh(stored.CauseOf.Get(claim), cause.At.Time) {
+		if !claim.DeletionTimestamp.IsZero() || within(stored.CauseOf.Get(claim), contest, cause.At.Time) {
 			return claim, false
 		}
 		written, err := kube.Patch(ctx, l.Client, claim, func(claim *v1.NodeClaim) { stored.CauseOf.Set(claim, cause) })

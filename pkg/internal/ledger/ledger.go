@@ -51,11 +51,18 @@ type Config struct {
 // Ledger is safe for concurrent use.
 type Ledger struct {
 	Config
-	startedAt time.Time
-	wake      kube.Signal
+	// activeSince is when this process began to lead: the time of the first call.
+	activeSince func() time.Time
+	wake        kube.Signal
 	// entries holds an *entry by the record's name, intents a stored.Cause and launchErrors an error by UID, and users
 	// a name by kind and object name.
 	entries, intents, launchErrors, users *cache.Cache
+	// instances holds the provider IDs of the NodeClaims that have been announced.
+	instances *cache.Cache
+	// lastSeen holds deleting NodeClaims by UID and deleting Nodes by provider ID, for a while after they have gone.
+	lastSeen *cache.Cache
+	// pausedUntil, in Unix nanoseconds, holds all writes back while the CRD or the RBAC is missing.
+	pausedUntil atomic.Int64
 	// failing is set from a failed write until one succeeds.
 	failing atomic.Bool
 }
@@ -74,8 +81,12 @@ type entry struct {
 
 // New returns a Ledger.
 func New(cfg Config) *Ledger {
-	remember := func() *cache.Cache { return cache.New(memory, time.Minute) }
-	return &Ledger{Config: cfg, startedAt: cfg.Clock.Now(), entries: remember(), intents: remember(), launchErrors: remember(), users: cache.New(2*time.Minute, time.Minute)}
+	remember := func(d time.Duration) *cache.Cache { return cache.New(d, time.Minute) }
+	return &Ledger{
+		Config: cfg, activeSince: sync.OnceValue(cfg.Clock.Now),
+		entries: remember(memory), intents: remember(memory), launchErrors: remember(memory), instances: remember(memory),
+		users: remember(2 * time.Minute), lastSeen: remember(time.Minute),
+	}
 }
 
 func recall[T any](c *cache.Cache, key string) (T, bool) {
@@ -86,6 +97,9 @@ func recall[T any](c *cache.Cache, key string) (T, bool) {
 
 // Announce logs the end of a machine, once, and returns only when that is done. The record follows in the background.
 func (l *Ledger) Announce(ctx context.Context, claim *v1.NodeClaim) {
+	if _, announced := l.instances.Get(claim.Status.ProviderID); announced && claim.UID == "" {
+		return // an instance that outlives its NodeClaim looks like an orphan, and has its reason already
+	}
 	name := record.Name(claim)
 	_ = l.entries.Add(name, &entry{}, cache.NoExpiration) // it fails if the machine has one already
 	e, ok := recall[*entry](l.entries, name)
@@ -112,7 +126,10 @@ func (l *Ledger) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
 		"NodeClaim", klog.KRef("", r.Spec.NodeClaim), "Node", klog.KRef("", r.Spec.Node), "NodePool", klog.KRef("", r.Spec.NodePool), "provider-id", r.Spec.ProviderID)
 	l.Notifier.Normal(plan.Machine{Claim: lo.Ternary(claim.UID == "", nil, m.Claim), Node: m.Node}, v1alpha1.EventTerminating,
 		fmt.Sprintf("%s: %s (initiator: %s)", r.Spec.Reason, r.Spec.Detail, r.Spec.Initiator))
-	if !r.Spec.Time.Time.Before(l.startedAt.Truncate(time.Second)) { // or an earlier process has counted it
+	if claim.UID != "" && claim.Status.ProviderID != "" {
+		l.instances.SetDefault(claim.Status.ProviderID, nil)
+	}
+	if !r.Spec.Time.Time.Before(l.activeSince().Truncate(time.Second)) { // or an earlier process has counted it
 		metrics.Terminations.Inc(map[string]string{
 			karpentermetrics.NodePoolLabel: r.Labels[v1.NodePoolLabelKey], karpentermetrics.ReasonLabel: pretty.ToSnakeCase(string(r.Spec.Reason)),
 		})

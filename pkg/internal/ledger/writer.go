@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,15 +18,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	karpentermetrics "sigs.k8s.io/karpenter/pkg/metrics"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/metrics"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
 )
 
 const (
@@ -39,12 +38,17 @@ const (
 func (l *Ledger) Register(_ context.Context, m manager.Manager) error {
 	options := controller.Options{MaxConcurrentReconciles: workers}
 	deleting := predicate.NewPredicateFuncs(func(o client.Object) bool { return !o.GetDeletionTimestamp().IsZero() })
+	announced := func() []string {
+		l.activeSince()
+		return lo.Keys(l.entries.Items())
+	}
 	return errors.Join(
 		controllerruntime.NewControllerManagedBy(m).Named("repair.deletions").WithOptions(options).
 			For(&v1.NodeClaim{}, builder.WithPredicates(deleting, nodeclaimutils.IsManagedPredicateFuncs(l.Cloud))).
 			Complete(reconcile.AsReconciler(l.Client, l)),
 		controllerruntime.NewControllerManagedBy(m).Named("repair.records").WithOptions(options).
-			WatchesRawSource(&l.wake).WatchesRawSource(kube.OnStart(func() []string { return lo.Keys(l.entries.Items()) })).
+			WatchesRawSource(&l.wake).WatchesRawSource(kube.OnStart(announced)).
+			Watches(&v1.NodeClaim{}, l.witness()).Watches(&corev1.Node{}, l.witness()).
 			Complete(reconcile.Func(l.write)),
 	)
 }
@@ -73,17 +77,8 @@ func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Re
 	awaiting := l.follow(ctx, e, now)
 	removedAt := record.TimeOf(e.wanted.Spec.Steps, v1alpha1.StepRemoved)
 	overdue := !removedAt.IsZero() && now.Sub(removedAt) > memory
-	if e.stored < len(e.wanted.Spec.Steps) && !overdue {
-		if now.Before(e.retryAt) {
-			return kube.At(e.retryAt, now), nil
-		}
-		if err := l.store(ctx, e.wanted); kube.Raced(err) && e.stored > 0 {
-			return reconcile.Result{RequeueAfter: followPeriod}, nil
-		} else if l.noteOutcome(ctx, err); err != nil {
-			e.retryAt = now.Add(retryPeriod)
-			return kube.At(e.retryAt, now), nil
-		}
-		e.stored = len(e.wanted.Spec.Steps)
+	if !overdue && !l.flush(ctx, e, now) {
+		return reconcile.Result{RequeueAfter: followPeriod}, nil
 	}
 	if removedAt.IsZero() || awaiting && !overdue {
 		return reconcile.Result{RequeueAfter: followPeriod}, nil
@@ -94,27 +89,26 @@ func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Re
 	return reconcile.Result{}, nil
 }
 
-// follow adds the steps that the cache shows, and reports whether a replacement is still booting.
-func (l *Ledger) follow(ctx context.Context, e *entry, now time.Time) bool {
-	spec := &e.wanted.Spec
-	claim := &v1.NodeClaim{}
-	if spec.NodeClaim != "" && l.Client.Get(ctx, client.ObjectKeyFromObject(e.claim), claim) == nil && claim.UID == e.claim.UID {
-		m, _ := snapshot.MachineOf(ctx, l.Client, claim)
-		spec.Steps = record.Merge(spec.Steps, record.StepsOf(m))
-	} else {
-		spec.Steps = record.Merge(spec.Steps, record.At(v1alpha1.StepRemoved, now))
+// flush writes the steps that are new, unless it is too soon after a failure, and reports whether all are written.
+func (l *Ledger) flush(ctx context.Context, e *entry, now time.Time) bool {
+	if e.stored == len(e.wanted.Spec.Steps) {
+		return true
 	}
-	var readyAt time.Time
-	for _, name := range spec.Replacements {
-		if l.Client.Get(ctx, client.ObjectKey{Name: name}, claim) != nil || !claim.DeletionTimestamp.IsZero() {
-			return false
-		}
-		if !objects.Is(claim, v1.ConditionTypeInitialized) {
-			return true
-		}
-		readyAt = objects.Latest(readyAt, objects.Since(claim, v1.ConditionTypeInitialized))
+	if now.Before(e.retryAt) || now.UnixNano() < l.pausedUntil.Load() {
+		return false
 	}
-	spec.Steps = record.Merge(spec.Steps, record.At(v1alpha1.StepReplacementReady, readyAt))
+	err := l.store(ctx, e.wanted)
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return false
+	}
+	if l.noteOutcome(ctx, err); err == nil {
+		e.stored = len(e.wanted.Spec.Steps)
+		return true
+	}
+	e.retryAt = now.Add(retryPeriod)
+	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		l.pausedUntil.Store(e.retryAt.UnixNano()) // the others would fail too, and there may be thousands
+	}
 	return false
 }
 
@@ -142,13 +136,5 @@ func (l *Ledger) noteOutcome(ctx context.Context, err error) {
 	}
 	if was := l.failing.Swap(err != nil); err != nil && !was {
 		log.FromContext(ctx).Error(err, "failed writing a NodeTermination, so reasons reach only the log and events; are the karpenter-repair CRDs and RBAC installed?")
-	}
-}
-
-func observeRecovery(r *v1alpha1.NodeTermination) {
-	at := func(name v1alpha1.StepName) time.Time { return record.TimeOf(r.Spec.Steps, name) }
-	freed := lo.CoalesceOrEmpty(at(v1alpha1.StepPodsReleased), at(v1alpha1.StepDrained), at(v1alpha1.StepRemoved))
-	if due := at(v1alpha1.StepDue); !due.IsZero() && (len(r.Spec.Replacements) == 0 || !at(v1alpha1.StepReplacementReady).IsZero()) {
-		metrics.Recovery.Observe(max(objects.Latest(freed, at(v1alpha1.StepReplacementReady)).Sub(due).Seconds(), 0), map[string]string{karpentermetrics.NodePoolLabel: r.Spec.NodePool})
 	}
 }

@@ -38,3 +38,17 @@ func TestAllNodePools(t *testing.T) {
 		})
 	}
 }
+
+func TestRefusals(t *testing.T) {
+	for _, setting := range [][2]string{
+		{"REPAIR_RECORD_RETENTION", "7d"}, {"REPAIR_RECORD_RETENTION", "0s"}, {"REPAIR_RECORD_LIMIT", "0"},
+		{"REPAIR_WEBHOOK_ADDRESS", "8443"}, {"REPAIR_WEBHOOK_ADDRESS", ":0"}, {"REPAIR_WEBHOOK_ADDRESS", ":https"},
+	} {
+		t.Run(setting[0]+"="+setting[1], func(t *testing.T) {
+			t.Setenv(setting[0], setting[1])
+			o, flags := &options.Options{}, &coreoptions.FlagSet{FlagSet: flag.NewFlagSet("test", flag.ContinueOnError)}
+			o.AddFlags(flags)
+			NewWithT(t).Expect(o.Parse(flags)).To(MatchError(ContainSubstring(setting[0])))
+		})
+	}
+}

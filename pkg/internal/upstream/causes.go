@@ -75,7 +75,7 @@ func (k *Karpenter) explainCommand(claim *v1.NodeClaim, cause *stored.Cause) {
 		cause.Reason, cause.Detail = v1alpha1.ReasonUnderutilized, fmt.Sprintf("consolidation of %s into %s",
 			text.Count(len(cmd.Candidates), "node"), lo.Ternary(len(cmd.Replacements) == 0, "the others", "a cheaper one"))
 	case v1.DisruptionReasonUnhealthy:
-		result := cmd.Candidates[0].RepairPolicyResult
+		result := lo.FindOrElse(cmd.Candidates, cmd.Candidates[0], func(c *disruption.Candidate) bool { return c.NodeClaim.Name == claim.Name }).RepairPolicyResult
 		cause.Reason, cause.Detail = v1alpha1.ReasonUnhealthy, fmt.Sprintf("stock node repair: %s is %s (%s)", result.Condition, result.ConditionStatus, result.Reason)
 	}
 }

@@ -1,5 +1,5 @@
 // Package webhook learns who deletes Nodes, NodeClaims and NodePools, and puts that name in their records. It allows
-// every request, and answers before it does anything.
+// every request, and reads only the cache before it answers.
 package webhook
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/patrickmn/go-cache"
 	"github.com/samber/lo"
 	admissionv1 "k8s.io/api/admission/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -74,6 +75,8 @@ func (w *Webhook) Start(ctx context.Context) error {
 	go wait.UntilWithContext(ctx, w.attribute, pollPeriod)
 	host, port, _ := net.SplitHostPort(w.options.WebhookAddress) // checked with the flags
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithCancel(ctx) // a failed start leaves its certificate watcher running
+		defer cancel()
 		server := webhook.NewServer(webhook.Options{Host: host, Port: lo.Must(strconv.Atoi(port)), CertDir: w.options.WebhookCertDir})
 		server.Register(Path, &admission.Webhook{Handler: w})
 		if err := server.Start(ctx); err != nil && ctx.Err() == nil {
@@ -85,6 +88,8 @@ func (w *Webhook) Start(ctx context.Context) error {
 
 // Handle implements admission.Handler.
 func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.Response {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	if err := kube.Guard(func() error { return w.note(ctx, req) }); err != nil {
 		log.FromContext(ctx).Error(err, "failed noting who deleted an object")
 	}
@@ -128,8 +133,10 @@ func (w *Webhook) attribute(ctx context.Context) {
 			continue
 		}
 		r := &v1alpha1.NodeTermination{}
-		if l.Live.Get(ctx, client.ObjectKey{Name: d.record}, r) != nil {
+		if err := l.Live.Get(ctx, client.ObjectKey{Name: d.record}, r); apierrors.IsNotFound(err) {
 			continue
+		} else if err != nil {
+			return // the rest would fail too
 		}
 		_, err := kube.Patch(ctx, l.Client, r, func(r *v1alpha1.NodeTermination) {
 			if kind, _ := ledger.Deleted(r.Spec.Reason, "", "", ""); kind == d.kind && r.Spec.Initiator == v1alpha1.InitiatorExternal {
