@@ -14,11 +14,26 @@ export CONTROL_PLANE_BIN
 
 E2E_PROCS ?= 5
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PLATFORMS ?= linux/amd64 linux/arm64
+PLUGIN_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+# Taken from the command line alone, so that a variable left in the shell never causes a push.
+REPOSITORY :=
+IMAGE_DIR := dist
 
-# $(call ldflags,MODULE) stamps that upstream module's version and ours, as in 1.15.3-repair.0.1.0.
-ldflags = -s -w -X sigs.k8s.io/karpenter/pkg/operator.Version=$(call pinned,$(1))-repair.$(VERSION:v%=%)
+provider := github.com/aws/karpenter-provider-aws
+# $(call version,MODULE) is that upstream module's version and ours, as in 1.15.3-repair.0.1.0.
+version = $(call pinned,$(1))-repair.$(VERSION:v%=%)
+ldflags = -s -w -X sigs.k8s.io/karpenter/pkg/operator.Version=$(call version,$(1)) \
+	-X github.com/karpenter-repair/karpenter-repair/pkg/cli.Version=$(call version,$(1))
 pinned = $(shell awk '$$1 == "$(1)" { print substr($$2, 2) }' go.mod)
 
+# $(call cross,PROGRAM,PLATFORMS) builds .tools/cross/OS/ARCH/PROGRAM for each, for any processor of that kind.
+cross = for platform in $(2); do \
+	GOOS=$${platform%/*} GOARCH=$${platform\#*/} GOAMD64=v1 GOARM64=v8.0 \
+		go build -ldflags '$(call ldflags,$(provider))' -o .tools/cross/$$platform/$(1) ./cmd/$(1) || exit; \
+	done
+
+.PHONY: image dist test-image test-install
 .PHONY: help demo playground build manifests test test-unit test-e2e chaos conformance bench vet lint generate verify control-plane clean
 
 help: ## Show this list
@@ -32,12 +47,25 @@ playground: control-plane build manifests ## Keep a simulated cluster up, to bre
 
 build: ## Build every program into bin/ (the first build takes several minutes)
 	go build -o bin/ \
-		-ldflags '$(call ldflags,github.com/aws/karpenter-provider-aws)' \
+		-ldflags '$(call ldflags,$(provider))' \
 		-ldflags './cmd/controller-kwok=$(call ldflags,sigs.k8s.io/karpenter)' \
 		./cmd/...
 
-manifests: ## Write dist/install.yaml: the CRDs and the extra RBAC
+manifests: ## Write dist/chart, and dist/install.yaml: its CRDs and RBAC
 	go run ./hack/manifests
+
+image: .tools/pack ## Write dist/image.tar (REPOSITORY=host/path also pushes it; PLATFORMS=linux/amd64 picks one)
+	$(call cross,controller,$(PLATFORMS))
+	.tools/pack image -out $(IMAGE_DIR) -version $(call version,$(provider)) -repository '$(REPOSITORY)' $(PLATFORMS:%=.tools/cross/%/controller)
+
+dist: manifests .tools/pack ## Write a release to dist/release: image, chart, install.yaml, kubectl-repair and checksums
+	rm -rf dist/release
+	$(MAKE) image IMAGE_DIR=dist/release VERSION=$(VERSION)
+	$(call cross,kubectl-repair,$(PLUGIN_PLATFORMS))
+	.tools/pack plugin -out dist/release -version $(VERSION:v%=%) $(PLUGIN_PLATFORMS:%=.tools/cross/%/kubectl-repair)
+	.tools/pack chart -out dist/release -version $(VERSION:v%=%) dist/chart
+	cp dist/install.yaml dist/release/
+	.tools/pack sums -out dist/release
 
 test: test-unit test-e2e ## Run test-unit, then test-e2e
 
@@ -47,6 +75,19 @@ test-unit: control-plane build manifests ## Run every test but the end-to-end an
 
 test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=5 at a time)
 	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
+
+# What test/release and the upgrade specs run.
+test-unit: test-image .tools/promtool
+test-e2e: .tools/stock-controller
+
+# For one platform, since each other costs a cold build.
+test-image:
+	go -C hack/tools/pack test -vet=off .
+	$(MAKE) image IMAGE_DIR=.tools/test-image PLATFORMS=linux/$$(go env GOARCH) REPOSITORY=
+
+test-install: control-plane manifests ## Check that both programs work when installed with go install, from a git URL
+	hack/go-install.sh .tools/installed
+	go test -count=1 -vet=off ./test/release -args -installed="$(CURDIR)/.tools/installed" -ginkgo.focus='go install'
 
 chaos: control-plane build manifests ## Break the simulated cluster at random and check the invariants (SEED=n, DURATION=4m)
 	go test -count=1 -vet=off -timeout=0 -v ./test/chaos -args $(if $(SEED),-seed=$(SEED)) $(if $(DURATION),-duration=$(DURATION)) $(CHAOS_FLAGS)
@@ -70,12 +111,22 @@ generate: .tools/controller-gen ## Regenerate the deepcopy code and the schemas 
 verify: .tools/controller-gen ## Check that the generated files and go.mod are current
 	hack/generate.sh --check
 	go mod tidy -diff
+	go -C hack/tools/pack mod tidy -diff
 
 control-plane: ## Fetch etcd, Kubernetes and helm into .tools/, or check those in CONTROL_PLANE_BIN
 	@hack/control-plane.sh
 
 clean: ## Remove bin/ and dist/; the tools in .tools/ stay
 	rm -rf bin dist
+
+.tools/stock-controller: go.mod go.sum
+	go build -ldflags '-s -w' -o $@ $(provider)/cmd/controller
+	@touch $@
+
+.tools/promtool:
+	hack/promtool.sh
+
+.tools/pack: $(wildcard hack/tools/pack/*.go)
 
 # Each tool has a module of its own, which keeps its dependencies out of ours and out of the other's.
 .tools/%: hack/tools/%/go.mod hack/tools/%/go.sum

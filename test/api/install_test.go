@@ -65,12 +65,12 @@ var _ = Describe("Installing over the stock CRDs", func() {
 		}, "60s", "500ms").Should(ContainSubstring("Defaults to 1h"))
 	})
 
-	It("lets the controller read the NodePool CRD and no other", func() {
-		get := func(crd string) (string, error) {
-			return run("kubectl", "get", "crd", crd, "--as=system:serviceaccount:kube-system:karpenter")
+	It("lets the controller keep records, and gives it nothing else", func() {
+		get := func(resource string) (string, error) {
+			return run("kubectl", "get", resource, "--as=system:serviceaccount:kube-system:karpenter")
 		}
-		Eventually(get, "30s", "200ms").WithArguments("nodepools.karpenter.sh").Should(ContainSubstring("nodepools"))
-		Expect(get("nodeclaims.karpenter.sh")).Error().To(MatchError(ContainSubstring("Forbidden")))
+		Eventually(get, "30s", "200ms").WithArguments("nodeterminations").Should(ContainSubstring("No resources found"))
+		Expect(get("crds")).Error().To(MatchError(ContainSubstring("Forbidden")))
 	})
 
 	It("accepts a budget for Unhealthy", func(ctx SpecContext) {

@@ -1,0 +1,64 @@
+# A plain Prometheus rule file. docs/alerts.md has a runbook entry for each alert.
+groups:
+  - name: karpenter-repair
+    rules:
+      - alert: KarpenterRepairAbsent
+        # Every replica exports this counter from its start, and stock does not.
+        expr: absent(karpenter_repair_record_failures_total)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No karpenter-repair controller is being scraped, so nodes may go unrepaired.
+
+      - alert: KarpenterRepairInvalid
+        expr: max by (nodepool) (karpenter_repair_invalid) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Repair is off for NodePool {{ $labels.nodepool }}, whose repair block is unusable or was dropped.
+
+      - alert: KarpenterRepairStorm
+        expr: max by (nodepool) (karpenter_repair_storm) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: So many nodes are unhealthy that NodePool {{ $labels.nodepool }} is repaired only on proof.
+
+      - alert: KarpenterRepairLaunchBackoff
+        expr: max by (nodepool) (karpenter_repair_launch_backoff) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: New nodes of NodePool {{ $labels.nodepool }} keep failing, so its launches are held or narrowed.
+
+      - alert: KarpenterRepairBlocked
+        # A veto and a disabled pool are someone's choice, and an invalid pool has its own alert.
+        expr: max by (nodepool, cause) (karpenter_repair_blocked_nodes{cause!~"veto|disabled|invalid"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value }} nodes of NodePool {{ $labels.nodepool }} are due for repair and held by: {{ $labels.cause }}.'
+
+      - alert: KarpenterRepairDeadNode
+        expr: max by (nodepool) (karpenter_repair_unhealthy_nodes{kind="dead"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: NodePool {{ $labels.nodepool }} has had a dead node for 30 minutes, which may still hold pods and volumes.
+
+      - alert: KarpenterRepairChurn
+        expr: >-
+          sum by (nodepool) (increase(
+          karpenter_repair_terminations_total{reason=~"unhealthy|initialization_timeout|registration_timeout|reboot_failed"}[1h]
+          )) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: NodePool {{ $labels.nodepool }} lost more than 5 nodes to faults in an hour.
+
+      - alert: KarpenterRepairRecordsFailing
+        expr: sum(increase(karpenter_repair_record_failures_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: NodeTerminations cannot be written, so the history of terminations has gaps.

@@ -1,0 +1,42 @@
+{{- /* hack/manifests renders this file too, without Helm: use no function here but quote. */ -}}
+# What the controller needs beyond the stock chart's roles.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: karpenter-repair
+rules:
+  - apiGroups: [repair.karpenter.sh]
+    resources: [nodeterminations]
+    verbs: [get, list, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: karpenter-repair
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: karpenter-repair
+subjects:
+  - kind: ServiceAccount
+    name: {{ quote .Values.karpenter.serviceAccount }}
+    namespace: {{ quote .Release.Namespace }}
+---
+# What `kubectl repair` reads. It is bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: karpenter-repair-viewer
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, events]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools, nodeclaims]
+    verbs: [get, list]
+  - apiGroups: [repair.karpenter.sh]
+    resources: [nodeterminations]
+    verbs: [get, list]

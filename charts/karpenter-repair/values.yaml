@@ -1,0 +1,38 @@
+# Install this chart into Karpenter's namespace. docs/install.md describes each value.
+
+# The stock release that runs the controller.
+karpenter:
+  release: karpenter
+  # Its nameOverride, if it has one.
+  name: karpenter
+  serviceAccount: karpenter
+
+crds:
+  # Also own Karpenter's other CRDs, unchanged, in place of the karpenter-crd chart.
+  stock: false
+
+# Names the user in the record of a deleted Node, NodeClaim or NodePool. The stock release needs values for it too.
+webhook:
+  enabled: false
+  # The port in REPAIR_WEBHOOK_ADDRESS.
+  port: 8443
+  timeoutSeconds: 2
+  # With false, supply the Secret karpenter-repair-tls, and its CA through caBundle or an injector's annotation.
+  createCertificate: true
+  caBundle: ""
+  annotations: {}
+
+# A PrometheusRule, which needs the Prometheus operator.
+alerts:
+  enabled: false
+  labels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # Where your team reads docs/alerts.md.
+  runbookURL: ""
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"crypto/x509"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/validate"
+)
+
+// The real binary's image is tested in test/release.
+func stubs() []program {
+	stub := func(arch string) program {
+		return program{os: "linux", arch: arch, binary: file{data: []byte(arch), executable: true}, licences: tree{"a/LICENSE": {}, "b/NOTICE": {}}}
+	}
+	return []program{stub("amd64"), stub("arm64")}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPushesWhatItWrites(t *testing.T) {
+	t.Setenv("HOME", t.TempDir()) // no credential helper of the user's runs
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	out, repository := t.TempDir(), server.Listener.Addr().String()+"/karpenter-repair"
+	check(t, writeImage(out, "1.2.3-repair.4", repository, stubs()))
+
+	tag, err := name.NewTag(repository + ":1.2.3-repair.4")
+	check(t, err)
+	index, err := remote.Index(tag)
+	check(t, err)
+	check(t, validate.Index(index))
+	digest, err := index.Digest()
+	check(t, err)
+	env, err := os.ReadFile(filepath.Join(out, "image.env"))
+	check(t, err)
+	if want := fmt.Sprintf("TAG=1.2.3-repair.4\nDIGEST=%s\n", digest); string(env) != want {
+		t.Errorf("image.env is %q, want %q", env, want)
+	}
+	for _, p := range stubs() {
+		image, err := remote.Image(tag, remote.WithPlatform(v1.Platform{OS: p.os, Architecture: p.arch}))
+		check(t, err)
+		config, err := image.ConfigFile()
+		check(t, err)
+		if config.Architecture != p.arch {
+			t.Errorf("pulled %s for %s", config.Architecture, p.arch)
+		}
+	}
+}
+
+func TestIsReproducible(t *testing.T) {
+	build := func() tree {
+		out, chart := t.TempDir(), t.TempDir()
+		check(t, os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("version: 0.0.0\n"), 0o600))
+		check(t, writeImage(out, "1", "", stubs()))
+		check(t, writePlugins(out, "1", stubs()))
+		check(t, writeChart(out, "0123abc-dirty", chart))
+		check(t, writeSums(out))
+		files, err := readTree(out)
+		check(t, err)
+		return files
+	}
+	first := build()
+	if !reflect.DeepEqual(first, build()) {
+		t.Error("two builds differ")
+	}
+	want := []string{
+		sumsFile, "image.env", "image.tar", "karpenter-repair-0.0.0-build-0123abc-dirty.tgz",
+		"kubectl-repair-1-linux-amd64.tar.gz", "kubectl-repair-1-linux-arm64.tar.gz",
+	}
+	if got := slices.Sorted(maps.Keys(first)); !slices.Equal(got, want) {
+		t.Errorf("wrote %v, want %v", got, want)
+	}
+}
+
+func TestTrustsAmazon(t *testing.T) {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(base()[rootsPath].data)
+	//nolint:staticcheck // deprecated only for the system's pool
+	if !slices.ContainsFunc(pool.Subjects(), func(s []byte) bool { return strings.Contains(string(s), "Amazon Root CA 1") }) {
+		t.Error("the roots lack Amazon Root CA 1")
+	}
+}
+
+func TestRefuses(t *testing.T) {
+	dir := t.TempDir()
+	for want, err := range map[string]error{
+		"cannot be an image's tag": writeImage(dir, "1.0+local", "", stubs()),
+		"must be linux":            writeImage(dir, "1", "", []program{{os: "darwin", arch: "arm64"}}),
+		"with no tag":              writeImage(dir, "1", "127.0.0.1:0/controller:latest", stubs()),
+		"found no licence":         tree{}.addLicences("example", dir, dir),
+		"usage":                    run([]string{"image", "-out", dir}),
+	} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package release_test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/karpenter-repair/karpenter-repair/test/release/manual"
+)
+
+const (
+	template   = `helm template karpenter-repair "$CHART" --namespace kube-system `
+	webhookKey = "ValidatingWebhookConfiguration/karpenter-repair"
+)
+
+func render(flags string) manifests {
+	GinkgoHelper()
+	return parse(offline().run(template + flags))
+}
+
+var _ = Describe("The chart", func() {
+	It("passes helm lint", func() {
+		offline().run(`helm lint --strict "$CHART" --set crds.stock=true,webhook.enabled=true,alerts.enabled=true,dashboard.enabled=true`)
+	})
+
+	It("gives install.yaml by default, with its CRDs marked to be kept", func() {
+		objects := render("")
+		for _, u := range objects {
+			if annotations := u.GetAnnotations(); u.GetKind() == "CustomResourceDefinition" {
+				Expect(annotations).To(HaveKeyWithValue("helm.sh/resource-policy", "keep"))
+				delete(annotations, "helm.sh/resource-policy")
+				u.SetAnnotations(annotations)
+			}
+		}
+		Expect(objects).To(BeComparableTo(parse(read(root + "/dist/install.yaml"))))
+	})
+
+	It("can stand in for the karpenter-crd chart", func() {
+		ours, stock := render("--set crds.stock=true"), parse(offline().run(`helm template "$STOCK_CRD_CHART"`))
+		delete(stock, "CustomResourceDefinition/nodepools.karpenter.sh")
+		Expect(stock).NotTo(BeEmpty())
+		for key, crd := range stock {
+			Expect(lo.Keys(ours)).To(ContainElement(key))
+			Expect(ours[key].Object["spec"]).To(BeComparableTo(crd.Object["spec"]), key)
+		}
+	})
+
+	It("leads the API server to the stock pods' webhook, with a certificate that it trusts", func() {
+		objects := render("--set webhook.enabled=true")
+		values := tempFile(must(manual.Example(installPage, "The webhook", 0)))
+		stock := parse(offline().run(`helm template karpenter "$STOCK_CHART" --set settings.clusterName=test --values ` + values))
+		pod := find[appsv1.Deployment](stock, "Deployment/karpenter").Spec.Template
+		hook := find[admissionv1.ValidatingWebhookConfiguration](objects, webhookKey).Webhooks[0]
+		Expect(hook.FailurePolicy).To(HaveValue(Equal(admissionv1.Ignore)))
+
+		service := find[corev1.Service](objects, "Service/"+hook.ClientConfig.Service.Name)
+		Expect(labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))).To(BeTrue())
+		Expect(pod.Spec.Containers[0].Env).To(ContainElement(corev1.EnvVar{Name: "REPAIR_WEBHOOK_ADDRESS", Value: ":" + service.Spec.Ports[0].TargetPort.String()}))
+
+		secret := find[corev1.Secret](objects, "Secret/"+pod.Spec.Volumes[0].Secret.SecretName)
+		pair, trusted := must(tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"])), x509.NewCertPool()
+		trusted.AppendCertsFromPEM(hook.ClientConfig.CABundle)
+		must(pair.Leaf.Verify(x509.VerifyOptions{Roots: trusted, DNSName: service.Name + "." + service.Namespace + ".svc"}))
+	})
+
+	It("takes a certificate of the user's", func() {
+		objects := render("--set webhook.enabled=true,webhook.createCertificate=false,webhook.caBundle=PEM")
+		Expect(lo.Keys(objects)).NotTo(ContainElement(HavePrefix("Secret/")))
+		Expect(find[admissionv1.ValidatingWebhookConfiguration](objects, webhookKey).Webhooks[0].ClientConfig.CABundle).To(BeEquivalentTo("PEM"))
+	})
+
+	DescribeTable("refuses",
+		func(script, message string) {
+			Expect(offline().try(script)).Error().To(MatchError(MatchRegexp("(?s)Error:.*" + message)))
+		},
+		Entry("a misspelt value", template+"--set webhook.enable=true", "enable"),
+		Entry("a port out of range", template+"--set webhook.port=0", "port"),
+		Entry("an alert that it does not have", template+"--set 'alerts.enabled=true,alerts.disabled={Storm}'", "no alert named Storm"),
+		Entry("to be installed from its source", "helm template ../../charts/karpenter-repair", "make manifests"),
+	)
+})

@@ -1,0 +1,156 @@
+package release_test
+
+import (
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/karpenter-repair/karpenter-repair/test/release/manual"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/controlplane"
+)
+
+const (
+	nodePool = `
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata: {name: default}
+spec:
+  template:
+    spec:
+      nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}
+      requirements: []`
+
+	installStock = `helm install karpenter "$STOCK_CHART" --namespace "$NAMESPACE" --set settings.clusterName=test`
+	upgradeOurs  = `helm upgrade karpenter-repair "$CHART" --namespace "$NAMESPACE" --reset-then-reuse-values`
+	// A CRD that is being deleted stays for a moment, so its uid alone would not tell.
+	identities = `kubectl get crds,nodepools -o jsonpath='{range .items[*]}{.metadata.name}={.metadata.uid}{.metadata.deletionTimestamp} {end}'`
+)
+
+// operator is someone at a terminal, with a cluster that runs stock Karpenter and has one NodePool.
+type operator struct {
+	shell
+	helm3 bool
+	// kept holds the CRDs and NodePools seen so far. No step may delete one.
+	kept []string
+}
+
+func newOperator(namespace, setUp string) *operator {
+	GinkgoHelper()
+	api := must(controlplane.Start(ctx, controlplane.Options{Bin: binDir, Dir: GinkgoT().TempDir(), PodToleration: time.Minute}))
+	DeferCleanup(api.Stop)
+	o := &operator{shell: append(newShell(api.Kubeconfig),
+		"NAMESPACE="+namespace, "STOCK_VERSION=1.15.3", "REPOSITORY=registry.invalid/repair", "TAG=1.15.3-repair.1", "DIGEST=sha256:ours")}
+	o.helm3 = strings.HasPrefix(o.run("helm version --short"), "v3.")
+	o.run(setUp)
+	Eventually(o.try).WithArguments("kubectl apply -f " + tempFile(nodePool)).Should(ContainSubstring("default"))
+	o.step("true")
+	return o
+}
+
+func (o *operator) example(heading string, n int) string {
+	GinkgoHelper()
+	script := must(manual.Example(installPage, heading, n))
+	if o.helm3 {
+		return strings.ReplaceAll(script, "--take-ownership --force-conflicts", "--take-ownership")
+	}
+	return script
+}
+
+func (o *operator) follow(heading string) {
+	GinkgoHelper()
+	By(heading)
+	o.step(o.example(heading, 0))
+}
+
+func (o *operator) step(script string) {
+	GinkgoHelper()
+	o.run(script)
+	now := strings.Fields(o.run(identities))
+	Expect(now).To(ContainElements(o.kept), "after %s", script)
+	o.kept = now
+}
+
+func (o *operator) mode() string {
+	return o.run("kubectl get nodepool default -o jsonpath='{.spec.disruption.repair.mode}'")
+}
+
+func (o *operator) optIn() {
+	GinkgoHelper()
+	// The API server takes a moment to serve a new schema, and until then drops the block.
+	Eventually(func() string {
+		o.run(o.example("Opt a NodePool in", 0))
+		return o.mode()
+	}).Should(Equal("DryRun"))
+}
+
+func (o *operator) image() string {
+	return o.run(`kubectl get deployment karpenter --namespace "$NAMESPACE" -o jsonpath='{.spec.template.spec.containers[0].image}'`)
+}
+
+// switchAndLeave goes from an installed chart to an uninstalled one.
+func (o *operator) switchAndLeave() {
+	GinkgoHelper()
+	stock := o.image()
+	o.optIn()
+	o.follow("Switch the image")
+	Expect(o.image()).To(Equal("registry.invalid/repair:1.15.3-repair.1@sha256:ours"))
+	o.run(`kubectl get nodeterminations --as "system:serviceaccount:$NAMESPACE:karpenter"`)
+	o.follow("Upgrade")
+	o.follow("Roll back")
+	Expect(o.image()).To(Equal(stock))
+	o.follow("Uninstall")
+	Expect(o.run("kubectl get clusterroles,validatingwebhookconfigurations -o name")).NotTo(ContainSubstring("karpenter-repair"))
+	Expect(o.mode()).To(Equal("DryRun"))
+}
+
+var _ = Describe("The install page", func() {
+	It("leads from the CRDs of the controller chart, and back", func() {
+		o := newOperator("kube-system", installStock)
+		o.follow("Without a karpenter-crd release")
+		o.optIn()
+
+		By("applying the stock CRDs by mistake")
+		o.step(o.example("Give the CRDs back to stock", 1))
+		Eventually(o.mode).Should(BeEmpty())
+		o.follow("If the stock CRD comes back")
+		o.optIn()
+
+		By("turning the webhook on, with no pod to answer it")
+		certificate := `kubectl get secret karpenter-repair-tls --namespace "$NAMESPACE" -o jsonpath='{.data}'`
+		o.step(upgradeOurs + " --set webhook.enabled=true --set dashboard.enabled=true")
+		first := o.run(certificate)
+		o.follow("Upgrade")
+		Expect(o.run(certificate)).To(Equal(first))
+		o.run("kubectl delete nodepool default --dry-run=server")
+
+		By("reading as a viewer")
+		o.run("kubectl create clusterrolebinding viewer --clusterrole karpenter-repair-viewer --user viewer")
+		Eventually(o.try).WithArguments("kubectl get --as viewer -A nodes,pods,events,volumeattachments,nodepools,nodeclaims,nodeterminations").
+			Should(ContainSubstring("default"))
+		Expect(o.try("kubectl delete nodepool default --as viewer")).Error().To(MatchError(ContainSubstring("Forbidden")))
+
+		o.switchAndLeave()
+		o.step(o.example("Give the CRDs back to stock", 1))
+		Eventually(o.mode).Should(BeEmpty())
+	})
+
+	It("leads from the karpenter-crd chart, and back", func() {
+		o := newOperator("karpenter", `helm install karpenter-crd "$STOCK_CRD_CHART" --namespace "$NAMESPACE" --create-namespace; `+installStock+" --skip-crds")
+		Expect(o.try(o.example("Without a karpenter-crd release", 0))).Error().To(MatchError(ContainSubstring("karpenter/karpenter-crd still owns nodepools")))
+		o.follow("With a karpenter-crd release")
+		owners := `kubectl get crds -o jsonpath='{.items[*].metadata.annotations.meta\.helm\.sh/release-name}'`
+		Expect(strings.Fields(o.run(owners))).To(HaveEach("karpenter-repair"))
+		Expect(o.try(`helm install karpenter-crd "$STOCK_CRD_CHART" --namespace "$NAMESPACE"`)).Error().To(MatchError(ContainSubstring("invalid ownership")))
+
+		By("dropping CRDs from the release, and rolling that back")
+		o.step(upgradeOurs + " --set crds.stock=false")
+		o.step(`helm rollback karpenter-repair --namespace "$NAMESPACE"`)
+
+		o.switchAndLeave()
+		o.follow("Give the CRDs back to stock")
+		Eventually(o.mode).Should(BeEmpty())
+		o.step(`helm uninstall karpenter-crd --namespace "$NAMESPACE"`)
+	})
+})

@@ -1,0 +1,45 @@
+rule_files: [../../../charts/karpenter-repair/files/alerts.yaml]
+tests:
+  - name: a pool with every trouble
+    interval: 1m
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+1x60}
+      - {series: 'karpenter_repair_invalid{nodepool="a"}', values: 1+0x60}
+      - {series: 'karpenter_repair_storm{nodepool="a"}', values: 1+0x60}
+      - {series: 'karpenter_repair_launch_backoff{nodepool="a"}', values: 1+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="a",cause="budget"}', values: 1+0x60}
+      - {series: 'karpenter_repair_unhealthy_nodes{nodepool="a",kind="dead"}', values: 1+0x60}
+      - {series: 'karpenter_repair_terminations_total{nodepool="a",reason="unhealthy"}', values: 0+1x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="KarpenterRepairInvalid"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairStorm"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairLaunchBackoff"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairBlocked"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairDeadNode"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairChurn"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairRecordsFailing"}', value: 1}
+
+  - name: ordinary life, with one repair, a veto, a rollout and one failed write
+    interval: 1m
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+0x20 1+0x40}
+      - {series: 'karpenter_repair_storm{nodepool="a"}', values: 0+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="a",cause="veto"}', values: 1+0x60}
+      - {series: 'karpenter_repair_unhealthy_nodes{nodepool="a",kind="dead"}', values: 1+0x6 0+0x54}
+      - {series: 'karpenter_repair_terminations_total{nodepool="a",reason="unhealthy"}', values: 0+0x6 1+0x54}
+      - {series: 'karpenter_repair_terminations_total{nodepool="a",reason="drifted"}', values: 0+5x60}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 60m, exp_samples: []}
+
+  - name: stock has come back
+    interval: 1m
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+0x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="KarpenterRepairAbsent"}', value: 1}]
