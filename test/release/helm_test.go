@@ -144,8 +144,9 @@ var _ = Describe("The install page", func() {
 		Expect(strings.Fields(o.run(owners))).To(HaveEach("karpenter-repair"))
 		Expect(o.try(`helm install karpenter-crd "$STOCK_CRD_CHART" --namespace "$NAMESPACE"`)).Error().To(MatchError(ContainSubstring("invalid ownership")))
 
-		By("dropping CRDs from the release, and rolling that back")
+		By("dropping CRDs from the release, by a value and by a rollback")
 		o.step(upgradeOurs + " --set crds.stock=false")
+		o.step(upgradeOurs + " --set crds.stock=true")
 		o.step(`helm rollback karpenter-repair --namespace "$NAMESPACE"`)
 
 		o.switchAndLeave()
