@@ -82,12 +82,24 @@ var _ = Describe("A repair under way", func() {
 		Expect(launched()).To(Equal(3))
 	})
 
+	It("lets go of a node whose record someone has removed", func() {
+		start()
+		h := web(sim.Pool{Repair: quick()}, 1)[0]
+		awaitingReplacement(h)
+		do(cluster.Edit(ctx, h.NodeClaim, func() {
+			delete(h.NodeClaim.Annotations, v1alpha1.RepairAnnotationKey)
+			h.NodeClaim.Annotations[doNotRepair] = "true"
+		}))
+		expectUntouched(h)
+	})
+
 	It("gives its budget back when its NodeClaim vanishes", func() {
 		start()
 		hosts := web(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.StormThreshold = count(10) }), Budgets: budget("1")}, 2)
-		awaitingReplacement(hosts[0]).Machine.FinishBoot()
+		replacement := awaitingReplacement(hosts[0])
+		do(cluster.Client.Delete(ctx, hosts[0].NodeClaim))
 		do(cluster.Edit(ctx, hosts[0].NodeClaim, func() { hosts[0].NodeClaim.Finalizers = nil }))
-		_ = cluster.Client.Delete(ctx, hosts[0].NodeClaim) // the repair may have been quicker
+		replacement.Machine.FinishBoot()
 		sicken(hosts[1])
 		expectGone(hosts...)
 		expectBudgetFree()

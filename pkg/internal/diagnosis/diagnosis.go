@@ -84,7 +84,8 @@ func (v Verdict) Dead() bool {
 
 // Diagnose judges a NodeClaim and its Node, which may be nil.
 func Diagnose(cfg *config.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) Verdict {
-	if objects.Is(claim, v1.ConditionTypeRebooting) || claim.Status.ProviderID == "" {
+	// Upstream drops a reboot when its NodeClaim is deleted, and leaves the condition as it is.
+	if objects.Is(claim, v1.ConditionTypeRebooting) && claim.DeletionTimestamp.IsZero() || claim.Status.ProviderID == "" {
 		return Verdict{} // upstream bounds both a reboot and a launch
 	}
 	var v Verdict

@@ -166,7 +166,7 @@ func (c *cluster) take(step *plan.Step, m *machine, poolPlan *plan.PoolPlan) {
 
 func (c *cluster) start(step *plan.Step, m *machine, poolPlan *plan.PoolPlan) {
 	fits := !m.workload || c.count(m.pool, func(o *machine) bool { return !o.workload && o.room() && !o.faulty() }) > 0
-	repair := stored.Repair{StartedAt: metav1.NewTime(c.now), Prewarm: step.Action == plan.Prewarm}
+	repair := stored.Repair{StartedAt: metav1.NewTime(c.now), Prewarm: step.Action == plan.Prewarm, Silent: step.Verdict.Fault.Kind == diagnosis.Dead}
 	zone := ""
 	if repair.Prewarm && fits {
 		m.Setback, c.wrote = &plan.Setback{Why: "there is nothing to launch", RetryAt: c.now.Add(5 * time.Minute)}, true

@@ -9,6 +9,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
 )
 
+// Parts of a RepairBlocked message, from which the command line reads a setback.
+const (
+	Held       = "Repair is held: "
+	TriedAgain = "; it is tried again every "
+)
+
 // Cause gives a fault's reason, and then its evidence.
 func Cause(fault *diagnosis.Fault) string {
 	return fmt.Sprintf("%s: %s", fault.Reason, fault.Detail)

@@ -19,7 +19,9 @@ import (
 
 func TestBeginning(t *testing.T) {
 	setback := func(in time.Duration) model.Option {
-		return func(m *plan.Machine) { m.Setback = &plan.Setback{Why: "no room", RetryAt: model.Now.Add(in), Due: true} }
+		return func(m *plan.Machine) {
+			m.Setback = &plan.Setback{Why: "no room", RetryAt: model.Now.Add(in), Due: true}
+		}
 	}
 	request := model.Annotated(v1alpha1.RequestedAnnotationKey, "noisy")
 	invalid := func(p *plan.Pool) { p.Invalid = errors.New("reasonRegex") }

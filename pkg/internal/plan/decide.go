@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
@@ -40,6 +41,20 @@ func (s *subject) leaving() bool {
 	return s.Deleting() || s.preservation != nil
 }
 
+// rebooted reports whether the machine is rebooting, or ever was. However new it looks, it is an old one.
+func (s *subject) rebooted() bool {
+	return objects.Condition(s.Claim.Status.Conditions, v1.ConditionTypeRebooting).Type != ""
+}
+
+// adrift reports whether the machine is not in service, and cannot be counted on to be soon.
+func (s *subject) adrift(now time.Time) bool {
+	const longestUnboundedBoot = 15 * time.Minute
+	if s.verdict.Initialized || objects.Is(s.Claim, v1.ConditionTypeInitialized) && !objects.Is(s.Claim, v1.ConditionTypeRebooting) {
+		return false
+	}
+	return s.rebooted() || s.verdict.Fault == nil && now.Sub(s.Claim.CreationTimestamp.Time) > longestUnboundedBoot
+}
+
 func (s *subject) step(action Action, why string) Step {
 	return Step{
 		Machine: s.Machine, Pool: s.pool, Verdict: s.verdict, Action: action, Why: why,
@@ -70,6 +85,7 @@ func Decide(world World, now time.Time) Plan {
 	d := &decider{world: world, now: now, byName: make(map[string]*subject, len(world.Machines)), awaited: map[string]bool{}}
 	for _, m := range world.Machines {
 		s := examine(m, world.Pools[m.PoolName()], now)
+		d.allowCatchingUp(s)
 		d.subjects = append(d.subjects, s)
 		d.byName[m.Claim.Name] = s
 		if s.repair != nil {
@@ -99,6 +115,15 @@ func Decide(world World, now time.Time) Plan {
 	return d.plan
 }
 
+// allowCatchingUp gives upstream a moment, after a restart, to notice a Node that came up while nobody was looking.
+func (d *decider) allowCatchingUp(s *subject) {
+	const moment = 10 * time.Second
+	v, until := &s.verdict, d.world.AwakeSince.Add(moment)
+	if v.Due && v.Fault.Kind == diagnosis.Stuck && !v.Fault.Requested && s.Node != nil && s.repair == nil && until.After(d.now) {
+		v.Due, v.LaunchFailed, v.RecheckAt = false, false, until
+	}
+}
+
 func (d *decider) add(step Step, ok bool) {
 	if ok {
 		d.plan.Steps = append(d.plan.Steps, step)
@@ -116,7 +141,7 @@ func (d *decider) note(s *subject) {
 		return
 	}
 	d.recheck(s.verdict.RecheckAt)
-	if s.verdict.Unhealthy || s.verdict.Due {
+	if s.verdict.Unhealthy || s.verdict.Due || s.adrift(d.now) {
 		d.plan.Unfit = append(d.plan.Unfit, s.Machine)
 	}
 	tally := d.pools[s.PoolName()]

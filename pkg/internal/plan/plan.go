@@ -5,6 +5,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
@@ -81,6 +82,19 @@ type Step struct {
 	OnProof bool
 	// Preserve keeps the machine for debugging where it would have been deleted.
 	Preserve bool
+}
+
+// StillHolds reports whether a step that ends a machine is still right for it, as it has just been read afresh.
+func (s Step) StillHolds(m Machine, now time.Time) bool {
+	if m.Claim.UID != s.Claim.UID || m.Deleting() || objects.Vetoed(m.Claim, m.Node) {
+		return false
+	}
+	if s.Action == GiveBack || s.Action == Expire {
+		return true
+	}
+	// Any other fault calls for another decision, such as proof in a storm.
+	v := diagnosis.Diagnose(s.Pool.Config, m.Claim, m.Node, now)
+	return v.Due && v.Fault.Kind == s.Verdict.Fault.Kind && v.Fault.Reason == s.Verdict.Fault.Reason
 }
 
 // PoolPlan is the state of a pool that has a repair block.

@@ -68,7 +68,7 @@ func (t *poolTally) bootTime() time.Duration {
 	}
 	booted := lo.Filter(t.members, func(s *subject, _ int) bool {
 		// A reboot initializes a machine a second time.
-		return objects.Is(s.Claim, v1.ConditionTypeInitialized) && objects.Condition(s.Claim.Status.Conditions, v1.ConditionTypeRebooting).Type == ""
+		return objects.Is(s.Claim, v1.ConditionTypeInitialized) && !s.rebooted()
 	})
 	slices.SortFunc(booted, func(a, b *subject) int { return b.Claim.CreationTimestamp.Compare(a.Claim.CreationTimestamp.Time) })
 	samples := lo.Map(lo.Slice(booted, 0, bootSamples), func(s *subject, _ int) time.Duration {

@@ -47,6 +47,8 @@ func (d *decider) grounds(s *subject, t *poolTally) string {
 		return "the NodePool's repair mode is " + string(s.pool.Config.Mode)
 	case !s.verdict.Due && !s.early():
 		return "the node recovered"
+	case s.repair.Silent && s.verdict.Fault.Kind != diagnosis.Dead:
+		return "its kubelet is back, so the repair starts again with room for all its pods"
 	case t.Budget.Allowed == 0:
 		return t.Budget.explain()
 	case s.early():
@@ -73,7 +75,7 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		if !verdict.Healthy() {
 			pending = append(pending, name)
 		}
-		if r.pool == s.pool && proof == nil {
+		if r.pool == s.pool && proof == nil && !r.rebooted() {
 			proof = r
 		}
 	}

@@ -18,6 +18,8 @@ type World struct {
 	Machines []Machine
 	// OtherNodes have no NodeClaim. They count toward the storms of their zone and of the cluster.
 	OtherNodes []*corev1.Node
+	// AwakeSince is when the controller began to lead, if that is known.
+	AwakeSince time.Time
 	// Load says what a Node carries. It is asked only about the few nodes whose fate depends on it.
 	Load func(nodeName string) Load
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
@@ -39,17 +40,10 @@ func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClai
 	if err != nil {
 		return err
 	}
-	var staying, leaving int64
-	for i := range members {
-		switch m := &members[i]; {
-		case !m.DeletionTimestamp.IsZero():
-		case stored.RepairOf.Get(m) != nil || stored.PreservationOf.Get(m) != nil:
-			leaving++
-		default:
-			staying++
-		}
-	}
-	if leaving > 0 && staying <= *pool.Spec.Replicas {
+	staying := lo.CountBy(members, func(m v1.NodeClaim) bool {
+		return m.DeletionTimestamp.IsZero() && stored.RepairOf.Get(&m) == nil && stored.PreservationOf.Get(&m) == nil
+	})
+	if int64(staying) <= *pool.Spec.Replicas {
 		return fmt.Errorf("nodepool %s has no surplus once its repairs have ended", pool.Name)
 	}
 	return nil

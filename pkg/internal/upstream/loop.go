@@ -30,7 +30,6 @@ type Loop struct {
 	first     func(context.Context) error
 	wake      kube.Signal
 
-	running     atomic.Pointer[stockPass]
 	woken       atomic.Bool
 	preemptions atomic.Int32
 	stockDueAt  time.Time
@@ -64,7 +63,7 @@ const (
 func (l *Loop) Wake(urgency Urgency) {
 	if urgency == Now || urgency == Soon && l.preemptions.Load() < maxPreemptions {
 		l.woken.Store(true)
-		if pass := l.running.Load(); pass != nil {
+		if pass := l.karpenter.running.Load(); pass != nil {
 			pass.preempt()
 		}
 	}
@@ -95,9 +94,9 @@ func (l *Loop) Reconcile(ctx context.Context) (reconciler.Result, error) {
 func (l *Loop) runStock(ctx context.Context) (result reconciler.Result, err error) {
 	k := l.karpenter
 	ctx, pass := beginPass(ctx)
-	l.running.Store(pass)
+	k.running.Store(pass)
 	defer func() {
-		l.running.Store(nil)
+		k.running.Store(nil)
 		if !pass.end() {
 			l.preemptions.Store(0)
 			return

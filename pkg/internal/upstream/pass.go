@@ -3,12 +3,11 @@ package upstream
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
-)
 
-// checkpointPatience is how long a pass may take to reach a checkpoint before it is taken to be asleep, as
-// consolidation is while it validates a command.
-const checkpointPatience = 250 * time.Millisecond
+	"k8s.io/utils/clock"
+)
 
 // stockPass is one run of stock's disruption methods, which repair may cut short. Cancelling at any instant would be
 // unsafe: upstream skips work on a cancelled context and carries on as if it were done. So a pass ends at its next
@@ -18,8 +17,8 @@ const checkpointPatience = 250 * time.Millisecond
 type stockPass struct {
 	cancel context.CancelFunc
 
-	mu                       sync.Mutex
-	asked, committed, halted bool
+	mu                               sync.Mutex
+	asked, asleep, committed, halted bool
 }
 
 type passKey struct{}
@@ -36,21 +35,33 @@ func passOf(ctx context.Context) *stockPass {
 }
 
 func (p *stockPass) preempt() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.asked {
-		p.asked = true
-		time.AfterFunc(checkpointPatience, func() { _ = p.checkpoint() })
-	}
+	_ = p.update(func() {
+		if p.asked = true; p.asleep {
+			p.haltIfAsked()
+		}
+	})
+}
+
+// sleep notes that the pass has begun to wait before it validates a command. It wakes into a checkpoint.
+func (p *stockPass) sleep() {
+	_ = p.update(func() {
+		p.asleep = true
+		p.haltIfAsked()
+	})
 }
 
 func (p *stockPass) checkpoint() error {
 	return p.update(func() {
-		if p.asked && !p.committed {
-			p.halted = true
-			p.cancel()
-		}
+		p.asleep = false
+		p.haltIfAsked()
 	})
+}
+
+func (p *stockPass) haltIfAsked() {
+	if p.asked && !p.committed {
+		p.halted = true
+		p.cancel()
+	}
 }
 
 func (p *stockPass) commit() error {
@@ -73,4 +84,15 @@ func (p *stockPass) update(change func()) error {
 		return context.Canceled
 	}
 	return nil
+}
+
+// passClock tells when a pass goes to sleep: nothing else upstream waits on its clock's After.
+type passClock struct {
+	clock.Clock
+	running *atomic.Pointer[stockPass]
+}
+
+func (c passClock) After(d time.Duration) <-chan time.Time {
+	c.running.Load().sleep()
+	return c.Clock.After(d)
 }

@@ -33,12 +33,24 @@ func TestPassEndsAtItsNextList(t *testing.T) {
 	f.Expect(pass.end()).To(BeTrue())
 }
 
-func TestSleepingPassIsWoken(t *testing.T) {
-	g := NewWithT(t)
-	ctx, pass := beginPass(t.Context())
-	pass.preempt()
-	g.Eventually(ctx.Done(), 20*checkpointPatience).Should(BeClosed())
-	g.Expect(pass.end()).To(BeTrue())
+func TestPassIsCancelledBetweenListsOnlyInItsSleep(t *testing.T) {
+	f := assemble(t)
+	clk := passClock{f.clock, &f.running}
+	for _, sleepsFirst := range []bool{true, false} {
+		ctx, pass := beginPass(f.ctx)
+		f.running.Store(pass)
+		if sleepsFirst {
+			clk.After(time.Minute)
+			f.Expect(ctx.Err()).To(Succeed())
+			pass.preempt()
+		} else {
+			pass.preempt()
+			f.Expect(ctx.Err()).To(Succeed(), "it may have reserved a static pool's node")
+			clk.After(time.Minute)
+		}
+		f.Expect(ctx.Err()).To(HaveOccurred())
+		f.Expect(pass.end()).To(BeTrue())
+	}
 }
 
 func TestPassThatHasTaintedIsNeverCutShort(t *testing.T) {
@@ -47,7 +59,8 @@ func TestPassThatHasTaintedIsNeverCutShort(t *testing.T) {
 	f.Expect(f.taint(ctx, f.machine("m", stockPool))).To(Succeed())
 	pass.preempt()
 	f.Expect(f.Client.List(ctx, &v1.NodeClaimList{})).To(Succeed())
-	f.Consistently(ctx.Done(), 2*checkpointPatience).ShouldNot(BeClosed())
+	pass.sleep()
+	f.Expect(ctx.Err()).To(Succeed())
 	f.Expect(pass.end()).To(BeFalse())
 }
 

@@ -37,6 +37,12 @@ func (k *Karpenter) CommandOf(claim *v1.NodeClaim) *disruption.Command {
 	return k.Queue.ProviderIDToCommand[claim.Status.ProviderID]
 }
 
+// UnderRepair reports whether a repair's command holds the NodeClaim.
+func (k *Karpenter) UnderRepair(claim *v1.NodeClaim) bool {
+	cmd := k.CommandOf(claim)
+	return cmd != nil && supervised(cmd)
+}
+
 // Release undoes what a repair's command did to a machine: the taint, the condition, the mark and the budget slot.
 func (k *Karpenter) Release(ctx context.Context, m plan.Machine) error {
 	cmd := k.CommandOf(m.Claim)

@@ -5,6 +5,7 @@ package upstream
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/option"
@@ -65,6 +66,7 @@ type Karpenter struct {
 	// stockRepair runs stock's repair method for the pools that have no block. It is nil while that is off.
 	stockRepair *disruption.Controller
 	staticPools kube.Signal
+	running     atomic.Pointer[stockPass]
 }
 
 // Assemble builds stock Karpenter around a provider, with every write going through api.
@@ -84,7 +86,7 @@ func Assemble(ctx context.Context, op *operator.Operator, api client.Client, clo
 	if matcher != nil {
 		stockOptions.FeatureGates.NodeRepair = false // its method is added below, behind a filter
 	}
-	stock := controllers.NewControllers(options.ToContext(ctx, &stockOptions), op.Manager, k.Clock, k.Client, k.Recorder,
+	stock := controllers.NewControllers(options.ToContext(ctx, &stockOptions), op.Manager, passClock{k.Clock, &k.running}, k.Client, k.Recorder,
 		k.Cloud, cloud, k.Cluster, op.InstanceTypeStore, op.PredictionStore, opts...)
 	if err := k.open(stock, options.FromContext(ctx)); err != nil {
 		return nil, fmt.Errorf("this version of Karpenter is not put together as expected, %w", err)

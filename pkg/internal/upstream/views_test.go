@@ -90,11 +90,12 @@ func TestGuardScaleDown(t *testing.T) {
 		members []model.Option
 		refused bool
 	}{
-		"a plain surplus":          {staticPool, []model.Option{plain, plain, plain}, false},
-		"a repair's replacement":   {staticPool, []model.Option{plain, plain, model.Repairing()}, true},
-		"beside a preserved node":  {staticPool, []model.Option{plain, plain, parked}, true},
-		"a surplus during repairs": {staticPool, []model.Option{plain, plain, plain, model.Repairing()}, false},
-		"no block":                 {stockPool, []model.Option{plain, plain, model.Repairing()}, false},
+		"a plain surplus":            {staticPool, []model.Option{plain, plain, plain}, false},
+		"a repair's replacement":     {staticPool, []model.Option{plain, plain, model.Repairing()}, true},
+		"once the old node has gone": {staticPool, []model.Option{plain, plain}, true},
+		"beside a preserved node":    {staticPool, []model.Option{plain, plain, parked}, true},
+		"a surplus during repairs":   {staticPool, []model.Option{plain, plain, plain, model.Repairing()}, false},
+		"no block":                   {stockPool, []model.Option{plain, plain, model.Repairing()}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 )
 
@@ -42,14 +43,13 @@ func (c *Cluster) Decide(ctx context.Context, world plan.World) (plan.Plan, erro
 
 // setbackOf reads "Repair is held: <why>; it is tried again every <period>. <cause>".
 func setbackOf(e corev1.Event, now time.Time) *plan.Setback {
-	const again = "; it is tried again every "
-	why, rest, found := strings.Cut(strings.TrimPrefix(e.Message, "Repair is held: "), again)
+	why, rest, found := strings.Cut(strings.TrimPrefix(e.Message, notify.Held), notify.TriedAgain)
 	every, _, _ := strings.Cut(rest, ". ")
 	period, err := time.ParseDuration(every)
 	if !found || err != nil || now.Sub(e.LastTimestamp.Time) > setbackLife {
 		return nil
 	}
-	return &plan.Setback{Why: why + again + every, RetryAt: now.Add(period), Due: true}
+	return &plan.Setback{Why: why + notify.TriedAgain + every, RetryAt: now.Add(period), Due: true}
 }
 
 // loader stands in for the controller's, which needs an index that the API server lacks.

@@ -39,6 +39,8 @@ const (
 	retryDelay = 500 * time.Millisecond
 	// restRatio keeps planning to a third of a core however fast the cluster changes.
 	restRatio = 2
+	// longestRest keeps a pass that waited for a cache from costing as much again.
+	longestRest = 500 * time.Millisecond
 )
 
 // Schema says whether the NodePool CRD can hold a repair block.
@@ -59,9 +61,13 @@ type Controller struct {
 	// settled is set while the loop has nothing to do for repair.
 	settled atomic.Bool
 
+	// prewarmed holds the UIDs of the NodeClaims that this process has marked without a command.
+	prewarmed sync.Map
+
 	// mu makes passes take turns, and guards the rest.
-	mu       sync.Mutex
-	setbacks map[types.UID]plan.Setback
+	mu         sync.Mutex
+	setbacks   map[types.UID]plan.Setback
+	awakeSince time.Time
 	// resumed is set once the repairs of an earlier process have been taken up.
 	resumed bool
 	// restUntil paces planning, and loopRestUntil paces attempts to start repairs.
@@ -125,12 +131,13 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	return reconciler.Result{RequeueAfter: kube.At(next, clk.Now()).RequeueAfter}, nil
 }
 
+// urgency lets no step that keeps failing interrupt stock's methods again and again.
 func urgency(step plan.Step) upstream.Urgency {
 	switch {
-	case step.Action == plan.Fence:
-		return upstream.Now
 	case step.Action == plan.GiveBack || step.Setback != nil && step.Setback.Due == step.Verdict.Due:
 		return upstream.WhenFree
+	case step.Action == plan.Fence:
+		return upstream.Now
 	}
 	return upstream.Soon
 }
@@ -162,7 +169,7 @@ func (c *Controller) pass(ctx context.Context) (plan.Plan, []plan.Step, error) {
 		return plan.Plan{}, nil, err
 	}
 	p := plan.Decide(world, k.Clock.Now())
-	c.restUntil = k.Clock.Now().Add(restRatio * k.Clock.Since(began))
+	c.restUntil = k.Clock.Now().Add(min(restRatio*k.Clock.Since(began), longestRest))
 	c.forgetSetbacks(p)
 	metrics.Publish(p)
 	c.settled.Store(c.resumed && !lo.SomeBy(p.Steps, func(s plan.Step) bool {
@@ -174,7 +181,7 @@ func (c *Controller) pass(ctx context.Context) (plan.Plan, []plan.Step, error) {
 	unstored, poolErr := c.updatePools(ctx, world.Pools, p)
 	steps := lo.Filter(p.Steps, func(step plan.Step, _ int) bool { return c.announce(step, unstored[step.PoolName()]) })
 	wanting, free := lo.FilterReject(steps, func(step plan.Step, _ int) bool { return step.TakesSlot })
-	err = errors.Join(poolErr, c.take(ctx, p, free))
+	err = errors.Join(poolErr, c.releaseForgotten(ctx, world.Machines), c.take(ctx, p, free))
 	c.engaged.Store(err != nil || len(p.Steps) > 0 || len(p.Needed) > 0 || lo.SomeBy(lo.Values(p.Pools), remembers))
 	return p, wanting, err
 }
@@ -186,6 +193,8 @@ func remembers(pool *plan.PoolPlan) bool {
 func (c *Controller) observe(ctx context.Context) (plan.World, error) {
 	k := c.karpenter
 	world, err := snapshot.Take(ctx, k.Client, c.readPools(ctx))
+	c.awakeSince = lo.CoalesceOrEmpty(c.awakeSince, k.Clock.Now())
+	world.AwakeSince = c.awakeSince
 	marked := map[string]bool{}
 	for node := range k.Cluster.Nodes() {
 		if node.NodeClaim != nil && node.MarkedForDeletion() {

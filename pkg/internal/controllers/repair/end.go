@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,6 +23,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/ledger"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
 )
@@ -84,13 +86,17 @@ func (c *Controller) confirm(ctx context.Context, step plan.Step) (*v1.NodeClaim
 			return nil, err
 		}
 	}
-	holds := m.Claim.UID == step.Claim.UID && !m.Deleting() && !objects.Vetoed(m.Claim, m.Node)
-	if step.Action != plan.GiveBack && step.Action != plan.Expire {
-		verdict := diagnosis.Diagnose(step.Pool.Config, m.Claim, m.Node, k.Clock.Now())
-		holds = holds && verdict.Due && (verdict.Dead() || !step.Verdict.Dead())
-	}
-	if !holds {
+	if !step.StillHolds(m, k.Clock.Now()) {
 		return nil, errChanged
+	}
+	if m.Node != nil && (step.Action == plan.Discard || step.Action == plan.GiveBack) {
+		pods, err := snapshot.Pods(ctx, k.Live, m.Node.Name)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(pods, objects.IsWorkload) {
+			return nil, errChanged
+		}
 	}
 	return m.Claim, nil
 }

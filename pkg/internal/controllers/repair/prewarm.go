@@ -22,9 +22,14 @@ func (c *Controller) prewarm(ctx context.Context, step plan.Step, cmd *disruptio
 		cmd.Replacements[i].Name = name
 	}
 	if err == nil {
-		k.Cluster.MarkForDeletion(step.Claim.Status.ProviderID)
+		c.mark(step.Claim)
 	}
 	return err
+}
+
+func (c *Controller) mark(claim *v1.NodeClaim) {
+	c.prewarmed.Store(claim.UID, struct{}{})
+	c.karpenter.Cluster.MarkForDeletion(claim.Status.ProviderID)
 }
 
 func prewarmed(step plan.Step) bool { return stored.RepairOf.Value(step.Claim).Prewarm }

@@ -5,7 +5,9 @@ import (
 	"errors"
 
 	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/method"
@@ -48,8 +50,38 @@ func (c *Controller) hold(ctx context.Context, step plan.Step, cmd *disruption.C
 			return err
 		}
 	default:
-		c.karpenter.Cluster.MarkForDeletion(step.Claim.Status.ProviderID)
+		c.mark(step.Claim)
 		return nil
 	}
 	return c.enqueue(ctx, cmd)
+}
+
+// releaseForgotten is the reverse of resume: it lets go of machines whose record someone has removed.
+func (c *Controller) releaseForgotten(ctx context.Context, machines []plan.Machine) error {
+	k := c.karpenter
+	forgotten := func(claim *v1.NodeClaim) bool {
+		return claim.DeletionTimestamp.IsZero() && stored.RepairOf.Get(claim) == nil && stored.PreservationOf.Get(claim) == nil
+	}
+	var errs []error
+	for _, m := range machines {
+		if !m.Marked {
+			continue
+		}
+		if _, prewarmed := c.prewarmed.Load(m.Claim.UID); m.Deleting() {
+			c.prewarmed.Delete(m.Claim.UID)
+		} else if live := (&v1.NodeClaim{}); (prewarmed || k.UnderRepair(m.Claim)) && forgotten(m.Claim) &&
+			k.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), live) == nil && forgotten(live) {
+			errs = append(errs, c.release(ctx, m))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Controller) release(ctx context.Context, m plan.Machine) error {
+	if err := c.karpenter.Release(ctx, m); err != nil {
+		return err
+	}
+	c.prewarmed.Delete(m.Claim.UID)
+	c.wake.Raise("")
+	return nil
 }

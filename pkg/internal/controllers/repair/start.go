@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/metrics"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/method"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
@@ -78,9 +79,11 @@ func (c *Controller) compute(ctx context.Context, m *method.Unhealthy, steps []p
 
 func (c *Controller) refused(step plan.Step, refusal method.Refusal) {
 	now := c.karpenter.Clock.Now()
-	if !refusal.Brief && step.Action != plan.Fence {
+	if !refusal.Brief {
 		c.setBack(step, refusal.Why)
-		return
+		if step.Action != plan.Fence { // which no setback holds
+			return
+		}
 	}
 	c.loopRestUntil = now.Add(retryDelay)
 	if now.Sub(step.Verdict.Fault.DueAt) > briefly || step.Verdict.Fault.Requested {
@@ -97,6 +100,7 @@ func (c *Controller) run(ctx context.Context, m *method.Unhealthy, step plan.Ste
 	record := stored.Repair{
 		StartedAt: metav1.NewTime(k.Clock.Now()), DrainBound: metav1.Duration{Duration: step.Verdict.Fault.DrainBound},
 		Replacements: m.Awaited[step.Claim.Name], Prewarm: step.Action == plan.Prewarm,
+		Silent: step.Verdict.Fault.Kind == diagnosis.Dead,
 	}
 	claim, err := kube.Patch(ctx, k.Client, step.Claim, func(claim *v1.NodeClaim) { stored.RepairOf.Set(claim, record) })
 	if err != nil {

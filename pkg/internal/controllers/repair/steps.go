@@ -57,7 +57,7 @@ func (c *Controller) announce(step plan.Step, unstored error) bool {
 }
 
 func (c *Controller) blocked(step plan.Step, why string) {
-	c.notifier.Warning(step.Machine, v1alpha1.EventBlocked, fmt.Sprintf("Repair is held: %s. %s", why, cause(step)))
+	c.notifier.Warning(step.Machine, v1alpha1.EventBlocked, fmt.Sprintf("%s%s. %s", notify.Held, why, cause(step)))
 }
 
 func cause(step plan.Step) string {
@@ -134,7 +134,7 @@ func (c *Controller) callOff(ctx context.Context, step plan.Step) error {
 // withdraw removes the record last, so that a crash before that leads here again.
 func (c *Controller) withdraw(ctx context.Context, step plan.Step) error {
 	k := c.karpenter
-	if err := k.Release(ctx, step.Machine); err != nil {
+	if err := c.release(ctx, step.Machine); err != nil {
 		return err
 	}
 	claim := step.Claim.DeepCopy()
@@ -147,7 +147,7 @@ func (c *Controller) withdraw(ctx context.Context, step plan.Step) error {
 
 func (c *Controller) setBack(step plan.Step, why string) {
 	c.setbacks[step.Claim.UID] = plan.Setback{
-		Why:     fmt.Sprintf("%s; it is tried again every %s", why, text.Duration(setbackDelay)),
+		Why:     why + notify.TriedAgain + text.Duration(setbackDelay),
 		RetryAt: c.karpenter.Clock.Now().Add(setbackDelay),
 		Due:     step.Verdict.Due,
 	}

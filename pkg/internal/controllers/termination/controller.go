@@ -25,6 +25,7 @@ import (
 	controllerutils "sigs.k8s.io/karpenter/pkg/utils/controller"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
@@ -114,16 +115,23 @@ func (c *Controller) supervise(ctx context.Context, m plan.Machine, pool *plan.P
 	if load == (plan.Load{}) {
 		return k.Termination.Reconcile(ctx, m.Node)
 	}
-	if objects.Ready(m.Node) == corev1.ConditionUnknown {
-		if _, err := k.Cloud.Get(ctx, m.Claim.Status.ProviderID); cloudprovider.IsNodeClaimNotFoundError(err) {
-			return c.fence(ctx, m, pool)
-		}
+	if objects.Ready(m.Node) == corev1.ConditionUnknown && c.looksGone(ctx, m.Claim) {
+		return c.fence(ctx, m, pool)
 	}
 	result, err := c.wary.Reconcile(ctx, m.Node.DeepCopy())
 	if errors.Is(err, errUnconfirmed) {
 		return c.fence(ctx, m, pool)
 	}
 	return result, err
+}
+
+// looksGone asks twice, the provider's cache first: fencing begins by terminating whatever is still there.
+func (c *Controller) looksGone(ctx context.Context, claim *v1.NodeClaim) bool {
+	if _, err := c.karpenter.Cloud.Get(ctx, claim.Status.ProviderID); !cloudprovider.IsNodeClaimNotFoundError(err) {
+		return false
+	}
+	state, err := c.karpenter.Fencer.State(ctx, claim)
+	return err == nil && state != fencing.Alive
 }
 
 func withClaim(ctx context.Context, claim *v1.NodeClaim) context.Context {

@@ -31,7 +31,7 @@ func drainDeadline(m plan.Machine, cfg *config.Config, verdict diagnosis.Verdict
 	if preservation := stored.PreservationOf.Get(m.Claim); preservation != nil && !preservation.Parked() {
 		return preservation.DrainBy.Time
 	}
-	if repair := stored.RepairOf.Get(m.Claim); repair != nil {
+	if repair := stored.RepairOf.Get(m.Claim); repair != nil && !repair.Prewarm {
 		return deletedAt.Add(repair.DrainBound.Duration)
 	}
 	if verdict.Due && verdict.Fault.Kind == diagnosis.Stuck {

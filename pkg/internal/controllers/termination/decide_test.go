@@ -58,6 +58,9 @@ func TestDrainDeadline(t *testing.T) {
 	}
 	repair := model.Stored(stored.RepairOf, stored.Repair{DrainBound: metav1.Duration{Duration: 3 * time.Minute}})
 	preserving := model.Stored(stored.PreservationOf, stored.Preservation{DrainBy: model.Ago(-time.Second), Until: model.Ago(-time.Hour)})
+	prewarmed, verdict := examine(options{model.NotReady(time.Minute), model.Stored(stored.RepairOf, stored.Repair{Prewarm: true})})
+	prewarmed.Node.DeletionTimestamp = new(model.Ago(0))
+	NewWithT(t).Expect(drainDeadline(prewarmed, model.Config(v1alpha1.Repair{}), verdict, model.Now)).To(BeZero(), "prewarmed, and not due")
 	for name, tc := range map[string]struct {
 		machine    options
 		deletedAgo time.Duration
