@@ -41,6 +41,7 @@ var scenarios = []scenario{
 	{name: "burst", boot: boot, large: true, build: buildBurst, measure: measureBurst},
 	{name: "busy", boot: boot, large: true, build: buildBusy, measure: measureBusy},
 	{name: "idle", boot: boot, large: true, build: buildIdle, measure: measureIdle},
+	{name: "records", boot: boot, build: buildRecords, measure: measureRecords},
 }
 
 const boot = 5 * time.Second
@@ -49,7 +50,7 @@ var (
 	stockBinary = flag.String("stock", "", "the stock AWS controller")
 	oursBinary  = flag.String("ours", "bin/controller", "our controller")
 	runs        = flag.Int("runs", 3, "how often to measure each controller")
-	only        = flag.String("only", "launch,dead,prewarm,burst,busy,idle", "the scenarios to run")
+	only        = flag.String("only", "launch,dead,prewarm,burst,busy,idle,records", "the scenarios to run")
 	keep        = flag.String("dir", "", "a folder to keep the logs in")
 )
 

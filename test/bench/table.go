@@ -29,7 +29,7 @@ type table struct {
 func (t *table) add(who side, measure, unit string, value float64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	fmt.Printf("  %-5s %s: %.2f %s\n", who, measure, value, unit)
+	fmt.Printf("  %-5s %s: %.2f%s\n", who, measure, value, unit)
 	i := slices.IndexFunc(t.rows, func(r *row) bool { return r.measure == measure })
 	if i < 0 {
 		i, t.rows = len(t.rows), append(t.rows, &row{measure: measure, unit: unit, samples: map[side][]float64{}})
