@@ -19,7 +19,7 @@ type program struct {
 	licences tree
 }
 
-var licenceName = regexp.MustCompile(`(?i)^(licen[cs]e|notice|copying|patents)([-_]\w+)*(\.(md|txt|rst))?$`)
+var licenceName = regexp.MustCompile(`(?i)^(licen[cs]e|notice|copying|patents)([-_]\w+)*(\.(md|txt|rst|mit|bsd|apache\w*))?$`)
 
 func readPrograms(names []string) ([]program, error) {
 	programs := make([]program, len(names))
