@@ -12,7 +12,7 @@ override CONTROL_PLANE_BIN := $(or $(CONTROL_PLANE_BIN),.tools/cp/bin)
 override CONTROL_PLANE_BIN := $(if $(filter /%,$(firstword $(CONTROL_PLANE_BIN))),,$(CURDIR)/)$(CONTROL_PLANE_BIN)
 export CONTROL_PLANE_BIN
 
-E2E_PROCS ?= 5
+E2E_PROCS ?= 7
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PLATFORMS ?= linux/amd64 linux/arm64
 PLUGIN_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
@@ -67,13 +67,13 @@ dist: manifests .tools/pack ## Write a release to dist/release: image, chart, in
 	cp dist/install.yaml dist/release/
 	.tools/pack sums -out dist/release
 
-test: test-unit test-e2e ## Run test-unit, then test-e2e
+test: test-unit test-e2e chaos ## Run test-unit, test-e2e, and one short chaos run
 
 # Vetting is left to `make vet`: the test runner's own pass would analyse every dependency a second time.
 test-unit: control-plane build manifests ## Run every test but the end-to-end and chaos suites
 	packages=$$(go list ./...) && go test -count=1 -vet=off $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)')
 
-test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=5 at a time)
+test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=7 at a time)
 	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
 
 # What test/release and the upgrade specs run.
@@ -95,9 +95,9 @@ chaos: control-plane build manifests ## Break the simulated cluster at random an
 conformance: control-plane build manifests ## Run upstream's own end-to-end specs against our KWOK controller and stock's
 	go run ./test/cmd/conformance $(CONFORMANCE_FLAGS)
 
-bench: control-plane build manifests ## Measure repair beside the stock controller (BENCH_FLAGS=-h lists the choices)
-	go build -ldflags '-s -w' -o .tools/stock-controller github.com/aws/karpenter-provider-aws/cmd/controller
+bench: control-plane build manifests .tools/stock-controller ## Measure repair beside the stock controller (BENCH_FLAGS=-h lists the choices)
 	go run ./test/bench -stock .tools/stock-controller $(BENCH_FLAGS)
+	go test -vet=off -run '^$$' -bench Pass -benchtime 5s ./pkg/internal/controllers/repair
 
 vet: ## Run go vet
 	go vet ./...

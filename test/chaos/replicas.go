@@ -54,9 +54,9 @@ func (r *replicas) supervise(ctx context.Context) {
 func (r *replicas) saw(leader *sim.Controller) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch now := time.Now(); {
-	case leader == nil:
-	case leader == r.leading:
+	switch now := time.Now(); leader {
+	case nil:
+	case r.leading:
 		r.terms[len(r.terms)-1].to = now
 	default:
 		r.terms = append(r.terms, span{now, now})

@@ -115,6 +115,7 @@ var _ = DescribeTable("A stock upgrade that overwrites the CRD is reported, and 
 
 		do(cluster.InstallRepair(ctx))
 		Eventually(func() []sim.LogLine { return logged("the NodePool CRD now has spec.disruption.repair") }).ShouldNot(BeEmpty())
+		Consistently(launched).WithTimeout(3*time.Second).Should(Equal(1), "the CRD is back, but the block is not")
 		Eventually(func() error { return cluster.SetRepair(ctx, sim.Default, quick()) }).Should(Succeed())
 		Eventually(ready).Should(And(holds(metav1.ConditionTrue), HaveField("Reason", "Enabled")))
 		expectGone(h)

@@ -31,7 +31,7 @@ func (u *Unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption
 		return nil
 	}
 	if !u.karpenter.Cluster.Synced(ctx) {
-		return u.allUnreplaceable(candidates, Refusal{Why: "Karpenter cannot schedule, until every NodeClaim in the cluster has launched", Brief: true})
+		return u.allUnreplaceable(ctx, candidates, Refusal{Why: "Karpenter cannot schedule, until every NodeClaim in the cluster has launched", Brief: true})
 	}
 	trying, untried := candidates, []*disruption.Candidate(nil)
 	failures := map[*disruption.Candidate]string{}
@@ -40,7 +40,7 @@ func (u *Unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption
 		results, err := u.simulate(ctx, trying)
 		if err != nil {
 			why := "scheduling could not be simulated: " + text.Clean(err.Error(), text.Quote)
-			return u.allUnreplaceable(candidates, Refusal{Why: why, Brief: !errors.Is(err, provisioning.ErrNodePoolsNotFound)})
+			return u.allUnreplaceable(ctx, candidates, Refusal{Why: why, Brief: !errors.Is(err, provisioning.ErrNodePoolsNotFound)})
 		}
 		stranded := u.stranded(ctx, results, trying)
 		if len(stranded) == 0 {
@@ -65,13 +65,13 @@ func (u *Unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption
 			commands = append(commands, terminateFirst(c, disruption.TerminateFirstNoReservedCapacity))
 			continue
 		}
-		commands = append(commands, u.unreplaceable(c, Refusal{Why: lo.Ternary(failed, why, "other repairs went first"), Brief: !failed})...)
+		commands = append(commands, u.unreplaceable(ctx, c, Refusal{Why: lo.Ternary(failed, why, "other repairs went first"), Brief: !failed})...)
 	}
 	return commands
 }
 
-func (u *Unhealthy) allUnreplaceable(candidates []*disruption.Candidate, refusal Refusal) []disruption.Command {
-	return lo.FlatMap(candidates, func(c *disruption.Candidate, _ int) []disruption.Command { return u.unreplaceable(c, refusal) })
+func (u *Unhealthy) allUnreplaceable(ctx context.Context, candidates []*disruption.Candidate, refusal Refusal) []disruption.Command {
+	return lo.FlatMap(candidates, func(c *disruption.Candidate, _ int) []disruption.Command { return u.unreplaceable(ctx, c, refusal) })
 }
 
 // simulate passes every unfit machine off as a candidate with no pods, so that none counts as room. Cluster state may

@@ -5,13 +5,17 @@ package method
 import (
 	"context"
 	"fmt"
+	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
@@ -144,13 +148,23 @@ func Command(c *disruption.Candidate) disruption.Command {
 }
 
 // unreplaceable settles a candidate for which no replacement can be had: a dead one goes all the same.
-func (u *Unhealthy) unreplaceable(c *disruption.Candidate, refusal Refusal) []disruption.Command {
+func (u *Unhealthy) unreplaceable(ctx context.Context, c *disruption.Candidate, refusal Refusal) []disruption.Command {
 	if u.Step(c).Action == plan.Fence {
 		return []disruption.Command{Command(c)}
 	}
+	refusal.Brief = refusal.Brief || u.justEdited(ctx, c.NodePool.Name)
 	if gate := u.plan.Pools[c.NodePool.Name].Gate; len(gate.Holds) > 0 && !refusal.Brief {
 		refusal.Why = fmt.Sprintf("the pool's launches are backing off (%s), and %s", gate.Describe(u.karpenter.Clock.Now()), refusal.Why)
 	}
 	u.Refused[c.NodeClaim.Name] = refusal
 	return nil
+}
+
+// justEdited reports whether the pool's readiness has just changed. Every edit makes it unready for a moment, and a
+// repair that was set back for that would lose its place to a less urgent one.
+func (u *Unhealthy) justEdited(ctx context.Context, name string) bool {
+	const moment = 3 * time.Second
+	var pool v1.NodePool
+	return u.karpenter.Client.Get(ctx, client.ObjectKey{Name: name}, &pool) == nil &&
+		u.karpenter.Clock.Since(objects.Condition(pool.Status.Conditions, status.ConditionReady).LastTransitionTime.Time) < moment
 }

@@ -55,7 +55,7 @@ func (u *Unhealthy) commandsFor(ctx context.Context, results provisioning.Result
 		if u.Step(c).OnProof && !proof[c] {
 			probe, err := u.likeForLike(ctx, c)
 			if err != nil {
-				return u.unreplaceable(c, Refusal{Why: "a storm is on, and no new node can be launched as proof: " + text.Clean(err.Error(), text.Quote)})
+				return u.unreplaceable(ctx, c, Refusal{Why: "a storm is on, and no new node can be launched as proof: " + text.Clean(err.Error(), text.Quote)})
 			}
 			u.attach(commands[c], probe, c)
 		}

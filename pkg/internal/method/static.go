@@ -20,7 +20,7 @@ import (
 func (u *Unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) []disruption.Command {
 	pool, counts := c.NodePool, u.karpenter.Cluster.NodePoolState
 	if active, _, pending := counts.GetNodeCount(pool.Name); int64(active+pending) > *pool.Spec.Replicas {
-		return u.unreplaceable(c, Refusal{Why: "the static pool has more nodes than replicas, until it has scaled down", Brief: true})
+		return u.unreplaceable(ctx, c, Refusal{Why: "the static pool has more nodes than replicas, until it has scaled down", Brief: true})
 	}
 	claim, err := u.fromTemplate(ctx, c)
 	if err == nil {
@@ -30,7 +30,7 @@ func (u *Unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) 
 		return []disruption.Command{terminateFirst(c, disruption.TerminateFirstNoReservedCapacity)}
 	}
 	if err != nil {
-		return u.unreplaceable(c, Refusal{Why: "no replacement can be launched: " + text.Clean(err.Error(), text.Quote)})
+		return u.unreplaceable(ctx, c, Refusal{Why: "no replacement can be launched: " + text.Clean(err.Error(), text.Quote)})
 	}
 	limit := int64(math.MaxInt64)
 	if nodes, limited := pool.Spec.Limits[resources.Node]; limited {
@@ -41,7 +41,7 @@ func (u *Unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) 
 			return []disruption.Command{terminateFirst(c, disruption.TerminateFirstStaticAtLimit)}
 		}
 		remedy := lo.Ternary(u.Step(c).OnProof, "until that is raised: in a storm no node goes first", "until that is raised or the TerminateFirstRepair gate is on")
-		return u.unreplaceable(c, Refusal{Why: "the static pool is at limits.nodes, which leaves no room for a replacement, " + remedy})
+		return u.unreplaceable(ctx, c, Refusal{Why: "the static pool is at limits.nodes, which leaves no room for a replacement, " + remedy})
 	}
 	cmd := Command(c)
 	u.attach(&cmd, claim, c)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -109,7 +110,7 @@ func TestVanishedFirstCandidate(t *testing.T) {
 		reconcilerOf[*disruption.Queue](f)(first)
 		// Once upstream frees the other pool's too, completeOrphan can go.
 		f.Expect(f.Queue.IsEmpty()).To(Equal(freed), pool)
-		f.Expect(len(f.marked()) == 0).To(Equal(freed), pool)
+		f.Expect(f.marked()).To(lo.Ternary(freed, BeEmpty(), Not(BeEmpty())), pool)
 	}
 }
 

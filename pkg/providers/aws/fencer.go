@@ -73,15 +73,13 @@ func (f *fencer) State(ctx context.Context, claim *v1.NodeClaim) (fencing.State,
 	if err != nil {
 		return fencing.Alive, err
 	}
-	for _, reservation := range out.Reservations {
-		for _, instance := range reservation.Instances {
-			if instance.State != nil && instance.State.Name == ec2types.InstanceStateNameTerminated {
-				return fencing.Terminated, nil
-			}
-			return fencing.Alive, nil
-		}
+	if len(out.Reservations) == 0 || len(out.Reservations[0].Instances) == 0 {
+		return fencing.NotFound, nil
 	}
-	return fencing.NotFound, nil
+	if state := out.Reservations[0].Instances[0].State; state != nil && state.Name == ec2types.InstanceStateNameTerminated {
+		return fencing.Terminated, nil
+	}
+	return fencing.Alive, nil
 }
 
 // Doubt is long because EC2 lists an ended instance for about an hour: one that it cannot find is seldom really gone.

@@ -26,7 +26,9 @@ func (c *Controller) readPools(ctx context.Context) map[string]*plan.Pool {
 	return lo.MapValues(c.karpenter.Pools.All(ctx), func(pool *plan.Pool, _ string) *plan.Pool {
 		pool = c.karpenter.Pools.Fingerprinted(ctx, pool)
 		ready := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady)
-		if hadBlock := ready.Type != "" && ready.Reason != v1alpha1.RepairDefaulted; hadBlock && (!pool.Ours() || pool.Implied) && missing() {
+		lostBlock := ready.Type != "" && ready.Reason != v1alpha1.RepairDefaulted && (!pool.Ours() || pool.Implied)
+		// The CRD's return does not bring the block back.
+		if lostBlock && (pool.Implied && ready.Reason == v1alpha1.RepairSchemaMissing || missing()) {
 			pools.Disable(pool, errSchemaMissing)
 		}
 		return pool
