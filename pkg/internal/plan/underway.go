@@ -72,7 +72,7 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		if verdict.Due {
 			return lost(s, fmt.Sprintf("its replacement %s failed: %s", name, verdict.Fault.Detail))
 		}
-		if !verdict.Healthy() {
+		if !verdict.Healthy() || !objects.Is(r.Claim, v1.ConditionTypeInitialized) {
 			pending = append(pending, name)
 		}
 		if r.pool == s.pool && proof == nil && !r.rebooted() {

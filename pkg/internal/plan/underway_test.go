@@ -34,6 +34,7 @@ func TestUnderWay(t *testing.T) {
 	play(t, 20, []scene{
 		{"booting", nil, machines{old(sick), booting}, "old Await", "new"},
 		{"slow, within its timeout", nil, machines{old(sick), replacement(model.Uninitialized(29 * minute))}, "old Await", ""},
+		{"labelled, and not yet marked Initialized", nil, machines{old(sick), replacement(model.Healthy(0), model.ClaimCondition("Initialized", "Unknown", 0))}, "old Await", ""},
 		{"ready", nil, machines{old(sick), ready}, "old Commit", ""},
 		{"ready in a pool with no block", nil, machines{old(sick), replacement(model.Healthy(0), model.InPool("stock"))}, "old Commit", ""},
 		{"ready but faulty", nil, machines{old(sick), replacement(model.Healthy(minute), model.NotReady(0))}, "old Await, new Wait", ""},

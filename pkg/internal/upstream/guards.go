@@ -53,7 +53,7 @@ func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClai
 // listing leaves out, which would get round the veto, the budget and a storm's proof.
 func (c *decoratedClient) guardCollection(ctx context.Context, claim *v1.NodeClaim) error {
 	k := c.karpenter
-	if !k.Pools.Of(ctx, claim).Enabled() {
+	if !k.Pools.Of(ctx, claim).Ours() {
 		return nil
 	}
 	for began := k.Clock.Now(); ; k.Clock.Sleep(doubtPoll) {
