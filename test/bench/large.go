@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -86,7 +87,15 @@ func measureBusy(ctx context.Context, r *rig) error {
 }
 
 func buildIdle(ctx context.Context, r *rig) error {
-	return r.grow(ctx, sim.Pool{Name: fleet, Repair: block()}, idleNodes)
+	if err := r.grow(ctx, sim.Pool{Name: fleet, Repair: block()}, idleNodes); err != nil {
+		return err
+	}
+	// The provider tags one new instance a second, and the cluster is not idle until it has finished.
+	return waitSlowly(ctx, "the instances to be tagged", func() error {
+		claims, err := r.NodeClaims(ctx)
+		tagged := lo.EveryBy(claims, func(c karpv1.NodeClaim) bool { return c.Annotations[awsv1.AnnotationInstanceTagged] == "true" })
+		return errors.Join(err, lo.Validate(tagged, "some are not"))
+	})
 }
 
 func measureIdle(ctx context.Context, r *rig) error {
