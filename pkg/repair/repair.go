@@ -70,7 +70,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Cloud: provider.Cloud,
 		Notifier: notifier(op, notify.TerminationSource), Created: sweeper.Wake,
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) stored.Cause {
-			return provider.explain(ctx, k.Explain(ctx, claim, launchErr, provider.Fencer))
+			return provider.explain(ctx, k.Explain(ctx, claim, launchErr))
 		},
 	})
 	registry := pools.NewRegistry(op.GetCache(), op.GetAPIReader(), provider.Cloud, pools.Defaults{

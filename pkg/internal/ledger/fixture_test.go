@@ -89,11 +89,11 @@ func setUp(t *testing.T, options ...model.Option) *fixture {
 
 // restart replaces the ledger with one that remembers nothing, and whose requests meet those faults.
 func (f *fixture) restart(faults interceptor.Funcs) {
-	k, c := &upstream.Karpenter{Client: f.api, Queue: f.queue}, interceptor.NewClient(f.api, faults)
+	k, c := &upstream.Karpenter{Fencer: fencing.ByDelete(emptyCloud{}), Client: f.api, Queue: f.queue}, interceptor.NewClient(f.api, faults)
 	f.Ledger = New(Config{
 		Clock: f.clock, Client: c, Live: c, Cloud: emptyCloud{}, Notifier: notify.New(f.events), Created: func() {},
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) stored.Cause {
-			cause := k.Explain(ctx, claim, launchErr, fencing.ByDelete(emptyCloud{}))
+			cause := k.Explain(ctx, claim, launchErr)
 			if reason, detail := aws.Explain(ctx); reason != "" {
 				cause.Reason, cause.Detail = reason, detail
 			}

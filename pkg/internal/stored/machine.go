@@ -23,6 +23,11 @@ const (
 // FenceOf is an annotation of a Node.
 const FenceOf Annotation[Fence] = v1alpha1.FenceAnnotationKey
 
+// Staying reports whether a NodeClaim is neither being deleted, under repair nor preserved.
+func Staying(claim metav1.Object) bool {
+	return claim.GetDeletionTimestamp().IsZero() && RepairOf.Get(claim) == nil && PreservationOf.Get(claim) == nil
+}
+
 // History holds the conditions of a Node that are bad now or were lately.
 type History map[corev1.NodeConditionType]ConditionHistory
 

@@ -22,7 +22,7 @@ import (
 )
 
 // Explain says why the stock controller in the context deletes a NodeClaim. Its reason is Unknown for any other.
-func (k *Karpenter) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr error, fencer fencing.Fencer) stored.Cause {
+func (k *Karpenter) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr error) stored.Cause {
 	name := injection.GetControllerName(ctx)
 	cause := stored.Cause{Initiator: lo.CoalesceOrEmpty(name, "unknown")}
 	switch name {
@@ -49,7 +49,7 @@ func (k *Karpenter) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr 
 		}
 	case "node.termination":
 		cause.Reason, cause.Detail, cause.Initiator = v1alpha1.ReasonNodeDeleted, "its Node was deleted from outside Karpenter", v1alpha1.InitiatorExternal
-		if k.instanceGone(ctx, claim, fencer) {
+		if k.instanceGone(ctx, claim) {
 			cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "its instance was already gone when its Node was deleted"
 		}
 	}
@@ -93,12 +93,12 @@ func explainLaunch(claim *v1.NodeClaim, launchErr error) (v1alpha1.TerminationRe
 }
 
 // instanceGone tells a Node that the cloud controller manager removed from one that someone deleted.
-func (k *Karpenter) instanceGone(ctx context.Context, claim *v1.NodeClaim, fencer fencing.Fencer) bool {
+func (k *Karpenter) instanceGone(ctx context.Context, claim *v1.NodeClaim) bool {
 	if m, err := snapshot.MachineOf(ctx, k.Client, claim); err != nil || objects.Ready(m.Node) == corev1.ConditionTrue {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	state, err := fencer.State(ctx, claim)
+	state, err := k.Fencer.State(ctx, claim)
 	return err == nil && state != fencing.Alive
 }

@@ -40,9 +40,7 @@ func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClai
 	if err != nil {
 		return err
 	}
-	staying := lo.CountBy(members, func(m v1.NodeClaim) bool {
-		return m.DeletionTimestamp.IsZero() && stored.RepairOf.Get(&m) == nil && stored.PreservationOf.Get(&m) == nil
-	})
+	staying := lo.CountBy(members, func(m v1.NodeClaim) bool { return stored.Staying(&m) })
 	if int64(staying) <= *pool.Spec.Replicas {
 		return fmt.Errorf("nodepool %s has no surplus once its repairs have ended", pool.Name)
 	}

@@ -59,9 +59,6 @@ func (c *Controller) hold(ctx context.Context, step plan.Step, cmd *disruption.C
 // releaseForgotten is the reverse of resume: it lets go of machines whose record someone has removed.
 func (c *Controller) releaseForgotten(ctx context.Context, machines []plan.Machine) error {
 	k := c.karpenter
-	forgotten := func(claim *v1.NodeClaim) bool {
-		return claim.DeletionTimestamp.IsZero() && stored.RepairOf.Get(claim) == nil && stored.PreservationOf.Get(claim) == nil
-	}
 	var errs []error
 	for _, m := range machines {
 		if !m.Marked {
@@ -69,8 +66,8 @@ func (c *Controller) releaseForgotten(ctx context.Context, machines []plan.Machi
 		}
 		if _, prewarmed := c.prewarmed.Load(m.Claim.UID); m.Deleting() {
 			c.prewarmed.Delete(m.Claim.UID)
-		} else if live := (&v1.NodeClaim{}); (prewarmed || k.UnderRepair(m.Claim)) && forgotten(m.Claim) &&
-			k.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), live) == nil && forgotten(live) {
+		} else if live := (&v1.NodeClaim{}); (prewarmed || k.UnderRepair(m.Claim)) && stored.Staying(m.Claim) &&
+			k.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), live) == nil && stored.Staying(live) {
 			errs = append(errs, c.release(ctx, m))
 		}
 	}
