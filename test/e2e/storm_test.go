@@ -94,18 +94,49 @@ var _ = Describe("In a storm", func() {
 		Expect(launched()).To(BeNumerically("<=", 4+3))
 	})
 
-	It("replacements avoid a zone that is down", SpecPriority(1), func() {
-		down := web(sim.Pool{Repair: quick(patient), Budgets: budget("100%"), Zones: []string{ec2.ZoneA}}, 3)
-		do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) { p.Spec.Template.Spec.Requirements[1].Values = []string{ec2.ZoneA, ec2.ZoneB} }))
-		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "elsewhere", Customize: func(t *corev1.PodTemplateSpec) {
-			t.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: ec2.ZoneB}
-		}}))
-		hostsOf("elsewhere", 1)
-		cluster.Fleet.SetBoot(func(i ec2.Instance) kubelet.Boot { return kubelet.Boot{NeverJoins: i.Zone == ec2.ZoneA} })
-		kill(down...)
-		expectStorm(sim.Default, "3 of 3 in zone "+ec2.ZoneA)
-		expectGone(down...)
-		expectMoved("web", 3, down...)
-		Expect(cluster.EC2.Instances()[4:]).NotTo(ContainElement(HaveField("Zone", ec2.ZoneA)))
+	// The simulated cloud prefers the zone with the fewest instances, which these specs make the one that is down.
+	Context("with a zone down", func() {
+		// zoneDown starts some nodes in the zone that will fail, and some in another.
+		zoneDown := func(pool sim.Pool, inZone, elsewhere int) []sim.Host {
+			pool.Zones = []string{ec2.ZoneA}
+			down := web(pool, inZone)
+			do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) { p.Spec.Template.Spec.Requirements[1].Values = []string{ec2.ZoneA, ec2.ZoneB} }))
+			do(cluster.CreateDeployment(ctx, sim.Workload{Name: "elsewhere", Replicas: int32(elsewhere), OnePerNode: true, Customize: inZoneOf(ec2.ZoneB)}))
+			hostsOf("elsewhere", elsewhere)
+			Expect(launched()).To(Equal(inZone + elsewhere))
+			cluster.Fleet.SetBoot(func(i ec2.Instance) kubelet.Boot { return kubelet.Boot{NeverJoins: i.Zone == ec2.ZoneA} })
+			return down
+		}
+
+		It("replacements go elsewhere, that of the last node too", SpecPriority(1), func() {
+			down := zoneDown(sim.Pool{Repair: quick(patient, func(r *v1alpha1.Repair) { r.Probation = "30s" }), Budgets: budget("1")}, 3, 1)
+			kill(down...)
+			expectStorm(sim.Default, "3 of 3 in zone "+ec2.ZoneA)
+			Eventually(func() int {
+				Expect(cluster.EC2.Instances()[4:]).NotTo(ContainElement(HaveField("Zone", ec2.ZoneA)))
+				return alive(down...)
+			}).Should(BeZero())
+			expectGone(down...)
+			expectMoved("web", 3, down...)
+			Expect(cluster.EC2.Instances()[4:]).To(HaveEach(HaveField("Zone", ec2.ZoneB)))
+		})
+
+		It("a node for a pending pod goes elsewhere, unless the pod can run only there", func() {
+			down := zoneDown(sim.Pool{Repair: quick(patient), Budgets: budget("0")}, 2, 3)
+			kill(down...)
+			expectStorm(sim.Default, "2 of 2 in zone "+ec2.ZoneA)
+			do(cluster.CreateDeployment(ctx, sim.Workload{Name: "more", Replicas: 4, OnePerNode: true}))
+			Expect(instanceOf(launch(6)).Zone).To(Equal(ec2.ZoneB))
+			hostsOf("more", 4)
+			before := launched()
+			do(cluster.CreateDeployment(ctx, sim.Workload{Name: "tied", Customize: inZoneOf(ec2.ZoneA)}))
+			Expect(instanceOf(launch(before + 1)).Zone).To(Equal(ec2.ZoneA))
+		})
 	})
 })
+
+func inZoneOf(zone string) func(*corev1.PodTemplateSpec) {
+	return func(t *corev1.PodTemplateSpec) {
+		t.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zone}
+	}
+}

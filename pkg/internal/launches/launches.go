@@ -1,4 +1,4 @@
-// Package launches enforces each pool's launch backoff, wherever the launch comes from.
+// Package launches enforces each pool's launch backoff and failing zones, wherever the launch comes from.
 package launches
 
 import (
@@ -30,6 +30,8 @@ type Gates struct {
 	cache     client.Reader
 	pools     *pools.Registry
 	published atomic.Pointer[map[string]backoff.Gate]
+	// failingZones is by pool.
+	failingZones atomic.Pointer[map[string][]string]
 	// launching makes launches take turns while a pool has failures, so that only one is the probe.
 	launching sync.Mutex
 }

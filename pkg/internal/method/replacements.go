@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/launches"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
@@ -69,9 +69,6 @@ func (u *Unhealthy) attach(cmd *disruption.Command, claim *provisioning.NodeClai
 	name := lo.Substring(claim.NodePoolName+"-", 0, maxPrefix) + rand.String(suffix)
 	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{upstream.NameHint: name})
 	stored.Replaces.Set(&claim.NodeClaim, lo.Map(served, func(c *disruption.Candidate, _ int) string { return c.NodeClaim.Name }))
-	if pool := u.plan.Pools[claim.NodePoolName]; pool != nil {
-		avoid(claim, pool.FailingZones)
-	}
 	for _, c := range served {
 		u.Awaited[c.NodeClaim.Name] = append(u.Awaited[c.NodeClaim.Name], name)
 	}
@@ -79,29 +76,13 @@ func (u *Unhealthy) attach(cmd *disruption.Command, claim *provisioning.NodeClai
 	cmd.Results.NewNodeClaims = append(cmd.Results.NewNodeClaims, claim)
 }
 
-// avoid keeps a replacement out of the zones, unless its pods or its pool leave it nowhere else to go.
-func avoid(claim *provisioning.NodeClaim, zones []string) {
-	if len(zones) > 0 {
-		narrow(claim, corev1.NodeSelectorOpNotIn, zones...)
-	}
-}
-
 // narrow restricts a replacement's zones and reports true, or else leaves it as it is if it could then not launch.
 func narrow(claim *provisioning.NodeClaim, operator corev1.NodeSelectorOperator, zones ...string) bool {
-	narrowed := scheduling.NewRequirements(claim.Requirements.Values()...)
-	narrowed.Add(scheduling.NewRequirement(corev1.LabelTopologyZone, operator, zones...))
-	left, types := narrowed.Get(corev1.LabelTopologyZone), launchable(claim.InstanceTypeOptions, narrowed)
-	if _, _, err := types.SatisfiesMinValues(narrowed); err != nil || len(types) == 0 || left.Len() < lo.FromPtrOr(left.MinValues(), 1) {
-		return false
+	narrowed, types, ok := launches.Narrow(claim.Requirements, claim.InstanceTypeOptions, operator, zones...)
+	if ok {
+		claim.Requirements, claim.InstanceTypeOptions = narrowed, types
 	}
-	claim.Requirements, claim.InstanceTypeOptions = narrowed, types
-	return true
-}
-
-func launchable(types []*cloudprovider.InstanceType, requirements scheduling.Requirements) cloudprovider.InstanceTypes {
-	return lo.Filter(types, func(t *cloudprovider.InstanceType, _ int) bool {
-		return t.Requirements.Intersects(requirements) == nil && t.Offerings.Launchable().HasCompatible(requirements)
-	})
+	return ok
 }
 
 // fromTemplate returns a NodeClaim for no pods in particular, with the instance types that the pool can launch now.
@@ -117,7 +98,7 @@ func (u *Unhealthy) fromTemplate(ctx context.Context, c *disruption.Candidate) (
 		return nil, fmt.Errorf("the pool's instance types do not resolve, %w", err)
 	}
 	claim := &provisioning.NodeClaim{NodeClaimTemplate: *provisioning.NewNodeClaimTemplate(c.NodePool)}
-	if claim.InstanceTypeOptions = launchable(types, claim.Requirements); len(claim.InstanceTypeOptions) == 0 {
+	if claim.InstanceTypeOptions = launches.Launchable(types, claim.Requirements); len(claim.InstanceTypeOptions) == 0 {
 		return nil, errSoldOut
 	}
 	return claim, nil
@@ -131,7 +112,10 @@ func (u *Unhealthy) likeForLike(ctx context.Context, c *disruption.Candidate) (*
 	if err != nil {
 		return nil, err
 	}
-	avoid(claim, u.plan.Pools[c.NodePool.Name].FailingZones)
+	// Before the type is picked, as the old one may be on offer in a failing zone alone.
+	if zones := u.plan.Pools[c.NodePool.Name].FailingZones; len(zones) > 0 {
+		narrow(claim, corev1.NodeSelectorOpNotIn, zones...)
+	}
 	claim.Spec.Resources = *c.NodeClaim.Spec.Resources.DeepCopy()
 	same := slices.IndexFunc(claim.InstanceTypeOptions, func(t *cloudprovider.InstanceType) bool { return t.Name == c.Labels()[corev1.LabelInstanceTypeStable] })
 	if same >= 0 && !claim.Requirements.HasMinValues() {

@@ -108,7 +108,7 @@ type PoolPlan struct {
 	Storm string
 	// Window is how many repairs the storm allows at a time.
 	Window int
-	// FailingZones are where replacements should not go if they can go elsewhere.
+	// FailingZones are where launches should not go if they can go elsewhere.
 	FailingZones []string
 }
 

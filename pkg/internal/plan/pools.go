@@ -58,8 +58,8 @@ func (d *decider) tallyPools() {
 		t.Budget = budgetOf(pool, t.members, d.now)
 		t.slots = t.Budget.Allowed - t.Budget.InUse
 		t.preserved = lo.CountBy(t.members, func(s *subject) bool { return s.preservation != nil && !s.Deleting() })
-		t.FailingZones = census.FailingZones(pool.Config.StormThreshold)
 		before := stored.StateOf.Value(pool)
+		t.FailingZones = census.FailingZones(pool.Config.StormThreshold, lo.FromPtr(before.Storm).Zones)
 		d.tallyLaunches(t, before.Launches)
 		d.tallyStorm(t, census, before.Storm, returnedAnywhere)
 		if t.inStorm() {
@@ -132,6 +132,7 @@ func (d *decider) tallyStorm(t *poolTally, census *storm.Census, before *stored.
 		t.returnedAt = time.Time{}
 	}
 	if t.inStorm() {
+		t.State.Storm.Zones = t.FailingZones
 		d.recheck(t.State.Storm.CalmSince.Add(t.Config.Probation))
 	}
 }

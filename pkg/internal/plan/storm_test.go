@@ -79,3 +79,21 @@ func TestNodesThatAreNotOursCount(t *testing.T) {
 	w.OtherNodes = []*corev1.Node{machine("booting", model.Uninitialized(0), model.NotReady(0)).Node}
 	g.Expect(summary(plan.Decide(w, model.Now))).To(Equal("m Fence"))
 }
+
+func TestAZoneStaysDownForAsLongAsItsStorm(t *testing.T) {
+	g := NewWithT(t)
+	down := model.InZone("down")
+	w := world(nil, append(well(20), machine("a", dead, down), machine("b", dead, down)))
+	decide := func(after time.Duration) []string {
+		pool := plan.Decide(w, model.Now.Add(after)).Pools["pool"]
+		stored.StateOf.Set(w.Pools["pool"], pool.State)
+		return pool.FailingZones
+	}
+	g.Expect(decide(0)).To(ConsistOf("down"))
+	w.Machines = w.Machines[:21]
+	g.Expect(decide(minute)).To(ConsistOf("down"), "one dead node is left")
+	w.Machines = w.Machines[:20]
+	g.Expect(decide(2*minute)).To(ConsistOf("down"), "none is")
+	decide(6 * minute)
+	g.Expect(decide(6 * minute)).To(BeEmpty())
+}

@@ -20,6 +20,8 @@ type Storm struct {
 	Since metav1.Time `json:"since"`
 	// Shared is set once the storm has covered a zone or the cluster. Such pools take turns.
 	Shared bool `json:"shared,omitempty"`
+	// Zones are those that launches avoid.
+	Zones []string `json:"zones,omitempty"`
 	// CalmSince is when the counts fell to the threshold or below. It is unset while they are above.
 	CalmSince metav1.Time `json:"calmSince,omitzero"`
 	// Proofs holds when each replacement passed probation, by name.

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/config"
 )
 
@@ -81,20 +83,21 @@ func (c *Census) Read(pool string, threshold config.Threshold, alreadyIn bool) R
 	return r
 }
 
-// FailingZones returns the zones that are in a storm, provided that some other zone has nodes and is not.
-func (c *Census) FailingZones(threshold config.Threshold) []string {
-	var failing []string
+// FailingZones returns the zones that are in a storm, provided that some other zone has a healthy node. One that was
+// failing before stays so until it has nodes and all are healthy: repair empties a zone, and that does not mend it.
+func (c *Census) FailingZones(threshold config.Threshold, before []string) []string {
+	failing := sets.New(before...)
 	calm := false
 	for zone, count := range c.zones {
 		if count.Exceeds(threshold) {
-			failing = append(failing, zone)
-		} else if count.Unhealthy < count.Total {
-			calm = true
+			failing.Insert(zone)
+		} else if count.Unhealthy == 0 {
+			failing.Delete(zone)
 		}
+		calm = calm || !failing.Has(zone) && count.Unhealthy < count.Total
 	}
-	if !calm {
+	if !calm || failing.Len() == 0 {
 		return nil
 	}
-	slices.Sort(failing)
-	return failing
+	return sets.List(failing)
 }

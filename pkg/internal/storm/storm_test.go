@@ -61,8 +61,28 @@ func TestReading(t *testing.T) {
 
 func TestAZoneFailsOnlyBesideOneThatWorks(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 0, 3}).FailingZones(threshold)).To(ConsistOf("a"))
-	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 1, 1}).FailingZones(threshold)).To(BeEmpty())
+	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 0, 3}).FailingZones(threshold, nil)).To(ConsistOf("a"))
+	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 1, 1}).FailingZones(threshold, nil)).To(BeEmpty())
+}
+
+func TestAFailingZoneStaysSoUntilItIsShownToWork(t *testing.T) {
+	calm := group{"p", "b", 0, 3}
+	for name, tc := range map[string]struct {
+		groups []group
+		want   []string
+	}{
+		"one dead node is left":        {[]group{{"p", "a", 1, 1}, calm}, []string{"a"}},
+		"no node is left":              {[]group{calm}, []string{"a"}},
+		"only some have come back":     {[]group{{"p", "a", 1, 9}, calm}, []string{"a"}},
+		"all have come back":           {[]group{{"p", "a", 0, 3}, calm}, nil},
+		"another fails as well":        {[]group{{"p", "c", 2, 2}, calm}, []string{"a", "c"}},
+		"there is nowhere else to go":  {[]group{{"p", "a", 1, 9}, {"p", "b", 3, 3}}, nil},
+		"it works, and the other dies": {[]group{{"p", "a", 0, 1}, {"p", "b", 3, 3}}, []string{"b"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			NewWithT(t).Expect(census(tc.groups...).FailingZones(threshold, []string{"a"})).To(Equal(tc.want))
+		})
+	}
 }
 
 func at(minutes int) time.Time { return model.Now.Add(time.Duration(minutes) * time.Minute) }

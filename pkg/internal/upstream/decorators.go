@@ -80,6 +80,7 @@ func (c *decoratedClient) Create(ctx context.Context, object client.Object, opts
 		claim.Name, claim.Annotations = name, maps.Clone(claim.Annotations)
 		delete(claim.Annotations, NameHint)
 	}
+	c.karpenter.Gates.Avoid(ctx, claim, c.karpenter.Cloud)
 	return c.karpenter.Gates.Admit(ctx, claim, func() error { return c.Client.Create(ctx, claim, opts...) })
 }
 
