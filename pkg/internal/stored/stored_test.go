@@ -46,14 +46,17 @@ func TestReleasedFormats(t *testing.T) {
 		times(`{"terminatingAt":$a,"missingSince":$a,"goneAt":$b,"releasedAt":$b}`))
 	golden(t, stored.StateOf, "state",
 		stored.PoolState{
-			Storm: &stored.Storm{Since: a, Shared: true, Zones: []string{"z"}, CalmSince: b, Proofs: map[string]metav1.Time{"new": b}, FailedAt: a},
+			Storm: &stored.Storm{Since: a, Shared: true, CalmSince: b, Proofs: map[string]metav1.Time{"new": b}, FailedAt: a},
 			Launches: stored.Launches{Fingerprint: "f", ResetAt: a, LastCause: "why", Failures: []stored.Failure{{
 				Zone: "z", InstanceType: "i", Reason: "Unhealthy", LaunchedAt: a, FailedAt: b, LastFailedAt: b, PoolWorks: true, ZoneWorks: true, TypeWorks: true,
 			}}},
 		},
-		times(`{"storm":{"since":$a,"shared":true,"zones":["z"],"calmSince":$b,"proofs":{"new":$b},"failedAt":$a},`+
+		times(`{"storm":{"since":$a,"shared":true,"calmSince":$b,"proofs":{"new":$b},"failedAt":$a},`+
 			`"launches":{"fingerprint":"f","resetAt":$a,"lastCause":"why","failures":[{"zone":"z","instanceType":"i",`+
 			`"reason":"Unhealthy","launchedAt":$a,"failedAt":$b,"lastFailedAt":$b,"poolWorks":true,"zoneWorks":true,"typeWorks":true}]}}`))
+	golden(t, stored.StateOf, "state",
+		stored.PoolState{Storm: &stored.Storm{Since: a, Zones: []string{"z"}}},
+		times(`{"storm":{"since":$a,"zones":["z"]}}`))
 }
 
 func TestReading(t *testing.T) {
