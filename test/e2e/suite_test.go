@@ -3,6 +3,7 @@ package e2e_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -48,6 +49,15 @@ var _ = AfterEach(func() {
 	Expect(violations).To(BeEmpty())
 	for _, c := range cluster.Controllers() {
 		Expect(must(c.Logs())).NotTo(ContainElement(HaveField("Raw", ContainSubstring("panic"))))
+	}
+})
+
+// The dumps are long, so the end of the output says again what failed.
+var _ = ReportAfterSuite("failures", func(report Report) {
+	for _, spec := range report.SpecReports {
+		if spec.Failed() {
+			fmt.Printf("\n%s\n%s\n%.600s\n", spec.FullText(), spec.FailureLocation(), strings.Join(strings.Fields(spec.FailureMessage()), " "))
+		}
 	}
 })
 
