@@ -14,16 +14,16 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
 
 // maxSimulations bounds the work of one pass when pods do not fit.
 const maxSimulations = 5
-
-var simulation = disruption.SimulationOptions{IncludeBlockedCandidatePods: true}
 
 // replaceDynamic simulates all candidates at once, so that a burst takes one pass and launches no surplus.
 func (u *Unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption.Candidate) []disruption.Command {
@@ -77,18 +77,25 @@ func (u *Unhealthy) allUnreplaceable(ctx context.Context, candidates []*disrupti
 // simulate passes every unfit machine off as a candidate with no pods, so that none counts as room. Cluster state may
 // know a machine by either of its names.
 func (u *Unhealthy) simulate(ctx context.Context, candidates []*disruption.Candidate) (scheduling.Results, error) {
-	k := u.karpenter
+	var pods []*corev1.Pod
+	for _, c := range candidates {
+		own, err := c.Pods(ctx, u.karpenter.Client)
+		if err != nil {
+			return scheduling.Results{}, err
+		}
+		pods = append(pods, lo.Filter(own, func(p *corev1.Pod, _ int) bool { return podutils.IsReschedulable(p) })...)
+	}
 	all := slices.Clone(candidates)
 	for _, m := range u.plan.Unfit {
 		if m.Marked {
 			continue
 		}
-		all = append(all, &disruption.Candidate{StateNode: &state.StateNode{NodeClaim: m.Claim}})
+		all = append(all, upstream.Absent(&state.StateNode{NodeClaim: m.Claim}))
 		if m.Node != nil {
-			all = append(all, &disruption.Candidate{StateNode: &state.StateNode{Node: m.Node}})
+			all = append(all, upstream.Absent(&state.StateNode{Node: m.Node}))
 		}
 	}
-	return disruption.SimulateScheduling(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, nil, simulation, all...)
+	return u.karpenter.Simulate(ctx, pods, all)
 }
 
 // stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it.
@@ -149,7 +156,7 @@ func (u *Unhealthy) mayFreeReservation(ctx context.Context, c *disruption.Candid
 		return false
 	}
 	k := u.karpenter
-	_, fits, err := disruption.SimulateSchedulingWithReservedFallback(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, c, true, simulation)
+	_, fits, err := disruption.SimulateSchedulingWithReservedFallback(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, c, true, upstream.RepairSimulation)
 	return err == nil && fits
 }
 

@@ -52,9 +52,12 @@ func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts
 		return err
 	}
 	err := c.Client.List(ctx, list, opts...)
-	if nodePools, ok := list.(*v1.NodePoolList); ok && pass != nil {
+	if nodePools, ok := list.(*v1.NodePoolList); ok {
 		for i := range nodePools.Items {
-			c.paceDrift(&nodePools.Items[i])
+			chargeUnseen(ctx, &nodePools.Items[i])
+			if pass != nil {
+				c.paceDrift(&nodePools.Items[i])
+			}
 		}
 	}
 	return err

@@ -53,10 +53,14 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
 
-// Four such pods fill a node, so that every repair needs a new machine.
-const (
-	podsPerNode = 4
-	podCPU      = "900m"
+// workload lists the CPU requests of each node's pods.
+type workload []string
+
+var (
+	// full leaves no room, so that every pod needs a new machine.
+	full = workload{"900m", "900m", "900m", "900m"}
+	// mixed leaves room for the small pods on other nodes, and none for the large ones.
+	mixed = workload{"2", "1", "300m", "100m"}
 )
 
 // benchCluster is the real upstream over real informers that list from memory. The fake client would not do: it scans
@@ -76,7 +80,7 @@ type benchCluster struct {
 	due []string
 }
 
-func newBenchCluster(b *testing.B, nodes, due int) *benchCluster {
+func newBenchCluster(b *testing.B, nodes, due int, pods workload) *benchCluster {
 	opts := test.Options()
 	opts.FeatureGates = options.FeatureGates{NodeRepair: true}
 	opts.DisableClusterStateObservability = true // those controllers register metrics, which works once in a process
@@ -88,7 +92,7 @@ func newBenchCluster(b *testing.B, nodes, due int) *benchCluster {
 	c.pool = test.NodePool(v1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool", ResourceVersion: "1"}})
 	c.pool.Namespace, c.pool.Spec.Limits, c.pool.Spec.Disruption.Budgets = "", nil, []v1.Budget{{Nodes: "10%"}}
 	for i := range nodes {
-		c.addMachine(fmt.Sprintf("node-%05d", i), i < due)
+		c.addMachine(fmt.Sprintf("node-%05d", i), i < due, pods)
 	}
 
 	m := c.startCache(b)
@@ -116,7 +120,7 @@ type installedSchema struct{}
 
 func (installedSchema) Missing(context.Context) bool { return false }
 
-func (c *benchCluster) addMachine(name string, due bool) {
+func (c *benchCluster) addMachine(name string, due bool, pods workload) {
 	m := model.Machine(name, model.InPool(c.pool.Name), model.InZone("test-zone-1"))
 	if due { // by the provider's policy, which both methods follow
 		policy := c.cloud.RepairPolicies()[0]
@@ -125,7 +129,7 @@ func (c *benchCluster) addMachine(name string, due bool) {
 	}
 	c.complete(m)
 	c.claims.Items, c.nodes.Items = append(c.claims.Items, *m.Claim), append(c.nodes.Items, *m.Node)
-	for i := range podsPerNode {
+	for i, cpu := range pods {
 		pod := fmt.Sprintf("%s-%d", name, i)
 		c.pods.Items = append(c.pods.Items, corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{
@@ -133,7 +137,7 @@ func (c *benchCluster) addMachine(name string, due bool) {
 				OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "web", Controller: new(true)}},
 			},
 			Spec: corev1.PodSpec{NodeName: name, Containers: []corev1.Container{{
-				Name: "web", Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(podCPU)}},
+				Name: "web", Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}},
 			}}},
 			Status: corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}}},
 		})

@@ -21,16 +21,19 @@ func BenchmarkPass(b *testing.B) {
 	for _, bench := range []struct {
 		name       string
 		duePercent int
+		pods       workload
 		run        func(*testing.B, *benchCluster)
 	}{
-		{"idle/ours", 0, benchOursIdle},
-		{"idle/stock", 0, benchStock},
-		{"due/ours", 1, benchOursDue},
-		{"due/stock", 1, benchStock},
+		{"idle/ours", 0, full, benchOursIdle},
+		{"idle/stock", 0, full, benchStock},
+		{"due/ours", 1, full, benchOursDue},
+		{"due/stock", 1, full, benchStock},
+		{"mixed/ours", 1, mixed, benchOursDue},
+		{"mixed/stock", 1, mixed, benchStock},
 	} {
 		for _, nodes := range []int{500, 5000} {
 			b.Run(fmt.Sprintf("%s/%d", bench.name, nodes), func(b *testing.B) {
-				bench.run(b, newBenchCluster(b, nodes, nodes*bench.duePercent/100))
+				bench.run(b, newBenchCluster(b, nodes, nodes*bench.duePercent/100, bench.pods))
 			})
 		}
 	}

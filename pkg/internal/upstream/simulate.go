@@ -1,0 +1,89 @@
+package upstream
+
+import (
+	"context"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/shortlist"
+)
+
+// RepairSimulation finds room for pods that cannot be evicted yet, too: the drain's bound will move them.
+var RepairSimulation = disruption.SimulationOptions{IncludeBlockedCandidatePods: true}
+
+// Simulate is upstream's scheduling simulation, on a shortlist of the nodes. It runs again on all of them if a pod
+// found no place there and might have found one elsewhere, so the shortlist never costs a launch or a refusal.
+func (k *Karpenter) Simulate(ctx context.Context, pods []*corev1.Pod, candidates []*disruption.Candidate) (scheduling.Results, error) {
+	if unseen := shortlist.Omit(k.inService(candidates), pods); len(unseen) > 0 {
+		results, err := k.simulateWithout(ctx, unseen, candidates)
+		if err == nil && !shortlist.MayTake(unseen, unsettled(results)) {
+			return results, nil
+		}
+	}
+	return k.simulateWithout(ctx, nil, candidates)
+}
+
+// Absent returns a candidate that has no pods, which takes its node out of a simulation.
+func Absent(node *state.StateNode) *disruption.Candidate {
+	return &disruption.Candidate{StateNode: node}
+}
+
+func (k *Karpenter) simulateWithout(ctx context.Context, unseen []shortlist.Node, candidates []*disruption.Candidate) (scheduling.Results, error) {
+	candidates = slices.Grow(slices.Clone(candidates), len(unseen))
+	for _, node := range unseen {
+		candidates = append(candidates, Absent(&state.StateNode{Node: node.Node}))
+	}
+	ctx = context.WithValue(ctx, unseenKey{}, unseen)
+	return disruption.SimulateScheduling(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, nil, RepairSimulation, candidates...)
+}
+
+// inService returns the initialized nodes that stay.
+func (k *Karpenter) inService(candidates []*disruption.Candidate) []shortlist.Node {
+	leaving := sets.New(lo.Map(candidates, func(c *disruption.Candidate, _ int) string { return c.Name() })...)
+	var nodes []shortlist.Node
+	for n := range k.Cluster.Nodes() {
+		if n.Node != nil && n.Registered() && n.Initialized() && !n.MarkedForDeletion() && !leaving.Has(n.Name()) {
+			nodes = append(nodes, shortlist.Node{Node: n.Node, Free: n.Available()})
+		}
+	}
+	return nodes
+}
+
+// unsettled returns the pods that got no place on a running node.
+func unsettled(results scheduling.Results) []*corev1.Pod {
+	pods := lo.Keys(results.PodErrors)
+	for _, claim := range results.NewNodeClaims {
+		pods = append(pods, claim.Pods...)
+	}
+	for _, node := range results.ExistingNodes {
+		if !node.Initialized() {
+			pods = append(pods, node.Pods...)
+		}
+	}
+	return pods
+}
+
+type unseenKey struct{}
+
+// chargeUnseen takes the nodes that a simulation does not see off the pool's limits, as upstream does for the rest.
+func chargeUnseen(ctx context.Context, pool *v1.NodePool) {
+	unseen, _ := ctx.Value(unseenKey{}).([]shortlist.Node)
+	if len(unseen) == 0 || len(pool.Spec.Limits) == 0 {
+		return
+	}
+	var used corev1.ResourceList
+	for _, node := range unseen {
+		if node.Labels[v1.NodePoolLabelKey] == pool.Name {
+			used = resources.MergeInto(used, (&state.StateNode{Node: node.Node}).Capacity())
+		}
+	}
+	pool.Spec.Limits = v1.Limits(resources.Subtract(corev1.ResourceList(pool.Spec.Limits), used))
+}
