@@ -1,6 +1,8 @@
 package webhook
 
 import (
+	"strconv"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -12,6 +14,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/ledger"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/options"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
 )
 
 func TestEveryRequestIsAllowed(t *testing.T) {
@@ -39,4 +42,36 @@ func TestEveryRequestIsAllowed(t *testing.T) {
 			g.Expect(w.pending.ItemCount()).To(Equal(tc.noted))
 		})
 	}
+}
+
+// deletionBy returns a webhook that knows one NodeClaim, and a request to delete it.
+func deletionBy(user string) (*Webhook, admission.Request) {
+	cfg := ledger.Config{Clock: clock.RealClock{}, Client: fake.NewClientBuilder().WithObjects(model.Machine("old").Claim).Build()}
+	var req admission.Request
+	req.Operation, req.Kind.Kind, req.UserInfo.Username = admissionv1.Delete, "NodeClaim", user
+	req.OldObject.Raw = []byte(`{"metadata":{"name":"old"}}`)
+	return New(ledger.New(cfg), options.Options{}), req
+}
+
+func TestAUserNameStaysShortText(t *testing.T) {
+	g := NewWithT(t)
+	w, req := deletionBy("admin\x1b[2J\n" + strings.Repeat("x", 100_000))
+	w.Handle(t.Context(), req)
+	g.Expect(w.pending.Items()).To(HaveLen(1))
+	for _, item := range w.pending.Items() {
+		user := item.Object.(deletion).user
+		g.Expect(user).To(HavePrefix("admin"))
+		g.Expect(user).NotTo(MatchRegexp(`[[:cntrl:]]`))
+		g.Expect(len(user)).To(BeNumerically("<=", text.Quote))
+	}
+}
+
+func TestAFloodIsAllowedAndNotKept(t *testing.T) {
+	g := NewWithT(t)
+	w, req := deletionBy("admin")
+	for i := range maxPending + 1 {
+		w.pending.SetDefault(strconv.Itoa(i), deletion{})
+	}
+	g.Expect(w.Handle(t.Context(), req).Allowed).To(BeTrue())
+	g.Expect(w.pending.ItemCount()).To(Equal(maxPending + 1))
 }

@@ -169,7 +169,7 @@ func (c *Controller) pass(ctx context.Context) (plan.Plan, []plan.Step, error) {
 		return plan.Plan{}, nil, err
 	}
 	p := plan.Decide(world, k.Clock.Now())
-	c.restUntil = k.Clock.Now().Add(min(restRatio*k.Clock.Since(began), longestRest))
+	c.restUntil = k.Clock.Now().Add(restAfter(k.Clock.Since(began)))
 	c.forgetSetbacks(p)
 	metrics.Publish(p)
 	c.settled.Store(c.resumed && !lo.SomeBy(p.Steps, func(s plan.Step) bool {
@@ -185,6 +185,8 @@ func (c *Controller) pass(ctx context.Context) (plan.Plan, []plan.Step, error) {
 	c.engaged.Store(err != nil || len(p.Steps) > 0 || len(p.Needed) > 0 || lo.SomeBy(lo.Values(p.Pools), remembers))
 	return p, wanting, err
 }
+
+func restAfter(planning time.Duration) time.Duration { return min(restRatio*planning, longestRest) }
 
 func remembers(pool *plan.PoolPlan) bool {
 	return pool.State.Storm != nil || len(pool.State.Launches.Failures) > 0

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 
@@ -9,6 +10,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
+
+func TestASlowPassDoesNotDelayTheNextByASecond(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(restAfter(50 * time.Millisecond)).To(Equal(100 * time.Millisecond))
+	g.Expect(restAfter(time.Minute)).To(BeNumerically("<", time.Second))
+}
 
 func TestOnlyAFirstAttemptInterruptsStock(t *testing.T) {
 	for name, tc := range map[string]struct {

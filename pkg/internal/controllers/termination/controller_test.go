@@ -1,0 +1,50 @@
+package termination
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider/fake"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+)
+
+// answering is a fencer that can only be asked.
+type answering struct {
+	fencing.Fencer
+	state fencing.State
+	err   error
+}
+
+func (a answering) State(context.Context, *v1.NodeClaim) (fencing.State, error) {
+	return a.state, a.err
+}
+
+func TestAnInstanceLooksGoneOnlyIfBothAnswersSaySo(t *testing.T) {
+	throttled := errors.New("throttled")
+	for name, tc := range map[string]struct {
+		listed   bool
+		firstErr error
+		second   answering
+		want     bool
+	}{
+		"missing twice":            {second: answering{state: fencing.NotFound}, want: true},
+		"missing, and terminated":  {second: answering{state: fencing.Terminated}, want: true},
+		"missing by mistake":       {second: answering{state: fencing.Alive}},
+		"still listed":             {listed: true, second: answering{state: fencing.NotFound}},
+		"the first question fails": {firstErr: throttled, second: answering{state: fencing.NotFound}},
+		"the second one fails":     {second: answering{state: fencing.NotFound, err: throttled}},
+	} {
+		cloud, claim := fake.NewCloudProvider(), model.Machine("m").Claim
+		if cloud.NextGetErr = tc.firstErr; tc.listed {
+			cloud.CreatedNodeClaims[claim.Status.ProviderID] = claim
+		}
+		c := &Controller{karpenter: &upstream.Karpenter{Cloud: cloud, Fencer: tc.second}}
+		NewWithT(t).Expect(c.looksGone(t.Context(), claim)).To(Equal(tc.want), name)
+	}
+}
