@@ -65,7 +65,7 @@ func (k *Karpenter) explainCommand(claim *v1.NodeClaim, cause *stored.Cause) {
 		return
 	}
 	cause.Initiator = nameDisruption
-	cause.Replacements = lo.Map(cmd.Replacements, func(r *disruption.Replacement, _ int) string { return r.Name })
+	cause.Replacements = replacementsOf(claim, cmd)
 	switch cmd.Reason() {
 	case v1.DisruptionReasonDrifted:
 		cause.Reason, cause.Detail = v1alpha1.ReasonDrifted, "it no longer matches its NodePool or NodeClass: "+objects.Condition(claim.Status.Conditions, v1.ConditionTypeDrifted).Reason
@@ -78,6 +78,13 @@ func (k *Karpenter) explainCommand(claim *v1.NodeClaim, cause *stored.Cause) {
 		result := lo.FindOrElse(cmd.Candidates, cmd.Candidates[0], func(c *disruption.Candidate) bool { return c.NodeClaim.Name == claim.Name }).RepairPolicyResult
 		cause.Reason, cause.Detail = v1alpha1.ReasonUnhealthy, fmt.Sprintf("stock node repair: %s is %s (%s)", result.Condition, result.ConditionStatus, result.Reason)
 	}
+}
+
+// replacementsOf leaves out what the command launches for pending pods, or for the pods of other nodes.
+func replacementsOf(claim *v1.NodeClaim, cmd *disruption.Command) []string {
+	return lo.FilterMap(cmd.Replacements, func(r *disruption.Replacement, _ int) (string, bool) {
+		return r.Name, len(r.Pods) == 0 || lo.SomeBy(r.Pods, func(p *corev1.Pod) bool { return p.Spec.NodeName == claim.Status.NodeName })
+	})
 }
 
 func explainLaunch(claim *v1.NodeClaim, launchErr error) (v1alpha1.TerminationReason, string) {
