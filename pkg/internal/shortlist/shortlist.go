@@ -20,17 +20,22 @@ type Node struct {
 	Free corev1.ResourceList
 }
 
-// Omit returns the nodes that are left once each pod has a few that may take it. One of every kind is kept too, so
-// that topology spread knows of every domain.
-func Omit(nodes []Node, pods []*corev1.Pod) []Node {
+// List is the nodes in service, split into those that a simulation is shown and the rest.
+type List struct {
+	Shown, Unseen []Node
+}
+
+// For shows each pod a few nodes that may take it. One of every kind is shown too, so that topology spread knows of
+// every domain.
+func For(pods []*corev1.Pod, nodes []Node) List {
 	demands := demandsOf(pods)
 	if lo.SomeBy(demands, func(d *demand) bool { return d.namesNodes }) {
-		return nil // to such a pod no two nodes are alike
+		return List{Shown: nodes} // to such a pod no two nodes are alike
 	}
 	// In upstream's order, so that pods mostly go where it would have put them.
 	nodes = slices.SortedFunc(slices.Values(nodes), func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
 	seen := map[kind]bool{}
-	return slices.DeleteFunc(nodes, func(node Node) bool {
+	shown, unseen := lo.FilterReject(nodes, func(node Node, _ int) bool {
 		k := kindOf(node)
 		first := !seen[k]
 		seen[k] = true
@@ -43,10 +48,16 @@ func Omit(nodes []Node, pods []*corev1.Pod) []Node {
 		}
 		return true
 	})
+	return List{Shown: shown, Unseen: unseen}
 }
 
-// MayTake reports whether any of the nodes might have room for any of the pods. It errs toward yes.
-func MayTake(nodes []Node, pods []*corev1.Pod) bool {
+// TooShort reports whether the unseen nodes might have helped a pod that was left over: by taking it, or by taking a
+// pod that was placed in its way. It errs toward yes.
+func (l List) TooShort(placed, leftOver []*corev1.Pod) bool {
+	return mayTake(l.Unseen, leftOver) || mayTake(l.Shown, leftOver) && mayTake(l.Unseen, placed)
+}
+
+func mayTake(nodes []Node, pods []*corev1.Pod) bool {
 	demands := demandsOf(pods)
 	return len(demands) > 0 && slices.ContainsFunc(nodes, func(node Node) bool {
 		k := kindOf(node)

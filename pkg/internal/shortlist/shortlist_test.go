@@ -67,11 +67,11 @@ type (
 	pods  = []*corev1.Pod
 )
 
-func TestOmit(t *testing.T) {
+func TestWhatIsShown(t *testing.T) {
 	for name, tc := range map[string]struct {
 		nodes fleet
 		pods  pods
-		kept  string
+		shown string
 	}{
 		"full nodes, but for one of each kind": {fleet{nodes(5, "a", "0"), nodes(5, "b", "0")}, pods{pod("1")}, "[a0 b0]"},
 		"three choices for a pod":              {fleet{nodes(9, "a", "1")}, pods{pod("1")}, "[a0 a1 a2]"},
@@ -82,15 +82,15 @@ func TestOmit(t *testing.T) {
 		"a pod that names its node":            {fleet{nodes(5, "a", "0")}, pods{pod("1", selects(corev1.LabelHostname, "a4"))}, "[a0 a1 a2 a3 a4]"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			all := lo.Flatten(tc.nodes)
-			name := func(n shortlist.Node, _ int) string { return n.Name }
-			kept := lo.Without(lo.Map(all, name), lo.Map(shortlist.Omit(all, tc.pods), name)...)
-			NewWithT(t).Expect(fmt.Sprint(kept)).To(Equal(tc.kept))
+			g, all := NewWithT(t), lo.Flatten(tc.nodes)
+			list := shortlist.For(tc.pods, all)
+			g.Expect(fmt.Sprint(lo.Map(list.Shown, func(n shortlist.Node, _ int) string { return n.Name }))).To(Equal(tc.shown))
+			g.Expect(append(list.Shown, list.Unseen...)).To(ConsistOf(all))
 		})
 	}
 }
 
-func TestMayTake(t *testing.T) {
+func TestWhetherAnUnseenNodeMayTakeAPod(t *testing.T) {
 	for name, tc := range map[string]struct {
 		nodes []shortlist.Node
 		pods  pods
@@ -108,6 +108,15 @@ func TestMayTake(t *testing.T) {
 		"a node by its label":      {nodes(3, "a", "1"), pods{pod("1", requires(corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelHostname, "a2")}))}, true},
 		"a node by its name":       {nodes(3, "a", "1"), pods{pod("1", requires(corev1.NodeSelectorTerm{MatchFields: in("metadata.name", "a2")}))}, true},
 	} {
-		t.Run(name, func(t *testing.T) { NewWithT(t).Expect(shortlist.MayTake(tc.nodes, tc.pods)).To(Equal(tc.want)) })
+		t.Run(name, func(t *testing.T) {
+			NewWithT(t).Expect(shortlist.List{Unseen: tc.nodes}.TooShort(nil, tc.pods)).To(Equal(tc.want))
+		})
 	}
+}
+
+func TestWhetherAnUnseenNodeMayMakeRoom(t *testing.T) {
+	g, list := NewWithT(t), shortlist.List{Shown: nodes(1, "a", "3"), Unseen: nodes(1, "b", "1")}
+	g.Expect(list.TooShort(pods{pod("1")}, pods{pod("3")})).To(BeTrue())
+	g.Expect(list.TooShort(pods{pod("2")}, pods{pod("3")})).To(BeFalse(), "the pod in its way has nowhere else")
+	g.Expect(list.TooShort(pods{pod("1")}, pods{pod("4")})).To(BeFalse(), "it fits on no node")
 }

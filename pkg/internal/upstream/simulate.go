@@ -20,11 +20,11 @@ import (
 var RepairSimulation = disruption.SimulationOptions{IncludeBlockedCandidatePods: true}
 
 // Simulate is upstream's scheduling simulation, on a shortlist of the nodes. It runs again on all of them if a pod
-// found no place there and might have found one elsewhere, so the shortlist never costs a launch or a refusal.
+// found no place there and the others might have helped.
 func (k *Karpenter) Simulate(ctx context.Context, pods []*corev1.Pod, candidates []*disruption.Candidate) (scheduling.Results, error) {
-	if unseen := shortlist.Omit(k.inService(candidates), pods); len(unseen) > 0 {
-		results, err := k.simulateWithout(ctx, unseen, candidates)
-		if err == nil && !shortlist.MayTake(unseen, unsettled(results)) {
+	if list := shortlist.For(pods, k.inService(candidates)); len(list.Unseen) > 0 {
+		results, err := k.simulateWithout(ctx, list.Unseen, candidates)
+		if err == nil && !list.TooShort(podsOf(results)) {
 			return results, nil
 		}
 	}
@@ -57,18 +57,20 @@ func (k *Karpenter) inService(candidates []*disruption.Candidate) []shortlist.No
 	return nodes
 }
 
-// unsettled returns the pods that got no place on a running node.
-func unsettled(results scheduling.Results) []*corev1.Pod {
-	pods := lo.Keys(results.PodErrors)
+// podsOf tells the pods that got a place on a running node from the rest.
+func podsOf(results scheduling.Results) (placed, leftOver []*corev1.Pod) {
+	leftOver = lo.Keys(results.PodErrors)
 	for _, claim := range results.NewNodeClaims {
-		pods = append(pods, claim.Pods...)
+		leftOver = append(leftOver, claim.Pods...)
 	}
 	for _, node := range results.ExistingNodes {
-		if !node.Initialized() {
-			pods = append(pods, node.Pods...)
+		if node.Initialized() {
+			placed = append(placed, node.Pods...)
+		} else {
+			leftOver = append(leftOver, node.Pods...)
 		}
 	}
-	return pods
+	return placed, leftOver
 }
 
 type unseenKey struct{}

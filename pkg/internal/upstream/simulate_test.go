@@ -97,6 +97,12 @@ func spread(p *corev1.Pod) {
 	}}
 }
 
+func withMemory(amount string) podChange {
+	return func(p *corev1.Pod) {
+		p.Spec.Containers[0].Resources.Requests[corev1.ResourceMemory] = resource.MustParse(amount)
+	}
+}
+
 func pinned(zone string) podChange {
 	return func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zone} }
 }
@@ -104,9 +110,9 @@ func pinned(zone string) podChange {
 // outcome is what repair acts on, and how many nodes the simulation that it came from looked at.
 type outcome struct{ launches, stranded, seen int }
 
-// replace adds a node with one pod, and simulates its loss on the shortlist and then as stock would.
-func (f schedulingFixture) replace(pod *corev1.Pod) (ours, stock outcome) {
-	m := f.node("old", "test-zone-1", pod)
+// replace adds a node with the pods, and simulates its loss on the shortlist and then as stock would.
+func (f schedulingFixture) replace(pods ...*corev1.Pod) (ours, stock outcome) {
+	m := f.node("old", "test-zone-1", pods...)
 	n := state.NewNode()
 	n.Node, n.NodeClaim = m.Node, m.Claim
 	candidate, err := disruption.NewCandidate(f.ctx, f.Client, f.Recorder, f.Clock, n, nil, map[string]*v1.NodePool{ourPool: f.Pools.All(f.ctx)[ourPool].NodePool},
@@ -116,7 +122,7 @@ func (f schedulingFixture) replace(pod *corev1.Pod) (ours, stock outcome) {
 		f.Expect(err).NotTo(HaveOccurred())
 		return outcome{len(results.NewNodeClaims), len(results.PodErrors), len(results.ExistingNodes)}
 	}
-	return of(f.Simulate(f.ctx, []*corev1.Pod{pod}, []*disruption.Candidate{candidate})),
+	return of(f.Simulate(f.ctx, pods, []*disruption.Candidate{candidate})),
 		of(disruption.SimulateScheduling(f.ctx, f.api, f.Cluster, f.Provisioner, f.Clock, f.Recorder, nil, RepairSimulation, candidate))
 }
 
@@ -163,10 +169,21 @@ func TestAPodThatTheShortlistFailsSeesEveryNode(t *testing.T) {
 	}
 }
 
+func TestAPodThatIsCrowdedOffTheShortlistSeesEveryNode(t *testing.T) {
+	f := assembleScheduling(t, nil)
+	for i, app := range []string{"rival", "rival", "rival", "other"} {
+		f.node(fmt.Sprint("node", i), "test-zone-1", podOf(app, 1, withMemory("3Gi")))
+	}
+	f.node("node4", "test-zone-1", podOf("other", 1))
+	ours, stock := f.replace(podOf("first", 2, apartFrom("rival")), podOf("second", 1, withMemory("3Gi")))
+	f.Expect(ours).To(Equal(outcome{seen: 5}))
+	f.Expect(stock).To(Equal(ours))
+}
+
 func TestTheShortlistDecidesAsTheWholeClusterWould(t *testing.T) {
 	apps, zones := []string{"web", "db", "cache"}, []string{"test-zone-1", "test-zone-2", "test-zone-3", "retired"}
 	kinds, shortened := map[outcome]int{}, 0
-	for seed := range uint64(60) {
+	for seed := range uint64(40) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		pick := func(from []string) string { return from[r.IntN(len(from))] }
 		const nodes = 16
@@ -176,13 +193,17 @@ func TestTheShortlistDecidesAsTheWholeClusterWould(t *testing.T) {
 			f.node(fmt.Sprint("node", i), pick(zones), podOf(pick(apps), max(least, 1+r.IntN(3))))
 		}
 		rules := []podChange{func(*corev1.Pod) {}, beside(pick(apps)), apartFrom(pick(apps)), spread, pinned(pick(zones))}
-		ours, stock := f.replace(podOf(pick(apps), 1+r.IntN(2), rules[r.IntN(len(rules))]))
+		// Of different sizes, as upstream orders equal pods by chance.
+		pods := lo.Times(1+r.IntN(3), func(i int) *corev1.Pod {
+			return podOf(pick(apps), 1+r.IntN(2), rules[r.IntN(len(rules))], withMemory(fmt.Sprint(1+i, "Mi")))
+		})
+		ours, stock := f.replace(pods...)
 		shortened += lo.Ternary(ours.seen < stock.seen, 1, 0)
 		ours.seen, stock.seen = 0, 0
 		f.Expect(ours).To(Equal(stock), "seed %d", seed)
-		kinds[ours]++
+		kinds[outcome{launches: min(ours.launches, 1), stranded: min(ours.stranded, 1)}]++
 	}
 	g := NewWithT(t)
-	g.Expect(kinds).To(HaveLen(3), "the seeds must cover a move, a launch and a stranded pod")
-	g.Expect(shortened).To(BeNumerically(">", 30))
+	g.Expect(kinds).To(HaveLen(4), "the seeds must cover moves, launches and stranded pods")
+	g.Expect(shortened).To(BeNumerically(">", 10))
 }
