@@ -121,7 +121,8 @@ var _ = Describe("The initialization timeout", func() {
 		expectGone(stuck)
 	})
 
-	It("replaces the two of fifty that stick, with no backoff", func() {
+	// Alone, as fifty nodes booting at once starve the other specs' clusters, and are starved by them.
+	It("replaces the two of fifty that stick, with no backoff", Serial, func() {
 		bootFirst(2, kubelet.Boot{KeepsStartupTaints: true})
 		do(cluster.CreatePool(ctx, sim.Pool{Repair: quick(initializesWithin("30s")), StartupTaints: startupTaint}))
 		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "web", Replicas: 50, OnePerNode: true}))
