@@ -30,8 +30,6 @@ type Gates struct {
 	cache     client.Reader
 	pools     *pools.Registry
 	published atomic.Pointer[map[string]backoff.Gate]
-	// failingZones is by pool.
-	failingZones atomic.Pointer[map[string][]string]
 	// launching makes launches take turns while a pool has failures, so that only one is the probe.
 	launching sync.Mutex
 }

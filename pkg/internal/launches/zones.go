@@ -9,19 +9,18 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
-// PublishFailingZones replaces, for all pools, the zones that Avoid keeps launches out of.
-func (g *Gates) PublishFailingZones(zones map[string][]string) { g.failingZones.Store(&zones) }
-
-// Avoid keeps a NodeClaim out of its pool's failing zones, unless it could launch nowhere else. It covers what repair
-// does not launch itself, such as a node for the pods that Kubernetes has evicted from a dead one.
+// Avoid keeps a NodeClaim out of the zones of its pool's storm, unless it could launch nowhere else. It covers what
+// repair does not launch itself, such as a node for the pods that Kubernetes has evicted from a dead one.
 func (g *Gates) Avoid(ctx context.Context, claim *v1.NodeClaim, cloud cloudprovider.CloudProvider) {
 	pool := g.pools.Of(ctx, claim)
 	if !pool.Enabled() {
 		return
 	}
-	zones := lo.FromPtr(g.failingZones.Load())[pool.Name]
+	zones := lo.FromPtr(stored.StateOf.Value(pool).Storm).Zones
 	if len(zones) == 0 {
 		return
 	}

@@ -69,11 +69,19 @@ func (u *Unhealthy) attach(cmd *disruption.Command, claim *provisioning.NodeClai
 	name := lo.Substring(claim.NodePoolName+"-", 0, maxPrefix) + rand.String(suffix)
 	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{upstream.NameHint: name})
 	stored.Replaces.Set(&claim.NodeClaim, lo.Map(served, func(c *disruption.Candidate, _ int) string { return c.NodeClaim.Name }))
+	u.avoidFailingZones(claim)
 	for _, c := range served {
 		u.Awaited[c.NodeClaim.Name] = append(u.Awaited[c.NodeClaim.Name], name)
 	}
 	cmd.Replacements = append(cmd.Replacements, &disruption.Replacement{NodeClaim: claim})
 	cmd.Results.NewNodeClaims = append(cmd.Results.NewNodeClaims, claim)
+}
+
+// avoidFailingZones goes by the plan, which is ahead of the stored storm and also covers a pool that is not in it.
+func (u *Unhealthy) avoidFailingZones(claim *provisioning.NodeClaim) {
+	if pool := u.plan.Pools[claim.NodePoolName]; pool != nil && len(pool.FailingZones) > 0 {
+		narrow(claim, corev1.NodeSelectorOpNotIn, pool.FailingZones...)
+	}
 }
 
 // narrow restricts a replacement's zones and reports true, or else leaves it as it is if it could then not launch.
@@ -112,10 +120,7 @@ func (u *Unhealthy) likeForLike(ctx context.Context, c *disruption.Candidate) (*
 	if err != nil {
 		return nil, err
 	}
-	// Before the type is picked, as the old one may be on offer in a failing zone alone.
-	if zones := u.plan.Pools[c.NodePool.Name].FailingZones; len(zones) > 0 {
-		narrow(claim, corev1.NodeSelectorOpNotIn, zones...)
-	}
+	u.avoidFailingZones(claim) // before the type is picked, as the old one may be on offer there alone
 	claim.Spec.Resources = *c.NodeClaim.Spec.Resources.DeepCopy()
 	same := slices.IndexFunc(claim.InstanceTypeOptions, func(t *cloudprovider.InstanceType) bool { return t.Name == c.Labels()[corev1.LabelInstanceTypeStable] })
 	if same >= 0 && !claim.Requirements.HasMinValues() {

@@ -60,7 +60,7 @@ func (d *decider) tallyPools() {
 		t.preserved = lo.CountBy(t.members, func(s *subject) bool { return s.preservation != nil && !s.Deleting() })
 		before := stored.StateOf.Value(pool)
 		t.FailingZones = census.FailingZones(pool.Config.StormThreshold, lo.FromPtr(before.Storm).Zones)
-		d.tallyLaunches(t, before.Launches)
+		d.tallyLaunches(t, census, before.Launches)
 		d.tallyStorm(t, census, before.Storm, returnedAnywhere)
 		if t.inStorm() {
 			// A pool that only reports must not take turns from pools that act.
@@ -102,9 +102,9 @@ func (d *decider) census() *storm.Census {
 	return census
 }
 
-func (d *decider) tallyLaunches(t *poolTally, before stored.Launches) {
+func (d *decider) tallyLaunches(t *poolTally, census *storm.Census, before stored.Launches) {
 	_, retry := t.Annotations[v1alpha1.RetryAnnotationKey]
-	launches := launchesOf(t.members, t.FailingZones, d.now)
+	launches := launchesOf(t.members, lo.Ternary(census.WorksOutside(t.FailingZones), t.FailingZones, nil), d.now)
 	if !t.Enabled() {
 		// Nothing is learned or enforced, and nothing is forgotten either.
 		t.State.Launches = backoff.Update(before, t.Config, t.Fingerprint, retry, nil, d.now)
@@ -162,6 +162,10 @@ func describeStorm(t *poolTally) string {
 	if calm := t.State.Storm.CalmSince; !calm.IsZero() {
 		counts = "Unhealthy nodes are below the threshold, and the storm ends at " + text.Time(calm.Add(t.Config.Probation)) + " if they stay so"
 	}
-	return fmt.Sprintf("%s. Repairing %d at a time, replacement first: a dead node goes once its replacement has initialized, "+
+	story := fmt.Sprintf("%s. Repairing %d at a time, replacement first: a dead node goes once its replacement has initialized, "+
 		"a sick one once its replacement has been healthy for %s", counts, t.Window, text.Duration(t.Config.Probation))
+	if len(t.FailingZones) > 0 {
+		story += ". Launches that can go elsewhere avoid " + text.List(t.FailingZones)
+	}
+	return story
 }

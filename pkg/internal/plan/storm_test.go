@@ -68,6 +68,7 @@ func TestAZoneThatIsDown(t *testing.T) {
 	pool := plan.Decide(world(nil, append(well(20), machine("a", dead, down), machine("b", dead, down))), model.Now).Pools["pool"]
 	g.Expect(pool.FailingZones).To(ConsistOf("down"))
 	g.Expect(pool.Storm).To(HavePrefix("Unhealthy nodes: 2 of 2 in zone down. Repairing 1 at a time"))
+	g.Expect(pool.Storm).To(HaveSuffix("avoid down"))
 }
 
 func TestNodesThatAreNotOursCount(t *testing.T) {
@@ -94,6 +95,10 @@ func TestAZoneStaysDownForAsLongAsItsStorm(t *testing.T) {
 	g.Expect(decide(minute)).To(ConsistOf("down"), "one dead node is left")
 	w.Machines = w.Machines[:20]
 	g.Expect(decide(2*minute)).To(ConsistOf("down"), "none is")
-	decide(6 * minute)
-	g.Expect(decide(6 * minute)).To(BeEmpty())
+	w.Machines = well(20, dead)
+	decide(3 * minute)
+	w.Machines = well(20)
+	g.Expect(decide(4*minute)).To(ConsistOf("down"), "every other node has been silent for a moment")
+	decide(9 * minute)
+	g.Expect(decide(9 * minute)).To(BeEmpty())
 }

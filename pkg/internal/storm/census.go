@@ -83,21 +83,26 @@ func (c *Census) Read(pool string, threshold config.Threshold, alreadyIn bool) R
 	return r
 }
 
-// FailingZones returns the zones that are in a storm, provided that some other zone has a healthy node. One that was
-// failing before stays so until it has nodes and all are healthy: repair empties a zone, and that does not mend it.
+// FailingZones returns the zones that are in a storm. One that was failing before stays so until it has nodes and all
+// are healthy: repair empties a zone, and that does not mend it.
 func (c *Census) FailingZones(threshold config.Threshold, before []string) []string {
 	failing := sets.New(before...)
-	calm := false
 	for zone, count := range c.zones {
 		if count.Exceeds(threshold) {
 			failing.Insert(zone)
 		} else if count.Unhealthy == 0 {
 			failing.Delete(zone)
 		}
-		calm = calm || !failing.Has(zone) && count.Unhealthy < count.Total
 	}
-	if !calm || failing.Len() == 0 {
-		return nil
+	return slices.Sorted(maps.Keys(failing))
+}
+
+// WorksOutside reports whether some other zone has a healthy node, which lays the blame on these zones.
+func (c *Census) WorksOutside(zones []string) bool {
+	for zone, count := range c.zones {
+		if count.Unhealthy < count.Total && !slices.Contains(zones, zone) {
+			return true
+		}
 	}
-	return sets.List(failing)
+	return false
 }

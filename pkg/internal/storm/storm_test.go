@@ -59,10 +59,10 @@ func TestReading(t *testing.T) {
 	}
 }
 
-func TestAZoneFailsOnlyBesideOneThatWorks(t *testing.T) {
+func TestAZoneIsToBlameOnlyBesideOneThatWorks(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 0, 3}).FailingZones(threshold, nil)).To(ConsistOf("a"))
-	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 1, 1}).FailingZones(threshold, nil)).To(BeEmpty())
+	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 0, 3}).WorksOutside([]string{"a"})).To(BeTrue())
+	g.Expect(census(group{"p", "a", 3, 9}, group{"p", "b", 1, 1}).WorksOutside([]string{"a"})).To(BeFalse())
 }
 
 func TestAFailingZoneStaysSoUntilItIsShownToWork(t *testing.T) {
@@ -76,7 +76,7 @@ func TestAFailingZoneStaysSoUntilItIsShownToWork(t *testing.T) {
 		"only some have come back":     {[]group{{"p", "a", 1, 9}, calm}, []string{"a"}},
 		"all have come back":           {[]group{{"p", "a", 0, 3}, calm}, nil},
 		"another fails as well":        {[]group{{"p", "c", 2, 2}, calm}, []string{"a", "c"}},
-		"there is nowhere else to go":  {[]group{{"p", "a", 1, 9}, {"p", "b", 3, 3}}, nil},
+		"every other fails too":        {[]group{{"p", "b", 3, 3}}, []string{"a", "b"}},
 		"it works, and the other dies": {[]group{{"p", "a", 0, 1}, {"p", "b", 3, 3}}, []string{"b"}},
 	} {
 		t.Run(name, func(t *testing.T) {

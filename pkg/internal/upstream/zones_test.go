@@ -16,6 +16,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
 func TestALaunchAvoidsAFailingZoneIfItCan(t *testing.T) {
@@ -50,7 +51,7 @@ func TestALaunchAvoidsAFailingZoneIfItCan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)
 			f.cloud.InstanceTypes = []*cloudprovider.InstanceType{offered("small", "2", "down", "calm"), offered("large", "16", "down")}
-			f.Gates.PublishFailingZones(map[string][]string{tc.pool: {"down"}})
+			stored.StateOf.Set(f.Pools.All(f.ctx)[tc.pool], stored.PoolState{Storm: &stored.Storm{Since: model.Ago(0), Zones: []string{"down"}}})
 			if tc.held != "" {
 				f.hold(tc.pool, backoff.Hold{Zone: tc.held, Until: model.Now.Add(time.Minute)})
 			}

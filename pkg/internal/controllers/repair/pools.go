@@ -61,7 +61,6 @@ func (c *Controller) publishGates(p plan.Plan) {
 	k := c.karpenter
 	gates := lo.MapValues(p.Pools, func(pool *plan.PoolPlan, _ string) backoff.Gate { return pool.Gate })
 	k.Gates.Publish(gates)
-	k.Gates.PublishFailingZones(lo.MapValues(p.Pools, func(pool *plan.PoolPlan, _ string) []string { return pool.FailingZones }))
 	closed := lo.MapValues(gates, func(gate backoff.Gate, _ string) int {
 		return lo.CountBy(gate.Holds, func(h backoff.Hold) bool { return h.Closed(k.Clock.Now()) })
 	})
