@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/karpenter-repair/karpenter-repair/test/internal/command"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
 
@@ -31,7 +32,7 @@ const (
 func (c *Cluster) ProviderDir(ctx context.Context) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/aws/karpenter-provider-aws")
 	cmd.Dir = c.Root
-	out, err := output(cmd)
+	out, err := command.Output(cmd)
 	if dir := strings.TrimSpace(out); err != nil || dir != "" {
 		return dir, err
 	}
@@ -155,15 +156,5 @@ func (c *Cluster) Run(ctx context.Context, program string, args ...string) (stri
 		"KUBECONFIG=" + c.ControlPlane.Kubeconfig,
 		"PATH=" + filepath.Join(c.Root, "bin") + string(os.PathListSeparator) + os.Getenv("PATH"),
 	}
-	return output(cmd)
-}
-
-func output(cmd *exec.Cmd) (string, error) {
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, strings.TrimSpace(stderr.String()))
-	}
-	return string(out), err
+	return command.Output(cmd)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/karpenter-repair/karpenter-repair/test/internal/command"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/controlplane"
 )
 
@@ -79,7 +80,7 @@ func startPlane(ctx context.Context, t tools, s subject) (*plane, error) {
 
 func (p *plane) install(ctx context.Context) error {
 	kwok := filepath.Join(p.tools.upstreamDir, "kwok")
-	rbac, err := output(p.command(ctx, p.Program("helm"), "template", "karpenter", filepath.Join(kwok, "charts"), "--namespace=kube-system",
+	rbac, err := command.Output(p.command(ctx, p.Program("helm"), "template", "karpenter", filepath.Join(kwok, "charts"), "--namespace=kube-system",
 		"-s", "templates/serviceaccount.yaml", "-s", "templates/role.yaml", "-s", "templates/rolebinding.yaml",
 		"-s", "templates/clusterrole.yaml", "-s", "templates/clusterrole-kwok.yaml"))
 	if err != nil {
@@ -88,7 +89,7 @@ func (p *plane) install(ctx context.Context) error {
 	apply := p.command(ctx, p.Program("kubectl"), "apply", "--server-side", "--validate=false", "--field-manager=stock",
 		"-f", filepath.Join(kwok, "charts", "crds"), "-f", filepath.Join(kwok, "apis", "crds"), "-f", "-")
 	apply.Stdin = strings.NewReader(rbac)
-	if _, err := output(apply); err != nil {
+	if _, err := command.Output(apply); err != nil {
 		return err
 	}
 	if p.subject.manifests != "" {
@@ -103,7 +104,7 @@ func (p *plane) install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(p.WriteKubeconfig(p.controllerKubeconfig(), token), p.StartControllers(ctx))
+	return errors.Join(p.WriteKubeconfig(p.controllerKubeconfig(), strings.TrimSpace(token)), p.StartControllers(ctx))
 }
 
 // clean removes the pods that upstream's own clean-up can leave, which would fail the next spec's set-up.
@@ -155,7 +156,7 @@ func (p *plane) controllerCommand(ctx context.Context) *exec.Cmd {
 func (p *plane) controllerKubeconfig() string { return filepath.Join(p.dir, "controller.kubeconfig") }
 
 func (p *plane) kubectl(ctx context.Context, args ...string) (string, error) {
-	return output(p.command(ctx, p.Program("kubectl"), args...))
+	return command.Output(p.command(ctx, p.Program("kubectl"), args...))
 }
 
 // command inherits no variable: the suite deletes what it finds, so it must never learn of the user's own cluster.

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/onsi/ginkgo/v2/types"
+
+	"github.com/karpenter-repair/karpenter-repair/test/internal/command"
 )
 
 type outcome string
@@ -65,7 +67,7 @@ func listSpecs(ctx context.Context, t tools, opts options) ([]*spec, error) {
 	path := filepath.Join(t.logs, "specs.json")
 	cmd := exec.CommandContext(ctx, t.suite, "-ginkgo.dry-run", "-ginkgo.seed=1", "-ginkgo.json-report="+path)
 	cmd.Env = []string{"HOME=" + t.logs}
-	if _, err := output(cmd); err != nil {
+	if _, err := command.Output(cmd); err != nil {
 		return nil, err
 	}
 	suite, err := readReport(path)

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/karpenter-repair/karpenter-repair/test/internal/command"
 )
 
 const (
@@ -86,15 +88,6 @@ func (t tools) build(ctx context.Context) error {
 }
 
 func goCommand(ctx context.Context, args ...string) (string, error) {
-	return output(exec.CommandContext(ctx, "go", args...))
-}
-
-func output(cmd *exec.Cmd) (string, error) {
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, strings.TrimSpace(stderr.String()))
-	}
-	return strings.TrimSpace(string(out)), err
+	out, err := command.Output(exec.CommandContext(ctx, "go", args...))
+	return strings.TrimSpace(out), err
 }
