@@ -30,6 +30,22 @@ func deletionWebhook(address string, ca []byte) *admissionv1.ValidatingWebhookCo
 	}}}
 }
 
+// registerWebhook points the API server at a free port, and returns the variables that make a controller serve it.
+func registerWebhook() (configuration *admissionv1.ValidatingWebhookConfiguration, env []string, issueCertificate func()) {
+	GinkgoHelper()
+	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
+	do(listener.Close())
+	address, dir := listener.Addr().String(), GinkgoT().TempDir()
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	do(err)
+	configuration = deletionWebhook(address, certificate)
+	do(cluster.Client.Create(ctx, configuration))
+	return configuration, []string{"REPAIR_WEBHOOK_ADDRESS=" + address, "REPAIR_WEBHOOK_CERT_DIR=" + dir}, func() {
+		do(os.WriteFile(filepath.Join(dir, "tls.crt"), certificate, 0o600))
+		do(os.WriteFile(filepath.Join(dir, "tls.key"), key, 0o600))
+	}
+}
+
 func deleteAs(user string, args ...string) {
 	GinkgoHelper()
 	must(cluster.Kubectl(ctx, append([]string{"delete", "--wait=false", "--as", user, "--as-group", "system:masters"}, args...)...))
@@ -38,20 +54,13 @@ func deleteAs(user string, args ...string) {
 var _ = Describe("The deletion webhook", func() {
 	It("names who deleted a Node, NodeClaim or NodePool, and stops nothing while it has no certificate", func() {
 		o := watchOutlets()
-		listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
-		do(listener.Close())
-		address, dir := listener.Addr().String(), GinkgoT().TempDir()
-		certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-		do(err)
-		configuration := deletionWebhook(address, certificate)
-		do(cluster.Client.Create(ctx, configuration))
-		start("REPAIR_WEBHOOK_ADDRESS="+address, "REPAIR_WEBHOOK_CERT_DIR="+dir)
+		configuration, env, issueCertificate := registerWebhook()
+		start(env...)
 		Eventually(controller.Logs).Should(ContainElement(HaveField("Message", HavePrefix("failed serving the webhook"))))
 		hosts := onePerPool(sim.Pool{Name: "a"}, sim.Pool{Name: "b"}, sim.Pool{Name: "c"}, sim.Pool{Name: "d"}, sim.Pool{Name: "e"})
 		deleteAs("nobody", "node", hosts[0].Node.Name)
 
-		do(os.WriteFile(filepath.Join(dir, "tls.crt"), certificate, 0o600))
-		do(os.WriteFile(filepath.Join(dir, "tls.key"), key, 0o600))
+		issueCertificate()
 		o.expect(hosts[0], v1alpha1.ReasonNodeDeleted, v1alpha1.InitiatorExternal, "")
 		Eventually(func() []sim.LogLine { return logged("Serving webhook server") }).ShouldNot(BeEmpty())
 		deleteAs("ana", "node", hosts[1].Node.Name)
@@ -66,5 +75,19 @@ var _ = Describe("The deletion webhook", func() {
 		do(cluster.Client.Delete(ctx, configuration))
 		deleteAs("eve", "nodeclaim", hosts[4].NodeClaim.Name)
 		Expect(o.expect(hosts[4], v1alpha1.ReasonNodeClaimDeleted, "", "").Initiator).NotTo(Equal("dee"))
+	})
+
+	It("puts the name in the record from a standby replica", func() {
+		o := watchOutlets()
+		_, env, issueCertificate := registerWebhook()
+		issueCertificate()
+		controller = must(cluster.StartController(ctx, sim.ControllerOptions{LeaderElection: true}))
+		h := web(sim.Pool{}, 1)[0]
+		standby := must(cluster.StartController(ctx, sim.ControllerOptions{LeaderElection: true, Env: env}))
+		Eventually(standby.Logs).Should(ContainElement(HaveField("Message", "Serving webhook server")))
+		deleteAs("ana", "node", h.Node.Name)
+		expectGone(h)
+		o.expectSaid(h, v1alpha1.ReasonNodeDeleted, v1alpha1.InitiatorExternal)
+		Eventually(terminationRecords).Should(ConsistOf(HaveField("Spec.Initiator", "ana")))
 	})
 })
