@@ -9,6 +9,7 @@ import (
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,9 +25,10 @@ import (
 // Default is the name of a Pool, and of its EC2NodeClass, unless it says otherwise.
 const Default = "default"
 
-// CreateNodeClass creates an EC2NodeClass that launches the given image in every zone. If a controller is running,
-// it waits for the class to turn Ready, since a pool that comes sooner fills the log with errors.
-func (c *Cluster) CreateNodeClass(ctx context.Context, name, image string) error {
+// CreateNodeClass creates an EC2NodeClass that launches the given image in every zone, and may use those capacity
+// reservations. If a controller is running, it waits for the class to turn Ready, since a pool that comes sooner fills
+// the log with errors.
+func (c *Cluster) CreateNodeClass(ctx context.Context, name, image string, reservations ...string) error {
 	tags := map[string]string{ec2.DiscoveryTag: ec2.ClusterName}
 	class := &awsv1.EC2NodeClass{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -38,6 +40,9 @@ func (c *Cluster) CreateNodeClass(ctx context.Context, name, image string) error
 			SubnetSelectorTerms:        []awsv1.SubnetSelectorTerm{{Tags: tags}},
 			SecurityGroupSelectorTerms: []awsv1.SecurityGroupSelectorTerm{{Tags: tags}},
 		},
+	}
+	for _, id := range reservations {
+		class.Spec.CapacityReservationSelectorTerms = append(class.Spec.CapacityReservationSelectorTerms, awsv1.CapacityReservationSelectorTerm{ID: id})
 	}
 	if err := c.Client.Create(ctx, class); err != nil || !slices.ContainsFunc(c.Controllers(), (*Controller).Running) {
 		return err
@@ -80,6 +85,8 @@ type Pool struct {
 	// InstanceTypes and Zones default to all.
 	InstanceTypes, Zones  []string
 	Taints, StartupTaints []corev1.Taint
+	// CapacityTypes defaults to on-demand.
+	CapacityTypes []string
 	// ConsolidateAfter turns consolidation on.
 	ConsolidateAfter *time.Duration
 	// Customize changes anything else before the NodePool is created.
@@ -87,14 +94,13 @@ type Pool struct {
 }
 
 func (p Pool) build() *karpv1.NodePool {
-	requirements := []karpv1.NodeSelectorRequirementWithMinValues{
-		{Key: karpv1.CapacityTypeLabelKey, Operator: corev1.NodeSelectorOpIn, Values: []string{karpv1.CapacityTypeOnDemand}},
-	}
+	var requirements []karpv1.NodeSelectorRequirementWithMinValues
 	require := func(key string, values []string) {
 		if len(values) > 0 {
 			requirements = append(requirements, karpv1.NodeSelectorRequirementWithMinValues{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values})
 		}
 	}
+	require(karpv1.CapacityTypeLabelKey, lo.CoalesceSliceOrEmpty(p.CapacityTypes, []string{karpv1.CapacityTypeOnDemand}))
 	require(corev1.LabelInstanceTypeStable, p.InstanceTypes)
 	require(corev1.LabelTopologyZone, p.Zones)
 	pool := &karpv1.NodePool{

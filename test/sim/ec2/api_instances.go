@@ -3,6 +3,8 @@ package ec2
 import (
 	"maps"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 var stateCodes = map[State]int{Pending: 0, Running: 16, ShuttingDown: 32, Terminated: 48}
@@ -20,17 +22,19 @@ type okResponse struct {
 
 func (c *Cloud) describeInstances(q query) (response, *apiError) {
 	type instance struct {
-		ID       string        `xml:"instanceId"`
-		Image    string        `xml:"imageId"`
-		Type     string        `xml:"instanceType"`
-		State    wireState     `xml:"instanceState"`
-		DNSName  string        `xml:"privateDnsName"`
-		Launched time.Time     `xml:"launchTime"`
-		Zone     string        `xml:"placement>availabilityZone"`
-		ZoneID   string        `xml:"placement>availabilityZoneId"`
-		Subnet   string        `xml:"subnetId"`
-		Group    securityGroup `xml:"groupSet>item"`
-		Tags     []tag         `xml:"tagSet>item"`
+		ID          string        `xml:"instanceId"`
+		Image       string        `xml:"imageId"`
+		Type        string        `xml:"instanceType"`
+		State       wireState     `xml:"instanceState"`
+		DNSName     string        `xml:"privateDnsName"`
+		Launched    time.Time     `xml:"launchTime"`
+		Zone        string        `xml:"placement>availabilityZone"`
+		ZoneID      string        `xml:"placement>availabilityZoneId"`
+		Subnet      string        `xml:"subnetId"`
+		Group       securityGroup `xml:"groupSet>item"`
+		Tags        []tag         `xml:"tagSet>item"`
+		Reservation string        `xml:"capacityReservationId,omitempty"`
+		Preference  string        `xml:"capacityReservationSpecification>capacityReservationPreference"`
 	}
 	type reservation struct {
 		Instance instance `xml:"instancesSet>item"`
@@ -47,6 +51,7 @@ func (c *Cloud) describeInstances(q query) (response, *apiError) {
 				ID: i.ID, Image: i.Image, Type: i.Type.Name, State: i.State.wire(), DNSName: i.NodeName,
 				Launched: i.LaunchedAt.UTC(), Zone: i.Zone, ZoneID: zoneID(i.Zone), Subnet: subnetID(i.Zone),
 				Group: securityGroup{securityGroupID, ClusterName}, Tags: tagSet(i.Tags),
+				Reservation: i.Reservation, Preference: lo.Ternary(i.Reservation == "", "none", "capacity-reservations-only"),
 			}})
 		}
 	}

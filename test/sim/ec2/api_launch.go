@@ -8,9 +8,10 @@ import (
 )
 
 type launchTemplate struct {
-	ID   string `xml:"launchTemplateId"`
-	Name string `xml:"launchTemplateName"`
-	tags map[string]string
+	ID          string `xml:"launchTemplateId"`
+	Name        string `xml:"launchTemplateName"`
+	tags        map[string]string
+	reservation string
 }
 
 type templateResponse struct {
@@ -21,6 +22,7 @@ var errNoTemplate = &apiError{"InvalidLaunchTemplateName.NotFoundException", "Th
 
 func (c *Cloud) createLaunchTemplate(q query) (response, *apiError) {
 	t := launchTemplate{ID: "lt-" + rand.Text(), Name: q.Get("LaunchTemplateName"), tags: q.tagsFor("launch-template")}
+	t.reservation = q.Get("LaunchTemplateData.CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId")
 	c.templates[t.Name] = t
 	return templateResponse{t}, nil
 }
@@ -53,12 +55,13 @@ func (c *Cloud) describeLaunchTemplates(q query) (response, *apiError) {
 
 // offer is one of the ways in which a fleet request may be met.
 type offer struct {
-	Template string `xml:"launchTemplateSpecification>launchTemplateName"`
-	Type     string `xml:"overrides>instanceType"`
-	Zone     string `xml:"overrides>availabilityZone"`
-	Subnet   string `xml:"overrides>subnetId"`
-	Image    string `xml:"overrides>imageId"`
-	price    float64
+	Template    string `xml:"launchTemplateSpecification>launchTemplateName"`
+	Type        string `xml:"overrides>instanceType"`
+	Zone        string `xml:"overrides>availabilityZone"`
+	Subnet      string `xml:"overrides>subnetId"`
+	Image       string `xml:"overrides>imageId"`
+	price       float64
+	reservation string
 }
 
 type fleetInstance struct {
@@ -95,25 +98,35 @@ func (c *Cloud) createFleet(q query) (response, *apiError) {
 		return nil, failure
 	}
 	out := fleetResponse{ID: "fleet-" + rand.Text()}
-	var available []offer
-	for _, o := range offers {
-		if c.soldOut(o) {
-			out.Errors = append(out.Errors, fleetError{"InsufficientInstanceCapacity", "No capacity in the simulator", "on-demand", o})
-		} else {
-			available = append(available, o)
-		}
-	}
-	if len(available) == 0 {
-		c.journal.Addf("ec2", "a launch found no capacity")
-		count = 0
-	}
 	tags := q.tagsFor("instance")
 	for range count {
-		o := c.best(available)
+		offers = slices.DeleteFunc(offers, func(o offer) bool {
+			code := c.refusal(o)
+			if code != "" {
+				out.Errors = append(out.Errors, fleetError{code, "No capacity in the simulator", "on-demand", o})
+			}
+			return code != ""
+		})
+		if len(offers) == 0 {
+			c.journal.Addf("ec2", "a launch found no capacity")
+			break
+		}
+		o := c.best(offers)
 		out.Instances = append(out.Instances, fleetInstance{c.launch(o, tags).ID, o.Type, "on-demand", o})
 	}
 	c.fleets[token] = out
 	return out, nil
+}
+
+// refusal returns the error code for an offer that cannot be met.
+func (c *Cloud) refusal(o offer) string {
+	switch {
+	case o.reservation != "" && c.vacancies(o.reservation) <= 0:
+		return "ReservationCapacityExceeded"
+	case o.reservation == "" && c.soldOut(o):
+		return "InsufficientInstanceCapacity"
+	}
+	return ""
 }
 
 func (c *Cloud) offers(q query) ([]offer, *apiError) {
@@ -129,7 +142,7 @@ func (c *Cloud) offers(q query) ([]offer, *apiError) {
 			if err != nil {
 				return nil, &apiError{"InvalidParameterValue", "Priority: " + err.Error()}
 			}
-			offers = append(offers, offer{template, o.Get("InstanceType"), o.Get("AvailabilityZone"), o.Get("SubnetId"), o.Get("ImageId"), price})
+			offers = append(offers, offer{template, o.Get("InstanceType"), o.Get("AvailabilityZone"), o.Get("SubnetId"), o.Get("ImageId"), price, c.templates[template].reservation})
 		}
 	}
 	return offers, nil

@@ -68,16 +68,17 @@ type Cloud struct {
 
 // state is all that Reset forgets.
 type state struct {
-	timing      Timing
-	instances   []*Instance
-	byID        map[string]*Instance
-	templates   map[string]launchTemplate
-	fleets      map[string]fleetResponse
-	calls       []*Call
-	faults      []*Fault
-	shortages   []*shortage
-	onTerminate func(Instance)
-	queue       []*message
+	timing       Timing
+	instances    []*Instance
+	byID         map[string]*Instance
+	templates    map[string]launchTemplate
+	fleets       map[string]fleetResponse
+	reservations map[string]Reservation
+	calls        []*Call
+	faults       []*Fault
+	shortages    []*shortage
+	onTerminate  func(Instance)
+	queue        []*message
 }
 
 // Start serves the API on a free loopback port.
@@ -103,10 +104,11 @@ func (c *Cloud) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.state = state{
-		timing:    c.defaults,
-		byID:      map[string]*Instance{},
-		templates: map[string]launchTemplate{},
-		fleets:    map[string]fleetResponse{},
+		timing:       c.defaults,
+		byID:         map[string]*Instance{},
+		templates:    map[string]launchTemplate{},
+		fleets:       map[string]fleetResponse{},
+		reservations: map[string]Reservation{},
 	}
 }
 

@@ -37,6 +37,8 @@ type Instance struct {
 	Type        InstanceType
 	Tags        map[string]string
 	State       State
+	// Reservation is the id of the capacity reservation that it runs in, if any.
+	Reservation string
 
 	LaunchedAt, ShuttingDownAt, TerminatedAt time.Time
 	// SkippedOSShutdown is whether any TerminateInstances call that took effect had SkipOsShutdown.
@@ -120,15 +122,16 @@ func (c *Cloud) after(d time.Duration, id string, change func(*Instance)) {
 func (c *Cloud) launch(o offer, tags map[string]string) *Instance {
 	c.serial++
 	i := &Instance{
-		ID:         fmt.Sprintf("i-%017d", c.serial),
-		NodeName:   fmt.Sprintf("node-%d", c.serial),
-		Ordinal:    len(c.instances) + 1,
-		Image:      cmp.Or(o.Image, ImageA),
-		Zone:       o.Zone,
-		Type:       instanceTypes[o.Type],
-		Tags:       map[string]string{},
-		State:      Pending,
-		LaunchedAt: time.Now(),
+		ID:          fmt.Sprintf("i-%017d", c.serial),
+		NodeName:    fmt.Sprintf("node-%d", c.serial),
+		Ordinal:     len(c.instances) + 1,
+		Image:       cmp.Or(o.Image, ImageA),
+		Zone:        o.Zone,
+		Type:        instanceTypes[o.Type],
+		Tags:        map[string]string{},
+		State:       Pending,
+		Reservation: o.reservation,
+		LaunchedAt:  time.Now(),
 	}
 	maps.Copy(i.Tags, tags)
 	c.instances, c.byID[i.ID] = append(c.instances, i), i

@@ -24,6 +24,7 @@ var actions = map[string]func(*Cloud, query) (response, *apiError){
 	"CreateLaunchTemplate":          (*Cloud).createLaunchTemplate,
 	"CreateTags":                    (*Cloud).createTags,
 	"DeleteLaunchTemplate":          (*Cloud).deleteLaunchTemplate,
+	"DescribeCapacityReservations":  (*Cloud).describeReservations,
 	"DescribeImages":                (*Cloud).describeImages,
 	"DescribeInstanceStatus":        (*Cloud).describeInstanceStatus,
 	"DescribeInstanceTypeOfferings": (*Cloud).describeOfferings,
