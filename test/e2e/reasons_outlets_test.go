@@ -85,7 +85,8 @@ func (o *outlets) expect(h sim.Host, reason v1alpha1.TerminationReason, initiato
 	Expect(found[0].Labels).To(HaveKeyWithValue(karpv1.NodePoolLabelKey, want.pool))
 	if h.Machine != nil {
 		i := h.Machine.Instance
-		Expect([]string{r.ImageID, r.InstanceType, r.Zone, r.CapacityType}).To(HaveExactElements(i.Image, i.Type.Name, i.Zone, karpv1.CapacityTypeOnDemand))
+		capacity := lo.Ternary(i.Reservation == "", karpv1.CapacityTypeOnDemand, karpv1.CapacityTypeReserved)
+		Expect([]string{r.ImageID, r.InstanceType, r.Zone, r.CapacityType}).To(HaveExactElements(i.Image, i.Type.Name, i.Zone, capacity))
 		Expect(r.Age.Duration).To(BeNumerically(">", 0))
 	}
 	Expect(o.expectSaid(h, reason, r.Initiator)).To(Equal(r.Detail))

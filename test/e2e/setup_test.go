@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	kernelReady  corev1.NodeConditionType = "KernelReady"
-	staticGate                            = "FEATURE_GATES=StaticCapacity=true"
-	doNotRepair                           = karpv1.DoNotRepairAnnotationKey
-	doNotDisrupt                          = karpv1.DoNotDisruptAnnotationKey
+	kernelReady        corev1.NodeConditionType = "KernelReady"
+	staticGate                                  = "FEATURE_GATES=StaticCapacity=true"
+	terminateFirstGate                          = staticGate + ",TerminateFirstRepair=true"
+	doNotRepair                                 = karpv1.DoNotRepairAnnotationKey
+	doNotDisrupt                                = karpv1.DoNotDisruptAnnotationKey
 )
 
 func start(env ...string) {

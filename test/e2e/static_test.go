@@ -36,7 +36,7 @@ var _ = Describe("A static pool", func() {
 		expectEvent(h.NodeClaim, v1alpha1.EventBlocked, "limits.nodes")
 		expectKept(h)
 		controller.Kill()
-		start(staticGate + ",TerminateFirstRepair=true")
+		start(terminateFirstGate)
 		expectEvent(h.NodeClaim, v1alpha1.EventStarted, "TerminateFirstRepair")
 		expectMoved("web", 1, h)
 	})

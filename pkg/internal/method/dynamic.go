@@ -61,11 +61,14 @@ func (u *Unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption
 	}
 	for _, c := range candidates {
 		why, failed := failures[c]
-		if failed && u.mayFreeReservation(ctx, c) {
+		switch {
+		case !failed:
+			commands = append(commands, u.unreplaceable(ctx, c, Refusal{Why: "other repairs went first", Brief: true})...)
+		case u.mayFreeReservation(ctx, c):
 			commands = append(commands, terminateFirst(c, disruption.TerminateFirstNoReservedCapacity))
-			continue
+		default:
+			commands = append(commands, u.unreplaceable(ctx, c, Refusal{Why: why + reservationHint(ctx, c)})...)
 		}
-		commands = append(commands, u.unreplaceable(ctx, c, Refusal{Why: lo.Ternary(failed, why, "other repairs went first"), Brief: !failed})...)
 	}
 	return commands
 }
@@ -152,12 +155,24 @@ func (u *Unhealthy) mayTerminateFirst(ctx context.Context, c *disruption.Candida
 
 // mayFreeReservation reports whether the candidate's pods would fit in the reserved capacity that it gives back.
 func (u *Unhealthy) mayFreeReservation(ctx context.Context, c *disruption.Candidate) bool {
-	if !u.mayTerminateFirst(ctx, c) || c.Labels()[v1.CapacityTypeLabelKey] != v1.CapacityTypeReserved {
+	if !u.mayTerminateFirst(ctx, c) || !reserved(c) {
 		return false
 	}
 	k := u.karpenter
 	_, fits, err := disruption.SimulateSchedulingWithReservedFallback(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, c, true, upstream.RepairSimulation)
 	return err == nil && fits
+}
+
+func reserved(c *disruption.Candidate) bool {
+	return c.Labels()[v1.CapacityTypeLabelKey] == v1.CapacityTypeReserved
+}
+
+// reservationHint names the way out of a full reservation, which the scheduler's own message does not.
+func reservationHint(ctx context.Context, c *disruption.Candidate) string {
+	if !reserved(c) || options.FromContext(ctx).FeatureGates.TerminateFirstRepair {
+		return ""
+	}
+	return ". If its capacity reservation is full, the TerminateFirstRepair gate lets it go first"
 }
 
 func terminateFirst(c *disruption.Candidate, reason disruption.TerminateFirstReason) disruption.Command {

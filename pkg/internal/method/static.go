@@ -8,7 +8,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -26,11 +25,11 @@ func (u *Unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) 
 	if err == nil {
 		err = followVolumes(claim, c)
 	}
-	if errors.Is(err, errSoldOut) && c.Labels()[v1.CapacityTypeLabelKey] == v1.CapacityTypeReserved && u.mayTerminateFirst(ctx, c) {
+	if errors.Is(err, errSoldOut) && reserved(c) && u.mayTerminateFirst(ctx, c) {
 		return []disruption.Command{terminateFirst(c, disruption.TerminateFirstNoReservedCapacity)}
 	}
 	if err != nil {
-		return u.unreplaceable(ctx, c, Refusal{Why: "no replacement can be launched: " + text.Clean(err.Error(), text.Quote)})
+		return u.unreplaceable(ctx, c, Refusal{Why: "no replacement can be launched: " + text.Clean(err.Error(), text.Quote) + reservationHint(ctx, c)})
 	}
 	limit := int64(math.MaxInt64)
 	if nodes, limited := pool.Spec.Limits[resources.Node]; limited {
