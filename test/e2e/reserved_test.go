@@ -5,6 +5,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -12,15 +13,20 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
 
+// reserve makes a reservation, and returns the pool changed to use it.
+func reserve(pool sim.Pool, machines int, ends time.Time) sim.Pool {
+	GinkgoHelper()
+	id := cluster.EC2.Reserve(ec2.Reservation{Type: ec2.Small, Zone: ec2.ZoneA, Count: machines, Ends: ends})
+	do(cluster.CreateNodeClass(ctx, sim.Default, ec2.ImageA, id))
+	pool.CapacityTypes = append(pool.CapacityTypes, karpv1.CapacityTypeReserved)
+	return pool
+}
+
 // inReservation fills a reservation of one machine with the pool's node.
 func inReservation(pool sim.Pool, ends time.Time) sim.Host {
 	GinkgoHelper()
-	pool.NodeClass = "reserved" + pool.Name
-	id := cluster.EC2.Reserve(ec2.Reservation{Type: ec2.Small, Zone: ec2.ZoneA, Count: 1, Ends: ends})
-	do(cluster.CreateNodeClass(ctx, pool.NodeClass, ec2.ImageA, id))
-	pool.CapacityTypes = append(pool.CapacityTypes, karpv1.CapacityTypeReserved)
-	h := web(pool, 1)[0]
-	Expect(instanceOf(h).Reservation).To(Equal(id))
+	h := web(reserve(pool, 1, ends), 1)[0]
+	Expect(instanceOf(h).Reservation).NotTo(BeEmpty())
 	return h
 }
 
@@ -33,13 +39,30 @@ var _ = Describe("In a full capacity reservation", func() {
 		expectKept(h)
 		controller.Kill()
 		start(terminateFirstGate)
-		expectEvent(h.NodeClaim, v1alpha1.EventStarted, "TerminateFirstRepair")
+		expectEvent(h.NodeClaim, v1alpha1.EventStarted, "then its replacement", "TerminateFirstRepair")
 		expectMoved("web", 1, h)
 		Expect(cluster.EC2.Instances()).To(HaveExactElements(HaveField("State", ec2.Terminated), HaveField("Reservation", instanceOf(h).Reservation)))
 	},
 		Entry("in a dynamic pool", nil),
 		Entry("in a static pool", new(int64(1))),
 	)
+
+	It("two sick nodes do not count as room for each other", func() {
+		start(terminateFirstGate)
+		do(cluster.CreatePool(ctx, reserve(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.StormThreshold = count(2) })}, 2, time.Time{})))
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "a", CPU: "500m"}))
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "filler", CPU: "1"}))
+		hostsOf("filler", 1)
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "b", CPU: "500m"}))
+		hosts := append(hostsOf("a", 1), hostsOf("b", 1)...)
+		Expect(hosts[0].Node.Name).NotTo(Equal(hosts[1].Node.Name))
+		do(cluster.ScaleDeployment(ctx, "filler", 0))
+		Eventually(func() ([]corev1.Pod, error) { return cluster.Pods(ctx, "filler") }).Should(BeEmpty())
+		sicken(hosts...)
+		expectGone(hosts...)
+		expectMoved("a", 1, hosts...)
+		expectMoved("b", 1, hosts...)
+	})
 
 	It("a sick node gets its replacement first where the pool may buy on demand", func() {
 		start(terminateFirstGate)

@@ -8,16 +8,13 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/operator/options"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
@@ -79,7 +76,7 @@ func (u *Unhealthy) allUnreplaceable(ctx context.Context, candidates []*disrupti
 
 // simulate passes every unfit machine off as a candidate with no pods, so that none counts as room. Cluster state may
 // know a machine by either of its names.
-func (u *Unhealthy) simulate(ctx context.Context, candidates []*disruption.Candidate) (scheduling.Results, error) {
+func (u *Unhealthy) simulate(ctx context.Context, candidates []*disruption.Candidate, opts ...scheduling.Options) (scheduling.Results, error) {
 	var pods []*corev1.Pod
 	for _, c := range candidates {
 		own, err := c.Pods(ctx, u.karpenter.Client)
@@ -98,7 +95,7 @@ func (u *Unhealthy) simulate(ctx context.Context, candidates []*disruption.Candi
 			all = append(all, upstream.Absent(&state.StateNode{Node: m.Node}))
 		}
 	}
-	return u.karpenter.Simulate(ctx, pods, all)
+	return u.karpenter.Simulate(ctx, pods, all, opts...)
 }
 
 // stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it.
@@ -145,38 +142,4 @@ func (u *Unhealthy) overLimit(ctx context.Context, name string) error {
 		return fmt.Errorf("the NodePool %s is over its limits", name)
 	}
 	return nil
-}
-
-// mayTerminateFirst honours stock's gate, but never in a storm, nor where the pool could not make up for the node.
-func (u *Unhealthy) mayTerminateFirst(ctx context.Context, c *disruption.Candidate) bool {
-	return options.FromContext(ctx).FeatureGates.TerminateFirstRepair && u.Step(c).Action == plan.Replace && !u.Step(c).OnProof &&
-		c.NodePool.StatusConditions().Root().IsTrue() && c.NodePool.DeletionTimestamp.IsZero() && len(u.plan.Pools[c.NodePool.Name].Gate.Holds) == 0
-}
-
-// mayFreeReservation reports whether the candidate's pods would fit in the reserved capacity that it gives back.
-func (u *Unhealthy) mayFreeReservation(ctx context.Context, c *disruption.Candidate) bool {
-	if !u.mayTerminateFirst(ctx, c) || !reserved(c) {
-		return false
-	}
-	k := u.karpenter
-	_, fits, err := disruption.SimulateSchedulingWithReservedFallback(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, c, true, upstream.RepairSimulation)
-	return err == nil && fits
-}
-
-func reserved(c *disruption.Candidate) bool {
-	return c.Labels()[v1.CapacityTypeLabelKey] == v1.CapacityTypeReserved
-}
-
-// reservationHint names the way out of a full reservation, which the scheduler's own message does not.
-func reservationHint(ctx context.Context, c *disruption.Candidate) string {
-	if !reserved(c) || options.FromContext(ctx).FeatureGates.TerminateFirstRepair {
-		return ""
-	}
-	return ". If its capacity reservation is full, the TerminateFirstRepair gate lets it go first"
-}
-
-func terminateFirst(c *disruption.Candidate, reason disruption.TerminateFirstReason) disruption.Command {
-	cmd := Command(c)
-	cmd.TerminateFirstReason = reason
-	return cmd
 }

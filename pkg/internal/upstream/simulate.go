@@ -16,19 +16,19 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/shortlist"
 )
 
-// RepairSimulation finds room for pods that cannot be evicted yet, too: the drain's bound will move them.
-var RepairSimulation = disruption.SimulationOptions{IncludeBlockedCandidatePods: true}
+// repairSimulation finds room for pods that cannot be evicted yet, too: the drain's bound will move them.
+var repairSimulation = disruption.SimulationOptions{IncludeBlockedCandidatePods: true}
 
 // Simulate is upstream's scheduling simulation, on a shortlist of the nodes. It runs again on all of them if a pod
 // found no place there and the others might have helped.
-func (k *Karpenter) Simulate(ctx context.Context, pods []*corev1.Pod, candidates []*disruption.Candidate) (scheduling.Results, error) {
+func (k *Karpenter) Simulate(ctx context.Context, pods []*corev1.Pod, candidates []*disruption.Candidate, opts ...scheduling.Options) (scheduling.Results, error) {
 	if list := shortlist.For(pods, k.inService(candidates)); len(list.Unseen) > 0 {
-		results, err := k.simulateWithout(ctx, list.Unseen, candidates)
+		results, err := k.simulateWithout(ctx, list.Unseen, candidates, opts)
 		if err == nil && !list.TooShort(podsOf(results)) {
 			return results, nil
 		}
 	}
-	return k.simulateWithout(ctx, nil, candidates)
+	return k.simulateWithout(ctx, nil, candidates, opts)
 }
 
 // Absent returns a candidate that has no pods, which takes its node out of a simulation.
@@ -36,13 +36,13 @@ func Absent(node *state.StateNode) *disruption.Candidate {
 	return &disruption.Candidate{StateNode: node}
 }
 
-func (k *Karpenter) simulateWithout(ctx context.Context, unseen []shortlist.Node, candidates []*disruption.Candidate) (scheduling.Results, error) {
+func (k *Karpenter) simulateWithout(ctx context.Context, unseen []shortlist.Node, candidates []*disruption.Candidate, opts []scheduling.Options) (scheduling.Results, error) {
 	candidates = slices.Grow(slices.Clone(candidates), len(unseen))
 	for _, node := range unseen {
 		candidates = append(candidates, Absent(&state.StateNode{Node: node.Node}))
 	}
 	ctx = context.WithValue(ctx, unseenKey{}, unseen)
-	return disruption.SimulateScheduling(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, nil, RepairSimulation, candidates...)
+	return disruption.SimulateScheduling(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, opts, repairSimulation, candidates...)
 }
 
 // inService returns the initialized nodes that stay.

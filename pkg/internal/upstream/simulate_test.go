@@ -123,7 +123,7 @@ func (f schedulingFixture) replace(pods ...*corev1.Pod) (ours, stock outcome) {
 		return outcome{len(results.NewNodeClaims), len(results.PodErrors), len(results.ExistingNodes)}
 	}
 	return of(f.Simulate(f.ctx, pods, []*disruption.Candidate{candidate})),
-		of(disruption.SimulateScheduling(f.ctx, f.api, f.Cluster, f.Provisioner, f.Clock, f.Recorder, nil, RepairSimulation, candidate))
+		of(disruption.SimulateScheduling(f.ctx, f.api, f.Cluster, f.Provisioner, f.Clock, f.Recorder, nil, repairSimulation, candidate))
 }
 
 func TestUnseenNodesCountTowardLimits(t *testing.T) {

@@ -122,6 +122,9 @@ func (c *Controller) run(ctx context.Context, m *method.Unhealthy, step plan.Ste
 	if err != nil {
 		return errors.Join(err, c.withdraw(ctx, step))
 	}
+	if cmd.TerminateFirstReason != "" {
+		step.Why = "a drain of at most " + text.Duration(record.DrainBound.Duration) + ", then its replacement"
+	}
 	c.notifier.Normal(step.Machine, event, fmt.Sprintf("%s. Will %s. %s", cause(step), intent(step), outlook(cmd, record)))
 	if step.Action == plan.Fence {
 		if err := c.end(ctx, step); err != nil && !kube.Raced(err) {
