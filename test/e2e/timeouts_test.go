@@ -134,6 +134,31 @@ var _ = Describe("The initialization timeout", func() {
 	})
 })
 
+var _ = DescribeTable("The initialization timeout replaces a Ready node that only its NodeClaim holds back",
+	func(spoil func(*karpv1.NodeClaim) error, awaited string) {
+		start("IGNORE_DRA_REQUESTS=false")
+		bootFirst(1, kubelet.Boot{NeverJoins: true})
+		do(cluster.CreatePool(ctx, sim.Pool{Repair: quick(initializesWithin("8s"))}))
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "web"}))
+		stuck := launch(1)
+		Eventually(func() bool { return claimOf(stuck).StatusConditions().IsTrue(karpv1.ConditionTypeLaunched) }).Should(BeTrue())
+		Eventually(func() error { return spoil(claimOf(stuck)) }).Should(Succeed())
+		stuck.Machine.FinishBoot()
+		expectEvent(stuck.NodeClaim, initializationTimeout, awaited)
+		expectGone(stuck)
+		expectMoved("web", 1, stuck)
+		Expect(launched()).To(Equal(2))
+	},
+	Entry("a DRA driver", func(claim *karpv1.NodeClaim) error {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, karpv1.DRADriversAnnotationKey, "gpu.example.com")
+		return cluster.Client.Update(ctx, claim)
+	}, `DRA driver "gpu.example.com"`),
+	Entry("a stale Initialized=False", func(claim *karpv1.NodeClaim) error {
+		claim.StatusConditions().SetFalse(karpv1.ConditionTypeInitialized, "NodeNotReady", "left by an older Karpenter")
+		return cluster.Client.Status().Update(ctx, claim)
+	}, "the condition Initialized, which is False"),
+)
+
 var _ = Describe("The registration timeout", func() {
 	BeforeEach(func() { start() })
 
