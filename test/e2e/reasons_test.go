@@ -5,6 +5,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -75,6 +76,24 @@ var _ = Describe("Termination reasons", func() {
 		Expect(repairMetric("terminations_total")()).To(Equal(5.0))
 		Expect(must(cluster.Kubectl(ctx, "get", "nterm", "--field-selector", "spec.node="+hosts[3].Node.Name))).
 			To(MatchRegexp(`^NAME +NODE +NODEPOOL +REASON +INITIATOR +LIFETIME +AGE\n\S+ +%s +d +Interrupted +interruption +\d\S* +\d\S*\n$`, hosts[3].Node.Name))
+	})
+
+	It("name the instance of a NodeClaim that was deleted while it launched", func() {
+		start()
+		cluster.EC2.Inject(ec2.Fault{Action: "CreateFleet", Delay: 8 * time.Second, Times: 1})
+		do(cluster.CreatePool(ctx, sim.Pool{}))
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "web"}))
+		Eventually(func() []ec2.Call { return cluster.EC2.Calls("CreateFleet") }).Should(ContainElement(HaveField("DryRun", false)))
+		claim := &must(cluster.NodeClaims(ctx))[0]
+		do(cluster.ScaleDeployment(ctx, "web", 0))
+		do(cluster.Client.Delete(ctx, claim))
+
+		Eventually(cluster.EC2.Instances).Should(ContainElement(HaveField("State", ec2.Terminated)))
+		instance, _ := lo.Find(cluster.EC2.Instances(), func(i ec2.Instance) bool { return i.State == ec2.Terminated })
+		first, _ := o.loggedFirst.Load(instance.ID)
+		Expect(first).To(BeTrue(), "the line must come before the cloud's call")
+		Eventually(terminationRecords).Should(ConsistOf(HaveField("Spec", And(HaveField("NodeClaim", claim.Name),
+			HaveField("Reason", v1alpha1.ReasonNodeClaimDeleted), HaveField("ProviderID", instance.ProviderID())))))
 	})
 
 	It("tell Expired, Drifted, Empty and Underutilized apart", SpecPriority(1), func() {

@@ -129,6 +129,7 @@ func (f decoratedFencer) Terminate(ctx context.Context, claim *v1.NodeClaim) (fe
 func (l *Ledger) announceCached(ctx context.Context, claim *v1.NodeClaim) {
 	cached := &v1.NodeClaim{}
 	if claim.UID != "" && claim.DeletionTimestamp.IsZero() && l.Client.Get(ctx, client.ObjectKeyFromObject(claim), cached) == nil && cached.UID == claim.UID {
+		cached.Status.ProviderID = claim.Status.ProviderID // the cache may not show the launch yet
 		claim = cached
 	}
 	l.Announce(ctx, claim)

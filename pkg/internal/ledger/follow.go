@@ -18,6 +18,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
 // witness keeps the last version of each deleting object. The final steps are written on it only milliseconds before it
@@ -51,6 +52,9 @@ func (l *Ledger) follow(ctx context.Context, e *entry, now time.Time) bool {
 	m, _ := snapshot.MachineOf(ctx, l.Client, lo.Ternary(exists, claim, lo.CoalesceOrEmpty(last, e.claim)))
 	if m.Node == nil {
 		m.Node, _ = recall[*corev1.Node](l.lastSeen, m.Claim.Status.ProviderID)
+	}
+	if spec.ProviderID == "" {
+		record.AddInstance(spec, record.New(m, stored.Cause{}, nil).Spec)
 	}
 	spec.Steps = record.Merge(spec.Steps, record.StepsOf(m))
 	if !exists {

@@ -69,9 +69,12 @@ type Ledger struct {
 
 // entry is a termination that this process has announced.
 type entry struct {
-	announce sync.Once
-	mu       sync.Mutex
-	claim    *v1.NodeClaim
+	announce, announceInstance sync.Once
+	// unlaunched is what was announced, if the NodeClaim had no instance by then.
+	unlaunched *v1alpha1.NodeTerminationSpec
+
+	mu    sync.Mutex
+	claim *v1.NodeClaim
 	// wanted is the record as it should be. stored is how many of its steps are known to be written.
 	wanted   *v1alpha1.NodeTermination
 	stored   int
@@ -95,7 +98,8 @@ func recall[T any](c *cache.Cache, key string) (T, bool) {
 	return typed, ok
 }
 
-// Announce logs the end of a machine, once, and returns only when that is done. The record follows in the background.
+// Announce logs the end of a machine, and returns only when that is done. The record follows in the background. The line
+// is repeated only for a launch that finishes after its NodeClaim was deleted, to name the instance.
 func (l *Ledger) Announce(ctx context.Context, claim *v1.NodeClaim) {
 	if _, announced := l.instances.Get(claim.Status.ProviderID); announced && claim.UID == "" {
 		return // an instance that outlives its NodeClaim looks like an orphan, and has its reason already
@@ -112,6 +116,21 @@ func (l *Ledger) Announce(ctx context.Context, claim *v1.NodeClaim) {
 		}
 		l.wake.Raise(name)
 	})
+	if e.unlaunched != nil && claim.Status.ProviderID != "" {
+		e.announceInstance.Do(func() {
+			e.unlaunched.ProviderID = claim.Status.ProviderID
+			l.say(e.unlaunched)
+		})
+	}
+}
+
+func (l *Ledger) say(r *v1alpha1.NodeTerminationSpec) {
+	// Not the caller's logger, which has some of these keys already.
+	log.Log.Info("terminating node", "reason", r.Reason, "detail", r.Detail, "initiator", r.Initiator,
+		"NodeClaim", klog.KRef("", r.NodeClaim), "Node", klog.KRef("", r.Node), "NodePool", klog.KRef("", r.NodePool), "provider-id", r.ProviderID)
+	if r.NodeClaim != "" && r.ProviderID != "" {
+		l.instances.SetDefault(r.ProviderID, nil)
+	}
 }
 
 func (l *Ledger) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
@@ -121,14 +140,11 @@ func (l *Ledger) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
 		pods, _ = snapshot.Pods(ctx, l.Client, m.Node.Name)
 	}
 	r := record.New(m, l.causeOf(ctx, m), pods)
-	// Not the caller's logger, which has some of these keys already.
-	log.Log.Info("terminating node", "reason", r.Spec.Reason, "detail", r.Spec.Detail, "initiator", r.Spec.Initiator,
-		"NodeClaim", klog.KRef("", r.Spec.NodeClaim), "Node", klog.KRef("", r.Spec.Node), "NodePool", klog.KRef("", r.Spec.NodePool), "provider-id", r.Spec.ProviderID)
+	if l.say(&r.Spec); r.Spec.ProviderID == "" {
+		e.unlaunched = r.Spec.DeepCopy()
+	}
 	l.Notifier.Normal(plan.Machine{Claim: lo.Ternary(claim.UID == "", nil, m.Claim), Node: m.Node}, v1alpha1.EventTerminating,
 		fmt.Sprintf("%s: %s (initiator: %s)", r.Spec.Reason, r.Spec.Detail, r.Spec.Initiator))
-	if claim.UID != "" && claim.Status.ProviderID != "" {
-		l.instances.SetDefault(claim.Status.ProviderID, nil)
-	}
 	if !r.Spec.Time.Time.Before(l.activeSince().Truncate(time.Second)) { // or an earlier process has counted it
 		metrics.Terminations.Inc(map[string]string{
 			karpentermetrics.NodePoolLabel: r.Labels[v1.NodePoolLabelKey], karpentermetrics.ReasonLabel: pretty.ToSnakeCase(string(r.Spec.Reason)),

@@ -125,7 +125,10 @@ func (l *Ledger) store(ctx context.Context, wanted *v1alpha1.NodeTermination) er
 	if err != nil {
 		return err
 	}
-	_, err = kube.Patch(ctx, l.Client, existing, func(r *v1alpha1.NodeTermination) { r.Spec.Steps = record.Merge(r.Spec.Steps, wanted.Spec.Steps) })
+	_, err = kube.Patch(ctx, l.Client, existing, func(r *v1alpha1.NodeTermination) {
+		r.Spec.Steps = record.Merge(r.Spec.Steps, wanted.Spec.Steps)
+		record.AddInstance(&r.Spec, wanted.Spec)
+	})
 	return err
 }
 

@@ -42,6 +42,13 @@ func Name(claim *v1.NodeClaim) string {
 	return fmt.Sprintf("%s-%x", base, sum[:4])
 }
 
+// AddInstance completes the record of a NodeClaim that was deleted before its launch had finished.
+func AddInstance(r *v1alpha1.NodeTerminationSpec, later v1alpha1.NodeTerminationSpec) {
+	if r.ProviderID == "" && later.ProviderID != "" {
+		r.ProviderID, r.ImageID, r.InstanceType, r.Zone, r.CapacityType = later.ProviderID, later.ImageID, later.InstanceType, later.Zone, later.CapacityType
+	}
+}
+
 // InstanceID returns the last part of a provider ID.
 func InstanceID(providerID string) string {
 	return providerID[strings.LastIndex(providerID, "/")+1:]
