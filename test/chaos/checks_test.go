@@ -143,6 +143,8 @@ func TestChecks(t *testing.T) {
 
 		{"explained", "silence", true, newStory().nodes(dead, "a").say("a", v1alpha1.EventUnhealthy).led(time.Minute)},
 		{"explained", "a stuck launch", true, newStory().claim("a", func(c *claim) { c.initializedAt = time.Time{} }).led(time.Minute)},
+		{"explained", "stuck once registered", true, newStory().registers("a").led(initializationTimeout + patience + time.Second)},
+		{"explained", "registered late", false, newStory().registers("a").led(initializationTimeout + patience - time.Second)},
 		{"explained", "an event", false, newStory().nodes(dead, "a").say("a", v1alpha1.EventBlocked).led(time.Minute)},
 		{"explained", "no leader", false, newStory().nodes(dead, "a").wait(time.Minute).led(patience / 2)},
 		{"explained", "under repair", false, newStory().nodes(dead, "a").repair("a").led(time.Minute)},
@@ -222,4 +224,9 @@ func TestSchedule(t *testing.T) {
 			t.Errorf("the default run has no %s", f.name)
 		}
 	}
+}
+
+// registers has a machine that was launched long ago register only now.
+func (s *story) registers(name string) *story {
+	return s.claim(name, func(c *claim) { c.registeredAt, c.initializedAt = s.now(), time.Time{} })
 }

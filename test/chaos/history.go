@@ -50,8 +50,8 @@ type frame struct {
 type claim struct {
 	name, pool, node, providerID string
 	createdAt                    time.Time
-	// launchedAt and initializedAt are zero unless that condition is true.
-	launchedAt, initializedAt time.Time
+	// launchedAt, registeredAt and initializedAt are zero unless that condition is true.
+	launchedAt, registeredAt, initializedAt time.Time
 
 	repairing, rebooting, rebooted bool
 	deleting, terminating          bool

@@ -50,7 +50,9 @@ func (h history) waits() (waits []wait) {
 	dueAt := map[string]time.Time{}
 	for i, f := range h.frames {
 		for name, from := range dueAt {
-			if _, idle := f.neglected(f.claims[name]); !idle || i == len(h.frames)-1 {
+			// Registering starts another clock.
+			registers := !f.claims[name].registeredAt.Equal(h.frames[i-1].claims[name].registeredAt)
+			if _, idle := f.neglected(f.claims[name]); !idle || registers || i == len(h.frames)-1 {
 				waits = append(waits, wait{name, span{from, f.at}})
 				delete(dueAt, name)
 			}
@@ -69,6 +71,8 @@ func (f frame) neglected(c claim) (dueAt time.Time, idle bool) {
 	switch {
 	case !f.pools[c.pool].repairs() || c.repairing || c.rebooting || c.leaving() || c.launchedAt.IsZero():
 		return time.Time{}, false
+	case !c.initialized() && !c.rebooted && !c.registeredAt.IsZero():
+		return lo.Latest(f.at, c.registeredAt.Add(initializationTimeout)), true
 	case !c.initialized() && !c.rebooted:
 		return lo.Latest(f.at, c.launchedAt.Add(registrationTimeout+initializationTimeout)), true
 	}

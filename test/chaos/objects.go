@@ -39,6 +39,7 @@ func readClaim(o *karpv1.NodeClaim) claim {
 		name: o.Name, pool: o.Labels[karpv1.NodePoolLabelKey], node: o.Status.NodeName, providerID: o.Status.ProviderID,
 		createdAt:     o.CreationTimestamp.Time,
 		launchedAt:    trueSince[karpv1.ConditionTypeLaunched],
+		registeredAt:  trueSince[karpv1.ConditionTypeRegistered],
 		initializedAt: trueSince[karpv1.ConditionTypeInitialized],
 		repairing:     lo.HasKey(o.Annotations, v1alpha1.RepairAnnotationKey),
 		rebooting:     lo.HasKey(trueSince, karpv1.ConditionTypeRebooting),
