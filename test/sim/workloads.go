@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -23,7 +24,7 @@ const (
 	AppLabel = "app"
 )
 
-// Workload describes the pods of a Deployment, StatefulSet or DaemonSet. Only Name is required.
+// Workload describes the pods of a Deployment, StatefulSet, DaemonSet or Job. Only Name is required.
 type Workload struct {
 	Name string
 	// Replicas defaults to 1.
@@ -106,6 +107,21 @@ func (c *Cluster) CreateDaemonSet(ctx context.Context, w Workload) error {
 		return err
 	}
 	return c.Client.Create(ctx, &appsv1.DaemonSet{ObjectMeta: w.meta(), Spec: appsv1.DaemonSetSpec{Selector: selector(w.Name), Template: template}})
+}
+
+// CreateJob creates a Job that runs Replicas pods at once, which never finish by themselves. customize may be nil.
+func (c *Cluster) CreateJob(ctx context.Context, w Workload, customize func(*batchv1.JobSpec)) error {
+	template, err := w.template()
+	if err != nil {
+		return err
+	}
+	template.Spec.RestartPolicy = cmp.Or(template.Spec.RestartPolicy, corev1.RestartPolicyNever)
+	replicas := cmp.Or(w.Replicas, 1)
+	spec := batchv1.JobSpec{Parallelism: new(replicas), Completions: new(replicas), Template: template}
+	if customize != nil {
+		customize(&spec)
+	}
+	return c.Client.Create(ctx, &batchv1.Job{ObjectMeta: w.meta(), Spec: spec})
 }
 
 // CreateStatefulSet creates a StatefulSet whose pods start together and have one ReadWriteOnce volume each.

@@ -3,6 +3,7 @@ package kubelet
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -14,15 +15,15 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
 
-// register creates the Node. Karpenter copies the NodeClaim's labels and taints onto it, and the unregistered taint
-// keeps pods off until then.
-func (k *kubelet) register(ctx context.Context, v view) error {
-	i := k.Instance
+// newNode is the Node as a kubelet registers it. Karpenter copies the NodeClaim's labels and taints onto it, and the
+// unregistered taint keeps pods off until then.
+func (m *Machine) newNode(name string, v view) *corev1.Node {
+	i := m.Instance
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: i.NodeName,
+			Name: name,
 			Labels: map[string]string{
-				corev1.LabelHostname:       i.NodeName,
+				corev1.LabelHostname:       name,
 				corev1.LabelOSStable:       "linux",
 				corev1.LabelArchStable:     "amd64",
 				corev1.LabelTopologyRegion: ec2.Region,
@@ -40,9 +41,27 @@ func (k *kubelet) register(ctx context.Context, v view) error {
 	}
 	if !v.NeverPosts {
 		node.Labels[corev1.LabelInstanceTypeStable] = i.Type.Name
-		k.fillStatus(&node.Status, v)
+		m.fillStatus(&node.Status, v)
 	}
-	_, err := k.fleet.kube.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
+	return node
+}
+
+// RegisterTwin creates a second Node for this instance, as a kubelet that ran briefly under another hostname would.
+// Nothing posts to it again, and the first Node stays alive. It waits for the next second, which is what creation
+// times count in, so that the twin is the newer.
+func (m *Machine) RegisterTwin(name string) error {
+	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
+	ctx, cancel := context.WithTimeout(context.Background(), syncTimeout)
+	defer cancel()
+	if _, err := m.fleet.kube.CoreV1().Nodes().Create(ctx, m.newNode(name, view{}), metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	m.note("registered again as " + name)
+	return nil
+}
+
+func (k *kubelet) register(ctx context.Context, v view) error {
+	_, err := k.fleet.kube.CoreV1().Nodes().Create(ctx, k.newNode(k.Instance.NodeName, v), metav1.CreateOptions{})
 	if err == nil {
 		k.note("registered")
 		k.hasCSINode = false

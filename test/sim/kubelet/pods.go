@@ -61,7 +61,7 @@ func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[cor
 }
 
 func shouldRun(pod *corev1.Pod) bool {
-	if pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
+	if finished(pod) {
 		return false
 	}
 	return pod.DeletionTimestamp == nil ||
@@ -99,7 +99,13 @@ func (m *Machine) start(pod *corev1.Pod, volumes []string) bool {
 	return true
 }
 
+// confirmDeletion gives a stopped pod its terminal phase, and only then lets it leave the API.
 func (k *kubelet) confirmDeletion(ctx context.Context, pod *corev1.Pod) error {
+	if !finished(pod) {
+		if err := k.postStopped(ctx, pod); err != nil {
+			return err
+		}
+	}
 	if grace := pod.DeletionGracePeriodSeconds; grace == nil || *grace == 0 {
 		return nil
 	}
@@ -107,39 +113,6 @@ func (k *kubelet) confirmDeletion(ctx context.Context, pod *corev1.Pod) error {
 		GracePeriodSeconds: new(int64(0)),
 		Preconditions:      &metav1.Preconditions{UID: &pod.UID},
 	}))
-}
-
-// PodReady reports whether the API shows the pod as running and ready, and not being deleted.
-func PodReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning &&
-		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		})
-}
-
-func (k *kubelet) postRunning(ctx context.Context, pod *corev1.Pod) error {
-	if PodReady(pod) {
-		return nil
-	}
-	pod, now := pod.DeepCopy(), metav1.Now()
-	status := &pod.Status
-	status.Phase = corev1.PodRunning
-	if status.StartTime == nil {
-		status.StartTime = &now
-	}
-	for _, t := range []corev1.PodConditionType{corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
-		status.Conditions = append(slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == t }),
-			corev1.PodCondition{Type: t, Status: corev1.ConditionTrue, LastTransitionTime: now})
-	}
-	status.ContainerStatuses = nil
-	for _, c := range pod.Spec.Containers {
-		status.ContainerStatuses = append(status.ContainerStatuses, corev1.ContainerStatus{
-			Name: c.Name, Image: c.Image, Ready: true, Started: new(true),
-			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}},
-		})
-	}
-	_, err := k.fleet.kube.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
-	return client.IgnoreNotFound(err)
 }
 
 // volumesOf returns the names of a pod's PersistentVolumes, which are also their handles in the driver.

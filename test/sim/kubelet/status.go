@@ -13,8 +13,8 @@ import (
 const GPUResource corev1.ResourceName = "nvidia.com/gpu"
 
 // fillStatus writes the kubelet's part of a status, and leaves what others wrote.
-func (k *kubelet) fillStatus(status *corev1.NodeStatus, v view) {
-	t := k.Instance.Type
+func (m *Machine) fillStatus(status *corev1.NodeStatus, v view) {
+	t := m.Instance.Type
 	status.Capacity = corev1.ResourceList{
 		corev1.ResourceCPU:              *resource.NewQuantity(t.CPUs, resource.DecimalSI),
 		corev1.ResourceMemory:           *resource.NewQuantity(t.MemoryMiB*95/100<<20, resource.BinarySI),
@@ -28,7 +28,7 @@ func (k *kubelet) fillStatus(status *corev1.NodeStatus, v view) {
 	status.Allocatable = maps.Clone(status.Capacity)
 	status.Allocatable[corev1.ResourceCPU] = *resource.NewMilliQuantity(t.CPUs*1000-60, resource.DecimalSI)
 	status.NodeInfo = corev1.NodeSystemInfo{
-		BootID: v.bootID, OSImage: k.Instance.Image, OperatingSystem: "linux", Architecture: "amd64", KubeletVersion: "v1.34.0-simulated",
+		BootID: v.bootID, OSImage: m.Instance.Image, OperatingSystem: "linux", Architecture: "amd64", KubeletVersion: "v1.34.0-simulated",
 	}
 
 	want := map[corev1.NodeConditionType]*Condition{
