@@ -38,6 +38,8 @@ type Options struct {
 	StockOnly bool
 	// APIServerArgs are extra flags for kube-apiserver.
 	APIServerArgs []string
+	// Hardware supplies what runs on the instances, once the control plane is up. Default: the Fleet's simulated kubelets.
+	Hardware func(*Cluster) ec2.Hardware
 	// Dir holds the logs, data and kubeconfigs, and is kept. By default a temporary folder is used and removed.
 	Dir string
 }
@@ -118,7 +120,11 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if c.Fleet, err = kubelet.Start(ctx, c.Kube, c.Client, cmp.Or(opts.LeasePeriod, 2*time.Second), c.Journal); err != nil {
 		return err
 	}
-	c.EC2 = ec2.Start(opts.Timing, c.Fleet.Hardware(), c.Journal)
+	hardware := c.Fleet.Hardware()
+	if opts.Hardware != nil {
+		hardware = opts.Hardware(c)
+	}
+	c.EC2 = ec2.Start(opts.Timing, hardware, c.Journal)
 	return c.recordBaseline(ctx)
 }
 
