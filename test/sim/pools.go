@@ -82,7 +82,7 @@ type Pool struct {
 	Limits   corev1.ResourceList
 	// Budgets defaults to stock's 10%.
 	Budgets []karpv1.Budget
-	// InstanceTypes and Zones default to all.
+	// InstanceTypes defaults to the Nitro types, and Zones to all.
 	InstanceTypes, Zones  []string
 	Taints, StartupTaints []corev1.Taint
 	// CapacityTypes defaults to on-demand.
@@ -101,8 +101,8 @@ func (p Pool) build() *karpv1.NodePool {
 		}
 	}
 	require(karpv1.CapacityTypeLabelKey, lo.CoalesceSliceOrEmpty(p.CapacityTypes, []string{karpv1.CapacityTypeOnDemand}))
-	require(corev1.LabelInstanceTypeStable, p.InstanceTypes)
 	require(corev1.LabelTopologyZone, p.Zones)
+	require(corev1.LabelInstanceTypeStable, lo.CoalesceSliceOrEmpty(p.InstanceTypes, ec2.NitroTypes()))
 	pool := &karpv1.NodePool{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "karpenter.sh/v1", Kind: "NodePool"},
 		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(p.Name, Default)},

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-func (*Cloud) describeInstanceTypes(query) (response, *apiError) {
+func (*Cloud) describeInstanceTypes(q query) (response, *apiError) {
 	type gpu struct {
 		Name         string `xml:"name"`
 		Manufacturer string `xml:"manufacturer"`
@@ -34,10 +34,17 @@ func (*Cloud) describeInstanceTypes(query) (response, *apiError) {
 	var out struct {
 		Items []item `xml:"instanceTypeSet>item"`
 	}
-	for _, name := range slices.Sorted(maps.Keys(instanceTypes)) {
-		t := instanceTypes[name]
+	names := q.list("InstanceType")
+	if len(names) == 0 {
+		names = slices.Sorted(maps.Keys(instanceTypes))
+	}
+	for _, name := range names {
+		t, ok := instanceTypes[name]
+		if !ok {
+			return nil, &apiError{"InvalidInstanceType", "The following supplied instance types do not exist: [" + name + "]"}
+		}
 		it := item{
-			Name: name, UsageClass: "on-demand", Hypervisor: "nitro", Architecture: "x86_64", Manufacturer: "Intel",
+			Name: name, UsageClass: "on-demand", Hypervisor: t.hypervisor(), Architecture: "x86_64", Manufacturer: "Intel",
 			CPUs: t.CPUs, MemoryMiB: t.MemoryMiB, Interfaces: 4, CardSlots: 4, Addresses: 15,
 		}
 		if t.GPUs > 0 {

@@ -1,13 +1,16 @@
 package ec2
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
 	"github.com/samber/lo"
 )
 
-var stateCodes = map[State]int{Pending: 0, Running: 16, ShuttingDown: 32, Terminated: 48}
+const maxTerminateIDs = 1000
+
+var stateCodes = map[State]int{Pending: 0, Running: 16, ShuttingDown: 32, Terminated: 48, Stopping: 64, Stopped: 80}
 
 type wireState struct {
 	Code int   `xml:"code"`
@@ -41,19 +44,20 @@ func (c *Cloud) describeInstances(q query) (response, *apiError) {
 	}
 	var out struct {
 		Items []reservation `xml:"reservationSet>item"`
+		Next  string        `xml:"nextToken,omitempty"`
 	}
-	instances, failure := c.visible(q.list("InstanceId"))
 	matches := q.matcher()
+	instances, next, failure := c.page(q, func(i Instance) bool {
+		return matches(attributes{"instance-id": {i.ID}, "instance-state-name": {string(i.State)}, "availability-zone": {i.Zone}}, i.Tags)
+	})
+	out.Next = next
 	for _, i := range instances {
-		attrs := attributes{"instance-id": {i.ID}, "instance-state-name": {string(i.State)}, "availability-zone": {i.Zone}}
-		if matches(attrs, i.Tags) {
-			out.Items = append(out.Items, reservation{instance{
-				ID: i.ID, Image: i.Image, Type: i.Type.Name, State: i.State.wire(), DNSName: i.NodeName,
-				Launched: i.LaunchedAt.UTC(), Zone: i.Zone, ZoneID: zoneID(i.Zone), Subnet: subnetID(i.Zone),
-				Group: securityGroup{securityGroupID, ClusterName}, Tags: tagSet(i.Tags),
-				Reservation: i.Reservation, Preference: lo.Ternary(i.Reservation == "", "none", "capacity-reservations-only"),
-			}})
-		}
+		out.Items = append(out.Items, reservation{instance{
+			ID: i.ID, Image: i.Image, Type: i.Type.Name, State: i.State.wire(), DNSName: i.NodeName,
+			Launched: i.LaunchedAt.UTC(), Zone: i.Zone, ZoneID: zoneID(i.Zone), Subnet: subnetID(i.Zone),
+			Group: securityGroup{securityGroupID, ClusterName}, Tags: tagSet(i.Tags),
+			Reservation: i.Reservation, Preference: lo.Ternary(i.Reservation == "", "none", "capacity-reservations-only"),
+		}})
 	}
 	return out, failure
 }
@@ -76,10 +80,28 @@ func (c *Cloud) terminateInstances(q query) (response, *apiError) {
 	var out struct {
 		Items []change `xml:"instancesSet>item"`
 	}
+	if len(q.list("InstanceId")) > maxTerminateIDs {
+		return nil, tooManyIDs(maxTerminateIDs)
+	}
 	instances, failure := c.named(q, "InstanceId")
+	skipOS := q.flag("SkipOsShutdown")
+	if skipOS && lo.SomeBy(instances, func(i *Instance) bool { return i.Type.hypervisor() == "xen" }) {
+		return nil, &apiError{NotPermitted, "SkipOsShutdown is not supported on Xen instance types."}
+	}
+	// A protected instance fails the call and spares its zone. The other zones' instances end all the same.
+	spared := map[string]bool{}
 	for _, i := range instances {
+		if i.protected && i.Live() {
+			spared[i.Zone] = true
+			failure = cmp.Or(failure, &apiError{NotPermitted, "The instance '" + i.ID + "' may not be terminated. Modify its 'disableApiTermination' instance attribute and try again."})
+		}
+	}
+	for _, i := range instances {
+		if spared[i.Zone] {
+			continue
+		}
 		previous := i.State
-		c.terminate(i, q.flag("SkipOsShutdown"))
+		c.terminate(i, skipOS, q.flag("Force"))
 		out.Items = append(out.Items, change{i.ID, previous.wire(), i.State.wire()})
 	}
 	return out, failure

@@ -33,12 +33,25 @@ const (
 	Medium = "m5.xlarge"   // 4 CPUs, 16 GiB
 	Large  = "m5.2xlarge"  // 8 CPUs, 32 GiB
 	GPU    = "g4dn.xlarge" // 4 CPUs, 16 GiB, one NVIDIA GPU
+	// Those above run on Nitro, and these on Xen.
+	Xen   = "t2.large" // 2 CPUs, 8 GiB
+	XenM4 = "m4.large" // 2 CPUs, 8 GiB
 )
+
+// NitroTypes lists the types that are not on Xen. Small is the cheapest of them.
+func NitroTypes() []string { return []string{Small, Medium, Large, GPU} }
 
 // InstanceType is the hardware of an instance.
 type InstanceType struct {
 	Name                  string
 	CPUs, MemoryMiB, GPUs int64
+}
+
+func (t InstanceType) hypervisor() string {
+	if slices.Contains(NitroTypes(), t.Name) {
+		return "nitro"
+	}
+	return "xen"
 }
 
 const securityGroupID = "sg-00000000000000001"
@@ -51,6 +64,8 @@ var (
 		Medium: {Name: Medium, CPUs: 4, MemoryMiB: 16384},
 		Large:  {Name: Large, CPUs: 8, MemoryMiB: 32768},
 		GPU:    {Name: GPU, CPUs: 4, MemoryMiB: 16384, GPUs: 1},
+		Xen:    {Name: Xen, CPUs: 2, MemoryMiB: 8192},
+		XenM4:  {Name: XenM4, CPUs: 2, MemoryMiB: 8192},
 	}
 	discoveryTags = map[string]string{DiscoveryTag: ClusterName}
 )

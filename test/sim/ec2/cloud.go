@@ -3,29 +3,16 @@
 package ec2
 
 import (
-	"cmp"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/karpenter-repair/karpenter-repair/test/sim/journal"
 )
-
-// Timing says how long instances take. A zero field takes its default.
-type Timing struct {
-	// Boot is the time from a launch or reboot until the kubelet starts. Default 1s.
-	Boot time.Duration
-	// Shutdown is the time spent in shutting-down. Default 1s.
-	Shutdown time.Duration
-	// HungShutdown replaces Shutdown when the OS is hung and SkipOsShutdown is not set. Default 5m.
-	HungShutdown time.Duration
-}
-
-func (t Timing) or(base Timing) Timing {
-	return Timing{cmp.Or(t.Boot, base.Boot), cmp.Or(t.Shutdown, base.Shutdown), cmp.Or(t.HungShutdown, base.HungShutdown)}
-}
 
 // Hardware is what runs on the instances. The cloud calls it with its lock held, so that no API answer is ever ahead
 // of the machine; it must not call back.
@@ -42,6 +29,18 @@ type Hardware interface {
 	Terminated(id string)
 }
 
+// Stoppable is Hardware that follows StopInstance. Implementing it is optional.
+type Stoppable interface {
+	// Stopped says that the machine is powered off and runs nothing. Booted follows if it is started again.
+	Stopped(id string)
+}
+
+// Probed is Hardware that the instance status check can probe. Implementing it is optional.
+type Probed interface {
+	// HungSince returns when the OS hung, or the zero time if it answers.
+	HungSince(id string) time.Time
+}
+
 // Call is one API request.
 type Call struct {
 	Time           time.Time
@@ -49,6 +48,7 @@ type Call struct {
 	InstanceIDs    []string
 	DryRun         bool
 	SkipOSShutdown bool
+	Force          bool
 	// Error is the error code of the answer, if any.
 	Error string
 }
@@ -63,6 +63,8 @@ type Cloud struct {
 	mu sync.Mutex
 	// serial outlives Reset: the controller manager remembers nodes by name.
 	serial int
+	// reuseNames is a setting of the cluster's, and outlives Reset too.
+	reuseNames bool
 	state
 }
 
@@ -79,11 +81,16 @@ type state struct {
 	shortages    []*shortage
 	onTerminate  func(Instance)
 	queue        []*message
+	buckets      map[bucketKey]*rate.Limiter
+	pageSize     int
+	shifts       []*zonalShift
+	// freeNames are those of terminated instances, oldest first.
+	freeNames []string
 }
 
 // Start serves the API on a free loopback port.
 func Start(timing Timing, hardware Hardware, j *journal.Journal) *Cloud {
-	c := &Cloud{hardware: hardware, journal: j, defaults: timing.or(Timing{time.Second, time.Second, 5 * time.Minute})}
+	c := &Cloud{hardware: hardware, journal: j, defaults: timing.or(defaultTiming)}
 	c.Reset()
 	c.server = httptest.NewServer(http.HandlerFunc(c.serve))
 	return c
@@ -99,7 +106,7 @@ func (c *Cloud) Stop() {
 	c.Reset()
 }
 
-// Reset forgets every instance, fault, hook and call, and restores the timing given to Start.
+// Reset forgets every instance, fault, hook and call, and restores the buckets and the timing given to Start.
 func (c *Cloud) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -109,6 +116,8 @@ func (c *Cloud) Reset() {
 		templates:    map[string]launchTemplate{},
 		fleets:       map[string]fleetResponse{},
 		reservations: map[string]Reservation{},
+		buckets:      map[bucketKey]*rate.Limiter{},
+		pageSize:     maxPage,
 	}
 }
 

@@ -25,7 +25,7 @@ func (hungHardware) Terminated(string)        {}
 // start returns a cloud with one running instance, and the real SDK pointed at it.
 func start(t *testing.T) (*WithT, *ec2.Cloud, *sdk.Client, string) {
 	g := NewWithT(t)
-	cloud := ec2.Start(ec2.Timing{Boot: time.Millisecond, Shutdown: time.Millisecond}, hungHardware{}, &journal.Journal{})
+	cloud := ec2.Start(ec2.Timing{Boot: time.Millisecond, Shutdown: time.Millisecond, Unknown: 1, StateLag: 1}, hungHardware{}, &journal.Journal{})
 	t.Cleanup(cloud.Stop)
 	id := cloud.LaunchOrphan("pool", "class").ID
 	g.Eventually(cloud.Instance).WithArguments(id).Should(HaveField("State", ec2.Running))

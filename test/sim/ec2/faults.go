@@ -10,6 +10,7 @@ const (
 	Throttled     = "RequestLimitExceeded"
 	InternalError = "InternalError"
 	Unauthorized  = "UnauthorizedOperation"
+	NotPermitted  = "OperationNotPermitted"
 )
 
 // Fault makes calls fail or wait. Dry runs are exempt. Of several that match a call, the oldest applies.

@@ -4,17 +4,18 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 )
 
 // State is where an instance is in its life.
 type State string
 
-// The states, in order.
+// The states. Only Terminated is final.
 const (
 	Pending      State = "pending"
 	Running      State = "running"
+	Stopping     State = "stopping"
+	Stopped      State = "stopped"
 	ShuttingDown State = "shutting-down"
 	Terminated   State = "terminated"
 )
@@ -43,17 +44,27 @@ type Instance struct {
 	LaunchedAt, ShuttingDownAt, TerminatedAt time.Time
 	// SkippedOSShutdown is whether any TerminateInstances call that took effect had SkipOsShutdown.
 	SkippedOSShutdown bool
-	Reboots           int
+	// Forced is the same for Force.
+	Forced  bool
+	Reboots int
 
-	notFound int
-	health   health
+	// boots counts the boots begun, so that one that was cut short does not finish.
+	boots            int
+	protected, stuck bool
+	slowShutdown     time.Duration
+	knownAt          time.Time
+	views            []view
+	notFound         int
+	health           health
 }
 
 // ProviderID is the id that its Node and NodeClaim carry.
 func (i Instance) ProviderID() string { return fmt.Sprintf("aws:///%s/%s", i.Zone, i.ID) }
 
-// Live reports whether its termination has yet to begin.
-func (i Instance) Live() bool { return i.State == Pending || i.State == Running }
+// Live reports whether its termination has yet to begin. A stopped instance is live.
+func (i Instance) Live() bool {
+	return i.State != "" && i.State != ShuttingDown && i.State != Terminated
+}
 
 func (i Instance) snapshot() Instance {
 	i.Tags = maps.Clone(i.Tags)
@@ -81,11 +92,6 @@ func (c *Cloud) Instance(id string) Instance {
 	return Instance{}
 }
 
-// Terminate ends an instance from outside, as someone at the console would.
-func (c *Cloud) Terminate(id string) error {
-	return c.with(id, func(i *Instance) { c.terminate(i, false) })
-}
-
 // LaunchOrphan starts an instance with the cluster's tags and no NodeClaim. It is dated an hour back, since the
 // controller's garbage collector spares new instances.
 func (c *Cloud) LaunchOrphan(nodePool, nodeClass string) Instance {
@@ -93,6 +99,7 @@ func (c *Cloud) LaunchOrphan(nodePool, nodeClass string) Instance {
 	defer c.mu.Unlock()
 	i := c.launch(offer{Type: Small, Zone: ZoneA}, map[string]string{NodePoolTag: nodePool, nodeClassTag: nodeClass, clusterTag: ClusterName})
 	i.LaunchedAt = i.LaunchedAt.Add(-time.Hour)
+	i.knownAt = i.LaunchedAt
 	return i.snapshot()
 }
 
@@ -101,6 +108,23 @@ func (c *Cloud) LaunchUnmanaged() Instance {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.launch(offer{Type: Small, Zone: ZoneA}, nil).snapshot()
+}
+
+// ReuseNames says whether a launch takes the node name of a terminated instance, as it does when it gets the same IP
+// address. Reset keeps the setting, and forgets the names.
+func (c *Cloud) ReuseNames(reuse bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reuseNames = reuse
+}
+
+func (c *Cloud) nextName() string {
+	if !c.reuseNames || len(c.freeNames) == 0 {
+		return fmt.Sprintf("node-%d", c.serial)
+	}
+	name := c.freeNames[0]
+	c.freeNames = c.freeNames[1:]
+	return name
 }
 
 func (c *Cloud) with(id string, change func(*Instance)) error {
@@ -123,7 +147,7 @@ func (c *Cloud) launch(o offer, tags map[string]string) *Instance {
 	c.serial++
 	i := &Instance{
 		ID:          fmt.Sprintf("i-%017d", c.serial),
-		NodeName:    fmt.Sprintf("node-%d", c.serial),
+		NodeName:    c.nextName(),
 		Ordinal:     len(c.instances) + 1,
 		Image:       cmp.Or(o.Image, ImageA),
 		Zone:        o.Zone,
@@ -132,6 +156,7 @@ func (c *Cloud) launch(o offer, tags map[string]string) *Instance {
 		State:       Pending,
 		Reservation: o.reservation,
 		LaunchedAt:  time.Now(),
+		knownAt:     time.Now().Add(c.timing.Unknown),
 	}
 	maps.Copy(i.Tags, tags)
 	c.instances, c.byID[i.ID] = append(c.instances, i), i
@@ -142,10 +167,11 @@ func (c *Cloud) launch(o offer, tags map[string]string) *Instance {
 }
 
 func (c *Cloud) boot(i *Instance) {
-	reboots := i.Reboots
+	i.boots++
+	boots := i.boots
 	c.after(c.timing.Boot, i.ID, func(i *Instance) {
-		if i.Live() && i.Reboots == reboots {
-			i.State = Running
+		if (i.State == Pending || i.State == Running) && i.boots == boots {
+			c.enter(i, Running)
 			c.hardware.Booted(i.ID)
 		}
 	})
@@ -156,49 +182,4 @@ func (c *Cloud) reboot(i *Instance) {
 	c.journal.Addf("ec2", "%s is rebooting", i.NodeName)
 	c.hardware.Rebooting(i.ID)
 	c.boot(i)
-}
-
-func (c *Cloud) terminate(i *Instance, skipOS bool) {
-	// A second call matters only if it cuts the OS shutdown short.
-	if i.State == Terminated || i.State == ShuttingDown && (i.SkippedOSShutdown || !skipOS) {
-		return
-	}
-	if i.Live() {
-		i.State, i.ShuttingDownAt = ShuttingDown, time.Now()
-	}
-	i.SkippedOSShutdown = skipOS
-	delay, how := c.timing.Shutdown, ""
-	switch hung := c.hardware.ShuttingDown(i.ID); {
-	case skipOS:
-		how = ", skipping the OS shutdown"
-	case hung:
-		delay, how = c.timing.HungShutdown, ", waiting for a hung OS"
-	}
-	c.journal.Addf("ec2", "%s is shutting down%s", i.NodeName, how)
-	c.after(delay, i.ID, func(i *Instance) {
-		if i.State != Terminated {
-			c.hardware.Terminated(i.ID)
-			i.State, i.TerminatedAt = Terminated, time.Now()
-			c.journal.Addf("ec2", "%s is terminated", i.NodeName)
-		}
-	})
-}
-
-// visible returns the named instances, or all of them if none is named, as the API would see them.
-func (c *Cloud) visible(ids []string) ([]*Instance, *apiError) {
-	if len(ids) == 0 {
-		return slices.DeleteFunc(slices.Clone(c.instances), func(i *Instance) bool { return i.notFound != 0 }), nil
-	}
-	var found []*Instance
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-		i := c.byID[id]
-		if i == nil || i.notFound != 0 {
-			if i != nil && i.notFound > 0 {
-				i.notFound--
-			}
-			return nil, &apiError{"InvalidInstanceID.NotFound", fmt.Sprintf("The instance ID '%s' does not exist", id)}
-		}
-		found = append(found, i)
-	}
-	return found, nil
 }

@@ -43,6 +43,10 @@ func (c *Cloud) serve(w http.ResponseWriter, r *http.Request) {
 		c.serveSQS(w, r, action)
 		return
 	}
+	if r.Method == http.MethodGet && r.URL.Path != "/" {
+		c.serveREST(w, r)
+		return
+	}
 	if err := r.ParseForm(); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
@@ -70,6 +74,7 @@ func (c *Cloud) handle(ctx context.Context, q query) (response, *apiError) {
 		InstanceIDs:    q.list("InstanceId"),
 		DryRun:         q.flag("DryRun"),
 		SkipOSShutdown: q.flag("SkipOsShutdown"),
+		Force:          q.flag("Force"),
 	}
 	fault, runHooks := c.admit(call)
 	runHooks()
@@ -83,6 +88,9 @@ func (c *Cloud) handle(ctx context.Context, q query) (response, *apiError) {
 	var body response
 	var failure *apiError
 	switch action := actions[call.Action]; {
+	case !c.takeTokens(q):
+		failure = &apiError{Throttled, "Request limit exceeded."}
+		c.journal.Addf("ec2", "%s was throttled", call.Action)
 	case call.DryRun:
 		failure = &apiError{"DryRunOperation", "The request would have succeeded"}
 	case action == nil:

@@ -1,6 +1,9 @@
 package ec2
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Check is one of EC2's status checks.
 type Check string
@@ -11,14 +14,18 @@ const (
 	SystemCheck   Check = "system-status"
 )
 
+const maxStatusIDs = 100
+
 // health is what DescribeInstanceStatus reports. A zero time means that the check passes.
 type health struct {
 	instanceFailed, systemFailed time.Time
 	event                        string
+	// hung is what the run of the checks at checkedAt found.
+	hung, checkedAt time.Time
 }
 
-// FailCheck makes a status check read as impaired since the given time; the zero time clears it. The controller acts
-// on a check that has failed for 2 minutes, so date it back.
+// FailCheck makes a status check read as impaired since the given time; the zero time clears it. It shows at once,
+// whatever the period of the checks. The controller acts on a check that has failed for 2 minutes, so date it back.
 func (c *Cloud) FailCheck(id string, check Check, since time.Time) error {
 	return c.with(id, func(i *Instance) {
 		if check == SystemCheck {
@@ -35,49 +42,100 @@ func (c *Cloud) ScheduleEvent(id, code string) error {
 }
 
 type checkResult struct {
-	Summary string     `xml:"status"`
-	Name    string     `xml:"details>item>name"`
-	Status  string     `xml:"details>item>status"`
-	Since   *time.Time `xml:"details>item>impairedSince"`
+	Summary string        `xml:"status"`
+	Details []checkDetail `xml:"details>item"`
 }
 
-func result(failedSince time.Time) checkResult {
-	if failedSince.IsZero() {
-		return checkResult{"ok", "reachability", "passed", nil}
+type checkDetail struct {
+	Name   string     `xml:"name"`
+	Status string     `xml:"status"`
+	Since  *time.Time `xml:"impairedSince"`
+}
+
+func result(state State, failedSince time.Time) checkResult {
+	switch {
+	case state != Running:
+		return checkResult{Summary: "not-applicable"}
+	case failedSince.IsZero():
+		return checkResult{"ok", []checkDetail{{"reachability", "passed", nil}}}
 	}
-	return checkResult{"impaired", "reachability", "failed", new(failedSince.UTC())}
+	return checkResult{"impaired", []checkDetail{{"reachability", "failed", new(failedSince.UTC())}}}
+}
+
+func (r checkResult) reachability() []string {
+	if len(r.Details) == 0 {
+		return nil
+	}
+	return []string{r.Details[0].Status}
+}
+
+// runChecks catches up with the latest run of the periodic checks.
+func (c *Cloud) runChecks() {
+	probed, ok := c.hardware.(Probed)
+	if !ok {
+		return
+	}
+	run := time.Now().Truncate(c.timing.CheckPeriod)
+	for _, i := range c.instances {
+		if i.State != Running || !run.After(i.health.checkedAt) {
+			continue
+		}
+		i.health.hung, i.health.checkedAt = time.Time{}, run
+		if since := probed.HungSince(i.ID); !since.IsZero() && run.Sub(since) >= c.timing.HungCheck {
+			i.health.hung = since.Add(c.timing.HungCheck)
+		}
+	}
+}
+
+type wireEvent struct {
+	Code string `xml:"code"`
+}
+
+type wireStatus struct {
+	ID       string      `xml:"instanceId"`
+	Zone     string      `xml:"availabilityZone"`
+	State    wireState   `xml:"instanceState"`
+	Instance checkResult `xml:"instanceStatus"`
+	System   checkResult `xml:"systemStatus"`
+	Events   []wireEvent `xml:"eventsSet>item"`
+}
+
+func (i Instance) status() wireStatus {
+	h := i.health
+	s := wireStatus{i.ID, i.Zone, i.State.wire(), result(i.State, cmp.Or(h.instanceFailed, h.hung)), result(i.State, h.systemFailed), nil}
+	if h.event != "" {
+		s.Events = []wireEvent{{h.event}}
+	}
+	return s
 }
 
 func (c *Cloud) describeInstanceStatus(q query) (response, *apiError) {
-	type event struct {
-		Code string `xml:"code"`
+	if len(q.list("InstanceId")) > maxStatusIDs {
+		return nil, tooManyIDs(maxStatusIDs)
 	}
-	type item struct {
-		ID       string      `xml:"instanceId"`
-		Zone     string      `xml:"availabilityZone"`
-		State    wireState   `xml:"instanceState"`
-		Instance checkResult `xml:"instanceStatus"`
-		System   checkResult `xml:"systemStatus"`
-		Events   []event     `xml:"eventsSet>item"`
-	}
-	var out struct {
-		Items []item `xml:"instanceStatusSet>item"`
-	}
-	instances, failure := c.visible(q.list("InstanceId"))
+	c.runChecks()
 	matches := q.matcher()
-	for _, i := range instances {
-		it := item{i.ID, i.Zone, i.State.wire(), result(i.health.instanceFailed), result(i.health.systemFailed), nil}
+	instances, next, failure := c.page(q, func(i Instance) bool {
+		s := i.status()
 		attrs := attributes{
-			"instance-state-name":    {string(i.State)},
-			"instance-status.status": {it.Instance.Summary},
-			"system-status.status":   {it.System.Summary},
+			"availability-zone":            {i.Zone},
+			"instance-state-name":          {string(i.State)},
+			"instance-status.status":       {s.Instance.Summary},
+			"instance-status.reachability": s.Instance.reachability(),
+			"system-status.status":         {s.System.Summary},
+			"system-status.reachability":   s.System.reachability(),
 		}
-		if code := i.health.event; code != "" {
-			it.Events, attrs["event.code"] = []event{{code}}, []string{code}
+		for _, e := range s.Events {
+			attrs["event.code"] = append(attrs["event.code"], e.Code)
 		}
-		if (i.State == Running || q.flag("IncludeAllInstances")) && matches(attrs, nil) {
-			out.Items = append(out.Items, it)
-		}
+		return (i.State == Running || q.flag("IncludeAllInstances")) && matches(attrs, nil)
+	})
+	out := struct {
+		Items []wireStatus `xml:"instanceStatusSet>item"`
+		Next  string       `xml:"nextToken,omitempty"`
+	}{Next: next}
+	for _, i := range instances {
+		out.Items = append(out.Items, i.status())
 	}
 	return out, failure
 }

@@ -51,6 +51,19 @@ func (h hardware) ShuttingDown(id string) (hung bool) {
 	return hung
 }
 
+func (h hardware) Stopped(id string) { h.Rebooting(id) }
+
+func (h hardware) HungSince(id string) (since time.Time) {
+	if m := h.Machine(id); m != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if m.hung {
+			since = m.hungAt
+		}
+	}
+	return since
+}
+
 func (h hardware) Terminated(id string) {
 	h.update(id, func(m *Machine) {
 		clear(m.running)

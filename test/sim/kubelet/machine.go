@@ -25,6 +25,7 @@ type Machine struct {
 	boot     Boot
 	bootID   string // Empty while the OS is not up.
 	bootedAt time.Time
+	hungAt   time.Time
 
 	killed, hung, partitioned bool
 	incurable                 bool
@@ -48,7 +49,7 @@ func (m *Machine) Kill() {
 // Hang is Kill with a hung OS, which makes the cloud wait unless it is told to skip the OS shutdown.
 func (m *Machine) Hang() {
 	m.note("the OS hangs; its pods keep running")
-	m.update(func() { m.killed, m.hung = true, true })
+	m.update(func() { m.killed, m.hung, m.hungAt = true, true, time.Now() })
 }
 
 // Recover undoes Kill and Hang, and takes this machine out of a partition. The kubelet posts its status again and

@@ -1,0 +1,104 @@
+package ec2
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
+
+// Terminate ends an instance from outside, as someone at the console would, after lifting any protection.
+func (c *Cloud) Terminate(id string) error {
+	return c.with(id, func(i *Instance) { c.terminate(i, false, false) })
+}
+
+// Protect turns an instance's termination protection on or off.
+func (c *Cloud) Protect(id string, on bool) error {
+	return c.with(id, func(i *Instance) { i.protected = on })
+}
+
+// HangShutdown keeps an instance in shutting-down, even with SkipOsShutdown, until a call has Force.
+func (c *Cloud) HangShutdown(id string) error {
+	return c.with(id, func(i *Instance) { i.stuck = true })
+}
+
+// SlowShutdown makes an instance's OS take that long to shut down. SkipOsShutdown and Force cut it short.
+func (c *Cloud) SlowShutdown(id string, d time.Duration) error {
+	return c.with(id, func(i *Instance) { i.slowShutdown = d })
+}
+
+// StopInstance powers a running instance off. It keeps its name and its volumes.
+func (c *Cloud) StopInstance(id string) error {
+	return c.move(id, Running, Stopping, func(*Instance) {
+		c.after(c.timing.Shutdown, id, func(i *Instance) {
+			if i.State != Stopping {
+				return
+			}
+			if hardware, ok := c.hardware.(Stoppable); ok {
+				hardware.Stopped(id)
+			}
+			i.health.hung = time.Time{}
+			c.enter(i, Stopped)
+			c.journal.Addf("ec2", "%s is stopped", i.NodeName)
+		})
+	})
+}
+
+// StartInstance boots a stopped instance.
+func (c *Cloud) StartInstance(id string) error { return c.move(id, Stopped, Pending, c.boot) }
+
+func (c *Cloud) move(id string, from, to State, then func(*Instance)) error {
+	var wrongState error
+	unknown := c.with(id, func(i *Instance) {
+		if i.State != from {
+			wrongState = fmt.Errorf("instance %q is %s, not %s", id, i.State, from)
+			return
+		}
+		c.enter(i, to)
+		c.journal.Addf("ec2", "%s is %s", i.NodeName, to)
+		then(i)
+	})
+	return cmp.Or(unknown, wrongState)
+}
+
+func (c *Cloud) terminate(i *Instance, skipOS, force bool) {
+	// A second call matters only if it asks for more than those before it.
+	more := skipOS && !i.SkippedOSShutdown || force && !i.Forced
+	if i.State == Terminated || i.State == ShuttingDown && !more {
+		return
+	}
+	poweredOff := i.State == Stopped
+	if i.Live() {
+		i.ShuttingDownAt = time.Now()
+		c.enter(i, ShuttingDown)
+	}
+	i.SkippedOSShutdown, i.Forced = i.SkippedOSShutdown || skipOS, i.Forced || force
+	var waitForOS time.Duration
+	var how string
+	switch hung := c.hardware.ShuttingDown(i.ID); {
+	case i.SkippedOSShutdown:
+		how = ", skipping the OS shutdown"
+	case poweredOff:
+	case i.stuck:
+		waitForOS = c.timing.ForceTimeout
+	case hung:
+		waitForOS, how = c.timing.HungShutdown, ", waiting for a hung OS"
+	default:
+		waitForOS = i.slowShutdown
+	}
+	if i.Forced {
+		// Force tries the graceful shutdown too, but only for so long.
+		waitForOS, how = min(waitForOS, c.timing.ForceTimeout), how+", with force"
+	}
+	c.journal.Addf("ec2", "%s is shutting down%s", i.NodeName, how)
+	forced := i.Forced
+	c.after(max(waitForOS, c.timing.Shutdown), i.ID, func(i *Instance) {
+		if i.State == Terminated || i.stuck && !forced {
+			return
+		}
+		c.hardware.Terminated(i.ID)
+		i.TerminatedAt = time.Now()
+		c.enter(i, Terminated)
+		c.freeNames = append(c.freeNames, i.NodeName)
+		c.journal.Addf("ec2", "%s is terminated", i.NodeName)
+	})
+}
