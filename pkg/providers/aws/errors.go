@@ -1,0 +1,48 @@
+package aws
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/smithy-go"
+)
+
+// errUnanswered marks a call that was put off, or that its caller did not wait for.
+var errUnanswered = errors.New("no answer from EC2")
+
+// codeOf is empty unless EC2 itself answered with the error.
+func codeOf(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return api.ErrorCode()
+	}
+	return ""
+}
+
+func mentions(err error, word string) bool {
+	api, ok := errors.AsType[smithy.APIError](err)
+	return ok && strings.Contains(api.ErrorMessage(), word)
+}
+
+func throttled(err error) bool {
+	_, ok := retry.DefaultThrottleErrorCodes[codeOf(err)]
+	return ok
+}
+
+func notFound(err error) bool { return codeOf(err) == "InvalidInstanceID.NotFound" }
+
+// outage reports whether the call failed for no fault of the request's.
+func outage(err error) bool {
+	return slices.Contains([]string{"", "InternalError", "InternalFailure", "ServerInternal", "ServiceUnavailable", "Unavailable"}, codeOf(err))
+}
+
+// mayRefuseOptions reports whether a termination might be accepted with other options. Termination protection gives the
+// same code as a type that cannot skip its shutdown, and only the message tells them apart.
+func mayRefuseOptions(err error) bool {
+	codes := []string{"OperationNotPermitted", "Unsupported", "UnsupportedOperation", "InvalidParameterCombination", "UnknownParameter"}
+	return slices.Contains(codes, codeOf(err)) && !mentions(err, "disableApiTermination")
+}
+
+// refusesSkip reports whether EC2 says that the instance type cannot skip its shutdown.
+func refusesSkip(err error) bool { return mayRefuseOptions(err) && mentions(err, "SkipOsShutdown") }
