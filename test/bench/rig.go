@@ -84,7 +84,8 @@ func (r *rig) awaitPods(ctx context.Context, app string, n int, not ...sim.Host)
 	return waitSlowly(ctx, "the pods of "+app, func() error {
 		pods, err := r.ReadyPods(ctx, app)
 		ready := lo.CountBy(pods, func(p corev1.Pod) bool {
-			return !slices.ContainsFunc(not, func(h sim.Host) bool { return h.Node.Name == p.Spec.NodeName })
+			m := r.Fleet.Running(&p)
+			return m != nil && !slices.ContainsFunc(not, func(h sim.Host) bool { return h.Machine == m })
 		})
 		if err == nil && ready != n {
 			return fmt.Errorf("%d are ready, not %d", ready, n)

@@ -97,7 +97,7 @@ func expectGone(hosts ...sim.Host) {
 		for _, h := range hosts {
 			g.Expect(instanceOf(h).State).To(Equal(ec2.Terminated), h.Machine.Instance.NodeName)
 			g.Expect(lo.Map(claims, func(c karpv1.NodeClaim, _ int) string { return c.Name })).NotTo(ContainElement(h.NodeClaim.Name))
-			g.Expect(lo.Map(nodes, func(n corev1.Node, _ int) string { return n.Name })).NotTo(ContainElement(h.Machine.Instance.NodeName))
+			g.Expect(lo.Map(nodes, func(n corev1.Node, _ int) string { return n.Spec.ProviderID })).NotTo(ContainElement(h.Machine.Instance.ProviderID()))
 		}
 	}).Should(Succeed())
 }
@@ -127,8 +127,10 @@ func expectUntouched(h sim.Host) {
 // expectMoved waits until n of a workload's pods are ready, none of them on those machines.
 func expectMoved(app string, n int, from ...sim.Host) {
 	GinkgoHelper()
-	old := lo.Map(from, func(h sim.Host, _ int) string { return h.Node.Name })
 	Eventually(func() int {
-		return lo.CountBy(must(cluster.ReadyPods(ctx, app)), func(p corev1.Pod) bool { return !slices.Contains(old, p.Spec.NodeName) })
+		return lo.CountBy(must(cluster.ReadyPods(ctx, app)), func(p corev1.Pod) bool {
+			m := cluster.Fleet.Running(&p)
+			return m != nil && !slices.ContainsFunc(from, func(h sim.Host) bool { return h.Machine == m })
+		})
 	}).Should(Equal(n))
 }

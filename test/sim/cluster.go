@@ -20,6 +20,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/test/sim/controlplane"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/internal/cloudcontroller"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/journal"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
 )
@@ -34,6 +35,8 @@ type Options struct {
 	LeasePeriod time.Duration
 	// PodToleration is how long pods stay on an unreachable or not-ready node by default. Default 5m, as in Kubernetes.
 	PodToleration time.Duration
+	// NoDaemonSet leaves out the DaemonSet that otherwise runs on every node.
+	NoDaemonSet bool
 	// StockOnly leaves out dist/install.yaml.
 	StockOnly bool
 	// APIServerArgs are extra flags for kube-apiserver.
@@ -58,7 +61,8 @@ type Cluster struct {
 	// Root is the repository's folder; Dir holds this cluster's logs.
 	Root, Dir string
 
-	removeDir bool
+	removeDir           bool
+	stopCloudController func()
 	// baseline holds the objects that Reset keeps.
 	baseline sets.Set[types.UID]
 
@@ -125,6 +129,14 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		hardware = opts.Hardware(c)
 	}
 	c.EC2 = ec2.Start(opts.Timing, hardware, c.Journal)
+	if c.stopCloudController, err = cloudcontroller.Start(c.ControlPlane.Config, c.EC2, c.ControlPlane.NodeMonitorPeriod()); err != nil {
+		return err
+	}
+	if !opts.NoDaemonSet {
+		if err := c.installDaemon(ctx); err != nil {
+			return err
+		}
+	}
 	return c.recordBaseline(ctx)
 }
 
@@ -141,6 +153,9 @@ func (c *Cluster) connect() (err error) {
 // Stop ends every process that the cluster started, and removes its temporary folder.
 func (c *Cluster) Stop() error {
 	c.dropControllers()
+	if c.stopCloudController != nil {
+		c.stopCloudController()
+	}
 	if c.EC2 != nil {
 		c.EC2.Stop()
 	}

@@ -30,12 +30,12 @@ func (c *Cluster) HostOf(ctx context.Context, pod *corev1.Pod) (Host, error) {
 
 // Host looks up a node by name. It fails unless the Node, its NodeClaim and its machine all exist.
 func (c *Cluster) Host(ctx context.Context, node string) (Host, error) {
-	h := Host{Node: &corev1.Node{}, Machine: c.Fleet.Machine(node)}
-	if h.Machine == nil {
-		return Host{}, fmt.Errorf("no machine runs node %q", node)
-	}
+	h := Host{Node: &corev1.Node{}}
 	if err := c.Client.Get(ctx, client.ObjectKey{Name: node}, h.Node); err != nil {
 		return Host{}, err
+	}
+	if h.Machine = c.Fleet.Machine(h.Node.Spec.ProviderID); h.Machine == nil {
+		return Host{}, fmt.Errorf("no machine runs node %q", node)
 	}
 	var err error
 	h.NodeClaim, err = c.NodeClaimOf(ctx, h.Machine)
@@ -58,8 +58,7 @@ func (c *Cluster) NodeClaimOf(ctx context.Context, m *kubelet.Machine) (*karpv1.
 
 // MachineOf returns a NodeClaim's machine, or nil if it has not launched.
 func (c *Cluster) MachineOf(claim *karpv1.NodeClaim) *kubelet.Machine {
-	id := claim.Status.ProviderID
-	return c.Fleet.Machine(id[strings.LastIndex(id, "/")+1:])
+	return c.Fleet.Machine(claim.Status.ProviderID)
 }
 
 // NodeClaims lists every NodeClaim.

@@ -52,7 +52,7 @@ func (c *Cluster) WaitForPods(ctx context.Context, app string, n int) (pods []co
 			return err
 		}
 		for _, pod := range pods {
-			if !initialized[pod.Spec.NodeName] {
+			if m := c.Fleet.Machine(pod.Spec.NodeName); m == nil || !initialized[m.Instance.ProviderID()] {
 				return fmt.Errorf("%s is not initialized", pod.Spec.NodeName)
 			}
 		}
@@ -71,7 +71,7 @@ func (c *Cluster) WaitForNodes(ctx context.Context, n int) (machines []*kubelet.
 		}
 		machines = nil
 		for _, m := range c.Fleet.Machines() {
-			if initialized[m.Instance.NodeName] {
+			if initialized[m.Instance.ProviderID()] {
 				machines = append(machines, m)
 			}
 		}
@@ -83,13 +83,14 @@ func (c *Cluster) WaitForNodes(ctx context.Context, n int) (machines []*kubelet.
 	return machines, err
 }
 
+// initializedNodes is by provider id, since names recur.
 func (c *Cluster) initializedNodes(ctx context.Context) (map[string]bool, error) {
 	claims, err := c.NodeClaims(ctx)
-	names := map[string]bool{}
+	ids := map[string]bool{}
 	for _, claim := range claims {
-		names[claim.Status.NodeName] = claim.DeletionTimestamp == nil && claim.StatusConditions().IsTrue(karpv1.ConditionTypeInitialized)
+		ids[claim.Status.ProviderID] = claim.DeletionTimestamp == nil && claim.StatusConditions().IsTrue(karpv1.ConditionTypeInitialized)
 	}
-	return names, err
+	return ids, err
 }
 
 // WaitForCondition waits until a Node's condition has the given status, and returns it.

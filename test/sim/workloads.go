@@ -41,6 +41,8 @@ type Workload struct {
 	Annotations map[string]string
 	// ZonalVolume ties a StatefulSet's volumes to their first zone, as on EBS.
 	ZonalVolume bool
+	// LocalVolume puts a StatefulSet's volumes on their machines' own disks. See Fleet.LostVolumes.
+	LocalVolume bool
 	// Customize changes anything else about the pods.
 	Customize func(*corev1.PodTemplateSpec)
 }
@@ -133,7 +135,10 @@ func (c *Cluster) CreateStatefulSet(ctx context.Context, w Workload) error {
 	main := &template.Spec.Containers[0]
 	main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: "data", MountPath: "/data"})
 	class := kubelet.AnyZoneClass
-	if w.ZonalVolume {
+	switch {
+	case w.LocalVolume:
+		class = kubelet.LocalClass
+	case w.ZonalVolume:
 		class = kubelet.ZonalClass
 	}
 	return c.Client.Create(ctx, &appsv1.StatefulSet{

@@ -4,6 +4,15 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strings"
+	"time"
+)
+
+// Kubernetes' defaults. The rates are in nodes a second.
+const (
+	realGracePeriod           = 50 * time.Second
+	realMonitorPeriod         = 5 * time.Second
+	realEvictionRate          = 0.1
+	realSecondaryEvictionRate = 0.01
 )
 
 // managerControllers leaves out what no node or workload needs, to save CPU.
@@ -78,6 +87,16 @@ func (c *ControlPlane) controllerArgs() []string {
 	}
 }
 
+// speed is how many times faster than by default the node timers run.
+func (c *ControlPlane) speed() float64 {
+	return float64(realGracePeriod) / float64(c.opts.NodeGracePeriod)
+}
+
+// NodeMonitorPeriod is how often the controller manager looks at the Nodes, and a cloud controller should.
+func (c *ControlPlane) NodeMonitorPeriod() time.Duration {
+	return time.Duration(float64(realMonitorPeriod) / c.speed())
+}
+
 func (c *ControlPlane) managerArgs() []string {
 	grace := c.opts.NodeGracePeriod
 	return append(c.controllerArgs(),
@@ -85,10 +104,8 @@ func (c *ControlPlane) managerArgs() []string {
 		"--flex-volume-plugin-dir="+c.path("flexvolume"), // It would create a system folder otherwise.
 		fmt.Sprintf("--node-monitor-grace-period=%s", grace),
 		fmt.Sprintf("--node-startup-grace-period=%s", grace),
-		fmt.Sprintf("--node-monitor-period=%s", grace/10),
-		// Evict from any number of nodes at once, in a zone of any size.
-		"--node-eviction-rate=100",
-		"--secondary-node-eviction-rate=100",
-		"--large-cluster-size-threshold=0",
+		fmt.Sprintf("--node-monitor-period=%s", c.NodeMonitorPeriod()),
+		fmt.Sprintf("--node-eviction-rate=%g", realEvictionRate*c.speed()),
+		fmt.Sprintf("--secondary-node-eviction-rate=%g", realSecondaryEvictionRate*c.speed()),
 	)
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
@@ -41,7 +42,8 @@ type Fleet struct {
 // state is all that Reset forgets.
 type state struct {
 	machines    []*Machine
-	byKey       map[string]*Machine // By instance id and by node name.
+	byKey       map[string]*Machine // By instance id, by provider id, and the latest by node name.
+	disks       map[string]*disk    // The local volumes, by name.
 	boot        BootFunc
 	partitioned bool
 	violations  []Violation
@@ -71,7 +73,7 @@ func (f *Fleet) Stop() {
 func (f *Fleet) Reset() {
 	f.mu.Lock()
 	machines := f.machines
-	f.state = state{byKey: map[string]*Machine{}}
+	f.state = state{byKey: map[string]*Machine{}, disks: map[string]*disk{}}
 	f.mu.Unlock()
 	for _, m := range machines {
 		m.cancel()
@@ -88,11 +90,25 @@ func (f *Fleet) Machines() []*Machine {
 	return slices.Clone(f.machines)
 }
 
-// Machine returns the machine with the given node name or instance id, or nil.
+// Machine returns the machine with the given instance id, provider id or node name, or nil. A name that has recurred
+// gives the latest machine; the earlier ones are terminated.
 func (f *Fleet) Machine(key string) *Machine {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.byKey[key]
+}
+
+// Running returns the machine that really runs a pod, or nil. Unlike the pod's node name, it tells a machine from a
+// later one of the same name.
+func (f *Fleet) Running(pod *corev1.Pod) *Machine {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if m := f.byKey[pod.Spec.NodeName]; m != nil {
+		if _, ok := m.running[pod.UID]; ok {
+			return m
+		}
+	}
+	return nil
 }
 
 // SetBoot decides how the machines launched from now on behave. With nil they are all healthy.

@@ -28,7 +28,8 @@ func (h hardware) Launched(i ec2.Instance) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	m.partitioned = h.partitioned
-	h.machines, h.byKey[i.ID], h.byKey[i.NodeName] = append(h.machines, m), m, m
+	h.machines = append(h.machines, m)
+	h.byKey[i.ID], h.byKey[i.ProviderID()], h.byKey[i.NodeName] = m, m, m
 	go m.run(ctx, h.boot)
 }
 
@@ -67,6 +68,7 @@ func (h hardware) HungSince(id string) (since time.Time) {
 func (h hardware) Terminated(id string) {
 	h.update(id, func(m *Machine) {
 		clear(m.running)
+		m.wipeDisks()
 		m.cancel()
 	})
 }

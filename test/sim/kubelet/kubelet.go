@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -21,18 +22,25 @@ const (
 // kubelet is what only a machine's own goroutine touches.
 type kubelet struct {
 	*Machine
-	// registeredBoot is the boot in which it registered. Like a real one, it does not bring back a deleted Node.
-	registeredBoot string
-	hasCSINode     bool
-	lease          *coordinationv1.Lease
-	renewAt        time.Time
-	startupTaints  *[]corev1.Taint
+	// registered is the run in which it registered. Like a real one, it does not bring back a deleted Node.
+	registered process
+	// driverNode is the Node for which it has made a CSINode.
+	driverNode    types.UID
+	lease         *coordinationv1.Lease
+	renewAt       time.Time
+	startupTaints *[]corev1.Taint
+}
+
+// process tells one run of a kubelet from the next.
+type process struct {
+	bootID   string
+	restarts int
 }
 
 // view is the machine's state at the start of a sync.
 type view struct {
 	Boot
-	bootID     string
+	process
 	conditions map[corev1.NodeConditionType]*Condition
 }
 
@@ -85,17 +93,17 @@ func (m *Machine) look() (v view, connected bool, wait time.Duration) {
 		}
 		m.boot.Conditions = nil
 	}
-	return view{m.boot, m.bootID, maps.Clone(m.conditions)}, true, wait
+	return view{m.boot, process{m.bootID, m.restarts}, maps.Clone(m.conditions)}, true, wait
 }
 
 func (k *kubelet) sync(ctx context.Context, v view) error {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	if k.registeredBoot != v.bootID {
+	if k.registered != v.process {
 		if err := k.register(ctx, v); err != nil {
 			return err
 		}
-		k.registeredBoot = v.bootID
+		k.registered = v.process
 	}
 	node, err := k.fleet.nodes.Get(k.Instance.NodeName)
 	if err != nil {

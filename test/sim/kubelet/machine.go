@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
@@ -26,6 +27,7 @@ type Machine struct {
 	bootID   string // Empty while the OS is not up.
 	bootedAt time.Time
 	hungAt   time.Time
+	restarts int
 
 	killed, hung, partitioned bool
 	incurable                 bool
@@ -39,6 +41,9 @@ type runningPod struct {
 	name    types.NamespacedName
 	volumes []string
 }
+
+// system is true of the pods that every node has, which would only clutter lists and the journal.
+func (p runningPod) system() bool { return p.name.Namespace == metav1.NamespaceSystem }
 
 // Kill silences the kubelet. The instance stays up, and its pods go on running and writing.
 func (m *Machine) Kill() {
@@ -57,6 +62,12 @@ func (m *Machine) Hang() {
 func (m *Machine) Recover() {
 	m.note("the kubelet is back")
 	m.update(func() { m.killed, m.hung, m.partitioned = false, false, false })
+}
+
+// RestartKubelet makes the kubelet register again, which brings back a Node that was deleted. Pods keep running.
+func (m *Machine) RestartKubelet() {
+	m.note("the kubelet restarts")
+	m.update(func() { m.restarts++ })
 }
 
 // SetCondition makes the kubelet report a condition, Ready included.
@@ -84,13 +95,16 @@ func (m *Machine) HoldAttachments(hold bool) {
 	m.fleet.revisitAttachments()
 }
 
-// RunningPods returns the names of the pods that really run here, sorted, whatever the API says.
+// RunningPods returns the names of the pods that really run here, sorted, whatever the API says. It leaves out
+// those of kube-system, which every node has.
 func (m *Machine) RunningPods() []string {
 	m.fleet.mu.Lock()
 	defer m.fleet.mu.Unlock()
 	var names []string
 	for _, pod := range m.running {
-		names = append(names, pod.name.Name)
+		if !pod.system() {
+			names = append(names, pod.name.Name)
+		}
 	}
 	slices.Sort(names)
 	return names
@@ -136,4 +150,10 @@ func (m *Machine) wake() {
 
 func (m *Machine) note(what string) {
 	m.fleet.journal.Addf("kubelet", "%s: %s", m.Instance.NodeName, what)
+}
+
+func (m *Machine) notePod(did string, pod runningPod) {
+	if !pod.system() {
+		m.note(did + " pod " + pod.name.Name)
+	}
 }

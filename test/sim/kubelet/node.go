@@ -3,86 +3,13 @@ package kubelet
 import (
 	"context"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-
-	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
-
-// newNode is the Node as a kubelet registers it. Karpenter copies the NodeClaim's labels and taints onto it, and the
-// unregistered taint keeps pods off until then.
-func (m *Machine) newNode(name string, v view) *corev1.Node {
-	i := m.Instance
-	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name,
-			Labels: map[string]string{
-				corev1.LabelHostname:       name,
-				corev1.LabelOSStable:       "linux",
-				corev1.LabelArchStable:     "amd64",
-				corev1.LabelTopologyRegion: ec2.Region,
-				corev1.LabelTopologyZone:   i.Zone,
-			},
-			Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
-		},
-		Spec: corev1.NodeSpec{ProviderID: i.ProviderID()},
-	}
-	if pool, ok := i.Tags[ec2.NodePoolTag]; ok {
-		node.Labels[karpv1.NodePoolLabelKey] = pool
-		node.Spec.Taints = []corev1.Taint{karpv1.UnregisteredNoExecuteTaint}
-	} else {
-		node.Spec.Taints = []corev1.Taint{{Key: "CriticalAddonsOnly", Effect: corev1.TaintEffectNoSchedule}}
-	}
-	if !v.NeverPosts {
-		node.Labels[corev1.LabelInstanceTypeStable] = i.Type.Name
-		m.fillStatus(&node.Status, v)
-	}
-	return node
-}
-
-// RegisterTwin creates a second Node for this instance, as a kubelet that ran briefly under another hostname would.
-// Nothing posts to it again, and the first Node stays alive. It waits for the next second, which is what creation
-// times count in, so that the twin is the newer.
-func (m *Machine) RegisterTwin(name string) error {
-	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
-	ctx, cancel := context.WithTimeout(context.Background(), syncTimeout)
-	defer cancel()
-	if _, err := m.fleet.kube.CoreV1().Nodes().Create(ctx, m.newNode(name, view{}), metav1.CreateOptions{}); err != nil {
-		return err
-	}
-	m.note("registered again as " + name)
-	return nil
-}
-
-func (k *kubelet) register(ctx context.Context, v view) error {
-	_, err := k.fleet.kube.CoreV1().Nodes().Create(ctx, k.newNode(k.Instance.NodeName, v), metav1.CreateOptions{})
-	if err == nil {
-		k.note("registered")
-		k.hasCSINode = false
-	}
-	return client.IgnoreAlreadyExists(err)
-}
-
-func (k *kubelet) registerDriver(ctx context.Context, node *corev1.Node) error {
-	if k.hasCSINode {
-		return nil
-	}
-	_, err := k.fleet.kube.StorageV1().CSINodes().Create(ctx, &storagev1.CSINode{
-		ObjectMeta: ownedBy(node),
-		Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{
-			{Name: Driver, NodeID: k.Instance.ID, TopologyKeys: []string{corev1.LabelTopologyZone}},
-		}},
-	}, metav1.CreateOptions{})
-	err = client.IgnoreAlreadyExists(err)
-	k.hasCSINode = err == nil
-	return err
-}
 
 // hideInstanceType takes off the label that Karpenter copies from the NodeClaim when it registers the Node.
 func (k *kubelet) hideInstanceType(ctx context.Context, node *corev1.Node) error {

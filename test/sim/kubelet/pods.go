@@ -47,10 +47,14 @@ func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[cor
 		}
 		mounted := true
 		for _, volume := range volumes {
+			if local, here := k.findDisk(volume); local {
+				mounted = mounted && here
+				continue
+			}
 			// A kubelet claims a volume before it mounts it, so that it is not detached in between.
 			name := uniqueName(volume)
 			inUse.Insert(name)
-			mounted = mounted && slices.Contains(node.Status.VolumesInUse, name) &&
+			mounted = mounted && k.attached(volume) && slices.Contains(node.Status.VolumesInUse, name) &&
 				slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
 		}
 		if mounted && pod.DeletionTimestamp == nil && k.start(pod, volumes) {
@@ -78,7 +82,7 @@ func (m *Machine) stopAllBut(wanted sets.Set[types.UID]) bool {
 	for uid, pod := range m.running {
 		if !wanted.Has(uid) {
 			delete(m.running, uid)
-			m.note("stopped pod " + pod.name.Name)
+			m.notePod("stopped", pod)
 		}
 	}
 	return true
@@ -94,7 +98,7 @@ func (m *Machine) start(pod *corev1.Pod, volumes []string) bool {
 	if _, ok := m.running[pod.UID]; !ok {
 		m.fleet.checkWriters(m, pod, volumes)
 		m.running[pod.UID] = runningPod{client.ObjectKeyFromObject(pod), volumes}
-		m.note("started pod " + pod.Name)
+		m.notePod("started", m.running[pod.UID])
 	}
 	return true
 }

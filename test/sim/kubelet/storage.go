@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -20,8 +21,13 @@ const (
 	AnyZoneClass = "any-zone"
 	// ZonalClass is the StorageClass whose volumes stay in the zone of their first pod, as on EBS.
 	ZonalClass = "zonal"
+	// LocalClass is the StorageClass whose volumes lie on the instance store of their first pod's machine.
+	LocalClass = "local"
 
-	attacherFinalizer = "external-attacher/disk-simulator-test"
+	localProvisioner = "local.simulator.test"
+	// instanceAnnotation on a VolumeAttachment names the instance that it was made for, which a node name does not.
+	instanceAnnotation = "csi.alpha.kubernetes.io/node-id"
+	attacherFinalizer  = "external-attacher/disk-simulator-test"
 )
 
 // storageTask names a claim to provision, or else an attachment to attach or detach.
@@ -47,6 +53,7 @@ func (f *Fleet) installDriver(ctx context.Context) error {
 		&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: Driver}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(true)}},
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: AnyZoneClass}, Provisioner: Driver, VolumeBindingMode: late},
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: ZonalClass}, Provisioner: Driver, VolumeBindingMode: late},
+		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: LocalClass}, Provisioner: localProvisioner, VolumeBindingMode: late},
 	} {
 		if err := f.client.Create(ctx, obj); err != nil {
 			return fmt.Errorf("installing the CSI driver: %w", err)
@@ -82,7 +89,7 @@ func (f *Fleet) provision(ctx context.Context, key types.NamespacedName) error {
 		return err
 	}
 	m, class := f.Machine(claim.Annotations["volume.kubernetes.io/selected-node"]), claim.Spec.StorageClassName
-	if m == nil || claim.Spec.VolumeName != "" || class == nil || *class != AnyZoneClass && *class != ZonalClass {
+	if m == nil || claim.Spec.VolumeName != "" || class == nil || !slices.Contains([]string{AnyZoneClass, ZonalClass, LocalClass}, *class) {
 		return nil
 	}
 	name := fmt.Sprintf("vol-%.8s", claim.UID)
@@ -96,14 +103,23 @@ func (f *Fleet) provision(ctx context.Context, key types.NamespacedName) error {
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: Driver, VolumeHandle: name}},
 		},
 	}
-	if *class == ZonalClass {
-		volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
-			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
-				{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{m.Instance.Zone}},
-			}}},
-		}}
+	switch *class {
+	case ZonalClass:
+		volume.Spec.NodeAffinity = onlyWhere(corev1.LabelTopologyZone, m.Instance.Zone)
+	case LocalClass:
+		volume.Spec.NodeAffinity = onlyWhere(corev1.LabelHostname, m.Instance.NodeName)
+		volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/mnt/disks/" + name}}
+		m.addDisk(name)
 	}
 	return client.IgnoreAlreadyExists(f.client.Create(ctx, volume))
+}
+
+func onlyWhere(label, value string) *corev1.VolumeNodeAffinity {
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
+			{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}},
+		}}},
+	}}
 }
 
 // syncAttachment does as it is told, like a real attacher: keeping a volume to one writer is up to Kubernetes.
@@ -116,7 +132,7 @@ func (f *Fleet) syncAttachment(ctx context.Context, name string) error {
 	held := slices.Contains(a.Finalizers, attacherFinalizer)
 	switch {
 	case a.DeletionTimestamp != nil:
-		if !held || f.holdsAttachments(a.Spec.NodeName) {
+		if !held || f.holdsAttachments(a.Annotations[instanceAnnotation]) {
 			return nil
 		}
 		a.Finalizers = slices.DeleteFunc(a.Finalizers, func(s string) bool { return s == attacherFinalizer })
@@ -124,6 +140,9 @@ func (f *Fleet) syncAttachment(ctx context.Context, name string) error {
 			f.journal.Addf("volume", "%s detached from %s", volumeOf(a), a.Spec.NodeName)
 		}
 	case !held:
+		if m := f.Machine(a.Spec.NodeName); m != nil {
+			metav1.SetMetaDataAnnotation(&a.ObjectMeta, instanceAnnotation, m.Instance.ID)
+		}
 		a.Finalizers = append(a.Finalizers, attacherFinalizer)
 		_, err = api.Update(ctx, a, metav1.UpdateOptions{})
 	case !a.Status.Attached:
@@ -135,11 +154,17 @@ func (f *Fleet) syncAttachment(ctx context.Context, name string) error {
 	return err
 }
 
-func (f *Fleet) holdsAttachments(node string) bool {
+func (f *Fleet) holdsAttachments(instance string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	m := f.byKey[node]
+	m := f.byKey[instance]
 	return m != nil && m.holdsAttachments
+}
+
+// attached reports whether a volume is attached to this instance, and not to an earlier one with its node name.
+func (m *Machine) attached(volume string) bool {
+	a, err := m.fleet.attachments.Get(fmt.Sprintf("csi-%x", sha256.Sum256([]byte(volume+Driver+m.Instance.NodeName))))
+	return err == nil && a.Annotations[instanceAnnotation] == m.Instance.ID
 }
 
 func (f *Fleet) revisitAttachments() {

@@ -80,6 +80,7 @@ func (f *Fleet) attachmentChanged(before, after *storagev1.VolumeAttachment) {
 	}
 	if after != nil {
 		f.storageWork.Add(storageTask{attachment: after.Name})
+		f.wakeNode(after.Spec.NodeName)
 	}
 }
 
