@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -83,10 +82,7 @@ func (r *rig) grow(ctx context.Context, pool sim.Pool, nodes int32) error {
 func (r *rig) awaitPods(ctx context.Context, app string, n int, not ...sim.Host) error {
 	return waitSlowly(ctx, "the pods of "+app, func() error {
 		pods, err := r.ReadyPods(ctx, app)
-		ready := lo.CountBy(pods, func(p corev1.Pod) bool {
-			m := r.Fleet.Running(&p)
-			return m != nil && !slices.ContainsFunc(not, func(h sim.Host) bool { return h.Machine == m })
-		})
+		ready := lo.CountBy(pods, func(p corev1.Pod) bool { return r.Moved(&p, not...) })
 		if err == nil && ready != n {
 			return fmt.Errorf("%d are ready, not %d", ready, n)
 		}

@@ -79,7 +79,7 @@ func measureDead(measure string) func(context.Context, *rig) error {
 		}
 		if err := sim.Wait(ctx, "the pod", func() error {
 			pods, err := r.ReadyPods(ctx, "db")
-			if err == nil && (len(pods) == 0 || pods[0].Spec.NodeName == h.Node.Name) {
+			if err == nil && (len(pods) == 0 || !r.Moved(&pods[0], h)) {
 				return errors.New("it has not come back")
 			}
 			return err

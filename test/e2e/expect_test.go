@@ -128,9 +128,6 @@ func expectUntouched(h sim.Host) {
 func expectMoved(app string, n int, from ...sim.Host) {
 	GinkgoHelper()
 	Eventually(func() int {
-		return lo.CountBy(must(cluster.ReadyPods(ctx, app)), func(p corev1.Pod) bool {
-			m := cluster.Fleet.Running(&p)
-			return m != nil && !slices.ContainsFunc(from, func(h sim.Host) bool { return h.Machine == m })
-		})
+		return lo.CountBy(must(cluster.ReadyPods(ctx, app)), func(p corev1.Pod) bool { return cluster.Moved(&p, from...) })
 	}).Should(Equal(n))
 }

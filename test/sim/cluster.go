@@ -37,6 +37,8 @@ type Options struct {
 	PodToleration time.Duration
 	// NoDaemonSet leaves out the DaemonSet that otherwise runs on every node.
 	NoDaemonSet bool
+	// UniqueNames keeps node names from recurring. So does Hardware.
+	UniqueNames bool
 	// StockOnly leaves out dist/install.yaml.
 	StockOnly bool
 	// APIServerArgs are extra flags for kube-apiserver.
@@ -62,6 +64,7 @@ type Cluster struct {
 	Root, Dir string
 
 	removeDir           bool
+	uniqueNames         bool
 	stopCloudController func()
 	// baseline holds the objects that Reset keeps.
 	baseline sets.Set[types.UID]
@@ -129,6 +132,8 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		hardware = opts.Hardware(c)
 	}
 	c.EC2 = ec2.Start(opts.Timing, hardware, c.Journal)
+	c.uniqueNames = opts.UniqueNames || opts.Hardware != nil
+	c.ResetNames()
 	if c.stopCloudController, err = cloudcontroller.Start(c.ControlPlane.Config, c.EC2, c.ControlPlane.NodeMonitorPeriod()); err != nil {
 		return err
 	}
@@ -138,6 +143,11 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		}
 	}
 	return c.recordBaseline(ctx)
+}
+
+// ResetNames undoes EC2.ReuseNames. By default a launch takes the name of a terminated instance whose Node has gone.
+func (c *Cluster) ResetNames() {
+	c.EC2.ReuseNamesIf(func(name string) bool { return !c.uniqueNames && !c.Fleet.HasNode(name) })
 }
 
 func (c *Cluster) connect() (err error) {

@@ -11,9 +11,11 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cloudproviderapi "k8s.io/cloud-provider/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
 )
 
@@ -116,4 +118,53 @@ func TestLocalVolumeIsLostWithItsInstance(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Eventually(cluster.Fleet.LostVolumes).Should(ConsistOf(claim.Spec.VolumeName))
 	g.Consistently(cluster.ReadyPods, 5*time.Second).WithArguments(ctx, "db").Should(BeEmpty())
+}
+
+func TestStoppedInstanceIsTaintedAndKeepsItsVolume(t *testing.T) {
+	ctx, g, _ := begin(t)
+	_, host := startDatabase(ctx, g, sim.Pool{})
+	shutDown := tainted(ctx, cloudproviderapi.TaintNodeShutdown, corev1.TaintEffectNoSchedule)
+	g.Expect(cluster.EC2.StopInstance(host.Machine.Instance.ID)).To(Succeed())
+	g.Eventually(shutDown).Should(ConsistOf(host.Node.Name))
+	g.Expect(host.Machine.RunningPods()).To(BeEmpty())
+	g.Expect(cluster.Kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})).
+		To(HaveField("Items", ConsistOf(HaveField("Status.Attached", true))))
+
+	g.Expect(cluster.EC2.StartInstance(host.Machine.Instance.ID)).To(Succeed())
+	g.Eventually(shutDown).Should(BeEmpty())
+	g.Eventually(host.Machine.RunningPods).Should(ConsistOf("db-0"))
+}
+
+func TestNameRecursOnceItsNodeHasGone(t *testing.T) {
+	ctx, g, _ := begin(t)
+	old := systemNodes(ctx, g, 1)[0].Instance
+	g.Expect(cluster.EC2.Terminate(old.ID)).To(Succeed())
+	g.Eventually(cluster.EC2.Instance).WithArguments(old.ID).Should(HaveField("State", ec2.Terminated))
+	g.Expect(cluster.EC2.LaunchUnmanaged().NodeName).NotTo(Equal(old.NodeName))
+	g.Eventually(cluster.Fleet.HasNode).WithArguments(old.NodeName).Should(BeFalse())
+
+	next := systemNodes(ctx, g, 1)[0].Instance
+	g.Expect(next).To(And(HaveField("NodeName", old.NodeName), HaveField("ID", Not(Equal(old.ID)))))
+	g.Expect(cluster.Fleet.Machine(old.ProviderID()).Instance.ID).To(Equal(old.ID))
+}
+
+func TestKubeletTakesOverTheNodeOfItsNamesake(t *testing.T) {
+	ctx, g, _ := begin(t)
+	cluster.EC2.ReuseNames(true)
+	old := systemNodes(ctx, g, 1)[0].Instance
+	node := func() (*corev1.Node, error) {
+		return cluster.Kube.CoreV1().Nodes().Get(ctx, old.NodeName, metav1.GetOptions{})
+	}
+	first, err := node()
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(cluster.EC2.Terminate(old.ID)).To(Succeed())
+	g.Eventually(cluster.EC2.Instance).WithArguments(old.ID).Should(HaveField("State", ec2.Terminated))
+	next := cluster.EC2.LaunchUnmanaged()
+	g.Eventually(node).Should(And(
+		HaveField("Status.NodeInfo.BootID", Not(Equal(first.Status.NodeInfo.BootID))), HaveField("Spec.ProviderID", old.ProviderID())))
+
+	g.Expect(cluster.Client.Delete(ctx, first)).To(Succeed())
+	g.Consistently(cluster.Nodes, 3*time.Second).WithArguments(ctx).Should(BeEmpty())
+	cluster.Fleet.Machine(next.ID).RestartKubelet()
+	g.Eventually(node).Should(HaveField("Spec.ProviderID", next.ProviderID()))
 }

@@ -28,6 +28,12 @@ func (c *Cluster) HostOf(ctx context.Context, pod *corev1.Pod) (Host, error) {
 	return c.Host(ctx, pod.Spec.NodeName)
 }
 
+// Moved reports whether a pod really runs, and on none of those hosts. Its node name cannot tell, since names recur.
+func (c *Cluster) Moved(pod *corev1.Pod, from ...Host) bool {
+	m := c.Fleet.Running(pod)
+	return m != nil && !slices.ContainsFunc(from, func(h Host) bool { return h.Machine == m })
+}
+
 // Host looks up a node by name. It fails unless the Node, its NodeClaim and its machine all exist.
 func (c *Cluster) Host(ctx context.Context, node string) (Host, error) {
 	h := Host{Node: &corev1.Node{}}

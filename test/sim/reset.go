@@ -33,6 +33,7 @@ var builtIn = []string{
 func (c *Cluster) Reset(ctx context.Context) error {
 	c.dropControllers()
 	c.EC2.Reset()
+	c.ResetNames()
 	c.Fleet.Reset()
 	if err := c.ControlPlane.StartAPIServer(ctx); err != nil {
 		return err

@@ -84,11 +84,11 @@ func repair(ctx context.Context, c *sim.Cluster, victim sim.Host) (result outcom
 			return err
 		}
 		for _, node := range nodes {
-			if ready := sim.NodeCondition(&node, corev1.NodeReady); node.Name == victim.Node.Name && ready.Status == corev1.ConditionUnknown {
+			if ready := sim.NodeCondition(&node, corev1.NodeReady); node.UID == victim.Node.UID && ready.Status == corev1.ConditionUnknown {
 				result.due = ready.LastTransitionTime.Add(show.Toleration)
 			}
 		}
-		if len(pods) == 0 || pods[0].Spec.NodeName == victim.Node.Name {
+		if len(pods) == 0 || !c.Moved(&pods[0], victim) {
 			return errors.New("the pod has not come back")
 		}
 		if result.back.IsZero() {

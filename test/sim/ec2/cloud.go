@@ -63,8 +63,8 @@ type Cloud struct {
 	mu sync.Mutex
 	// serial outlives Reset: the controller manager remembers nodes by name.
 	serial int
-	// reuseNames is a setting of the cluster's, and outlives Reset too.
-	reuseNames bool
+	// reusable is a setting of the cluster's, and outlives Reset too.
+	reusable func(name string) bool
 	state
 }
 

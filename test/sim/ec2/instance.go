@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -112,19 +113,23 @@ func (c *Cloud) LaunchUnmanaged() Instance {
 
 // ReuseNames says whether a launch takes the node name of a terminated instance, as it does when it gets the same IP
 // address. Reset keeps the setting, and forgets the names.
-func (c *Cloud) ReuseNames(reuse bool) {
+func (c *Cloud) ReuseNames(reuse bool) { c.ReuseNamesIf(func(string) bool { return reuse }) }
+
+// ReuseNamesIf is ReuseNames for some names only. The cloud calls free with its lock held.
+func (c *Cloud) ReuseNamesIf(free func(name string) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reuseNames = reuse
+	c.reusable = free
 }
 
 func (c *Cloud) nextName() string {
-	if !c.reuseNames || len(c.freeNames) == 0 {
-		return fmt.Sprintf("node-%d", c.serial)
+	for n, name := range c.freeNames {
+		if c.reusable != nil && c.reusable(name) {
+			c.freeNames = slices.Delete(c.freeNames, n, n+1)
+			return name
+		}
 	}
-	name := c.freeNames[0]
-	c.freeNames = c.freeNames[1:]
-	return name
+	return fmt.Sprintf("node-%d", c.serial)
 }
 
 func (c *Cloud) with(id string, change func(*Instance)) error {

@@ -111,6 +111,12 @@ func (f *Fleet) Running(pod *corev1.Pod) *Machine {
 	return nil
 }
 
+// HasNode reports whether the kubelets' cache holds a Node of that name.
+func (f *Fleet) HasNode(name string) bool {
+	_, err := f.nodes.Get(name)
+	return err == nil
+}
+
 // SetBoot decides how the machines launched from now on behave. With nil they are all healthy.
 func (f *Fleet) SetBoot(boot BootFunc) {
 	f.mu.Lock()

@@ -52,7 +52,10 @@ func (h hardware) ShuttingDown(id string) (hung bool) {
 	return hung
 }
 
-func (h hardware) Stopped(id string) { h.Rebooting(id) }
+func (h hardware) Stopped(id string) {
+	h.Rebooting(id)
+	h.update(id, (*Machine).wipeDisks)
+}
 
 func (h hardware) HungSince(id string) (since time.Time) {
 	if m := h.Machine(id); m != nil {

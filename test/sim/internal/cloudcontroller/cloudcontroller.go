@@ -71,7 +71,7 @@ func (p provider) InstanceExists(_ context.Context, node *corev1.Node) (bool, er
 
 func (p provider) InstanceShutdown(_ context.Context, node *corev1.Node) (bool, error) {
 	i, err := p.instance(node)
-	return i.State == "stopped", err
+	return i.State == ec2.Stopped, err
 }
 
 func (provider) InstanceMetadata(context.Context, *corev1.Node) (*cloudprovider.InstanceMetadata, error) {
