@@ -50,6 +50,8 @@ const (
 	RepairInvalid = "Invalid"
 	// RepairSchemaMissing: the NodePool CRD has been replaced by one that drops the block.
 	RepairSchemaMissing = "SchemaMissing"
+	// RepairSchemaUnknown: the block is gone, and the schema that would say why cannot be read.
+	RepairSchemaUnknown = "SchemaUnknown"
 )
 
 // Reasons of the events on NodeClaims and Nodes. A timeout's event has the timeout's TerminationReason.

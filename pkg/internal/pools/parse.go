@@ -33,7 +33,7 @@ func Parse(object *unstructured.Unstructured, defaults Defaults) (*plan.Pool, er
 	if err != nil {
 		return nil, err
 	}
-	pool := &plan.Pool{NodePool: &v1.NodePool{}}
+	nodePool := &v1.NodePool{}
 	var extra struct {
 		Spec struct {
 			Disruption struct {
@@ -41,16 +41,21 @@ func Parse(object *unstructured.Unstructured, defaults Defaults) (*plan.Pool, er
 			} `json:"disruption"`
 		} `json:"spec"`
 	}
-	if err := json.Unmarshal(raw, pool.NodePool); err != nil {
+	if err := json.Unmarshal(raw, nodePool); err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(raw, &extra); err != nil {
 		return nil, err
 	}
-	block := extra.Spec.Disruption.Repair
+	return configure(nodePool, extra.Spec.Disruption.Repair, defaults), nil
+}
+
+func configure(nodePool *v1.NodePool, block *json.RawMessage, defaults Defaults) *plan.Pool {
+	pool := &plan.Pool{NodePool: nodePool}
 	if block == nil && !defaults.AllNodePools {
-		return pool, nil
+		return pool
 	}
+	var err error
 	pool.Implied = block == nil
 	if pool.Config, err = compile(lo.FromPtrOr(block, json.RawMessage("{}")), defaults); err != nil {
 		Disable(pool, err)
@@ -58,7 +63,7 @@ func Parse(object *unstructured.Unstructured, defaults Defaults) (*plan.Pool, er
 	if request, ok := pool.Spec.Template.Annotations[v1alpha1.RequestedAnnotationKey]; ok {
 		pool.Config.TemplateRequest = &request
 	}
-	return pool, nil
+	return pool
 }
 
 func compile(raw json.RawMessage, defaults Defaults) (*config.Config, error) {

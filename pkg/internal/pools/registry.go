@@ -2,10 +2,9 @@ package pools
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/mitchellh/hashstructure/v2"
 	"github.com/samber/lo"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -92,6 +90,8 @@ func (r *Registry) observe(ctx context.Context, o any) {
 		log.FromContext(ctx).Error(err, "failed reading nodepool", "NodePool", u.GetName())
 	} else if !nodepoolutils.IsManaged(pool.NodePool, r.cloud) {
 		pool = nil
+	} else {
+		holdIfLost(pool)
 	}
 	r.store(ctx, u.GetName(), pool)
 }
@@ -100,9 +100,7 @@ func (r *Registry) observe(ctx context.Context, o any) {
 // stock CRD goes on dropping the field for a while after ours is installed, and never sends those objects again.
 func pruned(u *unstructured.Unstructured) bool {
 	_, shown, _ := unstructured.NestedFieldNoCopy(u.Object, "spec", "disruption", "repair")
-	return !shown && slices.ContainsFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), `"f:repair":`)
-	})
+	return !shown && blockIsManaged(u)
 }
 
 func (r *Registry) reread(ctx context.Context, u *unstructured.Unstructured) *unstructured.Unstructured {
@@ -116,7 +114,8 @@ func (r *Registry) reread(ctx context.Context, u *unstructured.Unstructured) *un
 	return live
 }
 
-// Reload reads every pool afresh. A change of the CRD changes what they hold, and no watch reports it.
+// Reload reads every pool afresh, and tells the listeners. A change of the CRD changes what the pools hold and what a
+// missing block means, and no watch reports it.
 func (r *Registry) Reload(ctx context.Context) {
 	for name := range r.All(ctx) {
 		u := &unstructured.Unstructured{}
@@ -124,6 +123,7 @@ func (r *Registry) Reload(ctx context.Context) {
 		if live := r.reread(ctx, u); live != u {
 			r.observe(ctx, live)
 		}
+		r.notify(ctx, name)
 	}
 }
 
@@ -138,12 +138,23 @@ func (r *Registry) store(ctx context.Context, name string, pool *plan.Pool) {
 	if pool == nil {
 		delete(r.pools, name)
 	}
-	listeners := r.listeners
 	r.mu.Unlock()
-	if before != nil && pool != nil && before.UID == pool.UID && before.Generation == pool.Generation &&
-		before.Ours() == pool.Ours() && before.Implied == pool.Implied && maps.Equal(before.Annotations, pool.Annotations) {
-		return
+	if before == nil || pool == nil || !alike(before, pool) {
+		r.notify(ctx, name)
 	}
+}
+
+// alike reports whether two versions of a pool ask the same of repair.
+func alike(a, b *plan.Pool) bool {
+	return a.UID == b.UID && a.Generation == b.Generation && maps.Equal(a.Annotations, b.Annotations) &&
+		a.Ours() == b.Ours() && a.Implied == b.Implied && (a.Invalid == nil) == (b.Invalid == nil) &&
+		errors.Is(a.Invalid, ErrSchemaMissing) == errors.Is(b.Invalid, ErrSchemaMissing)
+}
+
+func (r *Registry) notify(ctx context.Context, name string) {
+	r.mu.RLock()
+	listeners := r.listeners
+	r.mu.RUnlock()
 	for _, listener := range listeners {
 		listener(ctx, name)
 	}

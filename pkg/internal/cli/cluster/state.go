@@ -83,7 +83,7 @@ func (c *Cluster) Pools(ctx context.Context) (map[string]*plan.Pool, error) {
 		switch ready := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady); {
 		case ready.Reason == v1alpha1.RepairDefaulted:
 			pool = lo.Must(ParsePool(object, true))
-		case ready.Reason == v1alpha1.RepairSchemaMissing:
+		case ready.Reason == v1alpha1.RepairSchemaMissing, ready.Reason == v1alpha1.RepairSchemaUnknown:
 			pools.Disable(pool, errors.New(ready.Message))
 		case ready.Type == "" && pool.Ours():
 			c.Warn(fmt.Sprintf("NodePool %s has a repair block and no RepairReady condition; check that the karpenter-repair controller is running", pool.Name))

@@ -118,7 +118,7 @@ func (c *benchCluster) controller() *Controller {
 
 type installedSchema struct{}
 
-func (installedSchema) Missing(context.Context) bool { return false }
+func (installedSchema) Missing(context.Context) (bool, error) { return false, nil }
 
 func (c *benchCluster) addMachine(name string, due bool, pods workload) {
 	m := model.Machine(name, model.InPool(c.pool.Name), model.InZone("test-zone-1"))

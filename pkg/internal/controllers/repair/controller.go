@@ -45,7 +45,7 @@ const (
 
 // Schema says whether the NodePool CRD can hold a repair block.
 type Schema interface {
-	Missing(ctx context.Context) bool
+	Missing(ctx context.Context) (bool, error)
 }
 
 // Controller plans whenever something is wrong, and does nothing while all is well.

@@ -11,27 +11,16 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
-var errSchemaMissing = errors.New("the NodePool CRD was replaced by one without spec.disruption.repair, which dropped the block; " +
-	"install the karpenter-repair CRDs, then apply the NodePool again")
-
-// readPools stops repair for a pool that lost its block with the CRD: the defaults may be just what its block ruled out.
+// readPools settles, where the schema can be read, why a pool has lost its block.
 func (c *Controller) readPools(ctx context.Context) map[string]*plan.Pool {
-	missing := sync.OnceValue(func() bool { return c.schema.Missing(ctx) })
-	return lo.MapValues(c.karpenter.Pools.All(ctx), func(pool *plan.Pool, _ string) *plan.Pool {
-		pool = c.karpenter.Pools.Fingerprinted(ctx, pool)
-		ready := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady)
-		lostBlock := ready.Type != "" && ready.Reason != v1alpha1.RepairDefaulted && (!pool.Ours() || pool.Implied)
-		// The CRD's return does not bring the block back.
-		if lostBlock && (pool.Implied && ready.Reason == v1alpha1.RepairSchemaMissing || missing()) {
-			pools.Disable(pool, errSchemaMissing)
-		}
-		return pool
+	registry := c.karpenter.Pools
+	missing := sync.OnceValues(func() (bool, error) { return c.schema.Missing(ctx) })
+	return lo.MapValues(registry.All(ctx), func(pool *plan.Pool, _ string) *plan.Pool {
+		return registry.Fingerprinted(ctx, registry.Explained(pool, missing))
 	})
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
 )
 
@@ -57,7 +58,8 @@ func (c *Controller) updateStatus(ctx context.Context, name string, planned *pla
 func conditionsOf(pool *plan.PoolPlan, now time.Time) []metav1.Condition {
 	ready := condition(v1alpha1.ConditionRepairReady, true, lo.Ternary(pool.Implied, v1alpha1.RepairDefaulted, string(pool.Config.Mode)), "")
 	if pool.Invalid != nil {
-		reason := lo.Ternary(errors.Is(pool.Invalid, errSchemaMissing), v1alpha1.RepairSchemaMissing, v1alpha1.RepairInvalid)
+		reason := lo.If(errors.Is(pool.Invalid, pools.ErrSchemaMissing), v1alpha1.RepairSchemaMissing).
+			ElseIf(errors.Is(pool.Invalid, pools.ErrSchemaUnknown), v1alpha1.RepairSchemaUnknown).Else(v1alpha1.RepairInvalid)
 		ready = condition(v1alpha1.ConditionRepairReady, false, reason, "Repair is off for this pool: "+pool.Invalid.Error())
 	}
 	storm := condition(v1alpha1.ConditionRepairStorm, false, "Calm", "")
