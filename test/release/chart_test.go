@@ -76,11 +76,16 @@ var _ = Describe("The chart", func() {
 		Expect(find[admissionv1.ValidatingWebhookConfiguration](objects, webhookKey).Webhooks[0].ClientConfig.CABundle).To(BeEquivalentTo("PEM"))
 	})
 
+	It("takes the lowest Kubernetes that works, as EKS names it", func() {
+		Expect(render("--kube-version 1.30.0-eks-a737599")).NotTo(BeEmpty())
+	})
+
 	DescribeTable("refuses",
 		func(script, message string) {
 			Expect(offline().try(script)).Error().To(MatchError(MatchRegexp("(?s)Error:.*" + message)))
 		},
 		Entry("a misspelt value", template+"--set webhook.enable=true", "enable"),
+		Entry("a Kubernetes that rejects its CRDs", template+"--kube-version 1.29.4", "requires kubeVersion"),
 		Entry("a port out of range", template+"--set webhook.port=0", "port"),
 		Entry("an alert that it does not have", template+"--set 'alerts.enabled=true,alerts.disabled={Storm}'", "no alert named Storm"),
 		Entry("to be installed from its source", "helm template ../../charts/karpenter-repair", "make manifests"),

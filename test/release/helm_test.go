@@ -1,6 +1,7 @@
 package release_test
 
 import (
+	"os"
 	"strings"
 	"time"
 
@@ -134,6 +135,27 @@ var _ = Describe("The install page", func() {
 		o.switchAndLeave()
 		o.step(o.example("Give the CRDs back to stock", 1))
 		Eventually(o.mode).Should(BeEmpty())
+	})
+
+	It("takes the defaults of newer charts in an upgrade, and keeps the values that were set", func() {
+		o := newOperator("kube-system", installStock)
+		o.follow("Without a karpenter-crd release")
+		o.step(upgradeOurs + " --set karpenter.release=mine")
+		newer := func(variable, source, old, changed string) {
+			dir := GinkgoT().TempDir()
+			do(os.CopyFS(dir, os.DirFS(source)))
+			values := read(dir + "/values.yaml")
+			Expect(values).To(ContainSubstring(old))
+			do(os.WriteFile(dir+"/values.yaml", []byte(strings.Replace(values, old, changed, 1)), 0o600))
+			o.shell = append(o.shell, variable+"="+dir)
+		}
+		newer("CHART", chart, "port: 8443", "port: 9443")
+		newer("STOCK_CHART", stockChart, "replicas: 2", "replicas: 3")
+
+		o.follow("Upgrade")
+		o.follow("Switch the image")
+		Expect(o.run(`helm get values karpenter-repair --all --namespace "$NAMESPACE"`)).To(And(ContainSubstring("port: 9443"), ContainSubstring("release: mine")))
+		Expect(o.run(`kubectl get deployment karpenter --namespace "$NAMESPACE" -o jsonpath='{.spec.replicas} {..env[?(@.name=="CLUSTER_NAME")].value}'`)).To(Equal("3 test"))
 	})
 
 	It("leads from the karpenter-crd chart, and back", func() {
