@@ -80,6 +80,9 @@ test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex
 test-unit: test-image .tools/promtool
 test-e2e: .tools/stock-controller
 
+# What test/moto runs.
+test-unit: .tools/moto_server
+
 # For one platform, since each other costs a cold build.
 test-image:
 	go -C hack/tools/pack test -vet=off .
@@ -122,6 +125,9 @@ clean: ## Remove bin/ and dist/; the tools in .tools/ stay
 .tools/stock-controller: go.mod go.sum
 	go build -ldflags '-s -w' -o $@ $(provider)/cmd/controller
 	@touch $@
+
+.tools/moto_server:
+	hack/moto.sh
 
 .tools/promtool:
 	hack/promtool.sh
