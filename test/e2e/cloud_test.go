@@ -1,0 +1,99 @@
+package e2e_test
+
+import (
+	"slices"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+)
+
+var _ = Describe("Within EC2's limits, fencing", func() {
+	BeforeEach(func() { start() })
+
+	// unheld is a pool that repairs all of its nodes at once.
+	unheld := func(zones ...string) sim.Pool {
+		block := quick(func(r *v1alpha1.Repair) { r.StormThreshold = new(intstr.FromString("100%")) })
+		return sim.Pool{Repair: block, Budgets: budget("100%"), Zones: zones}
+	}
+	terminations := func(h sim.Host) []ec2.Call {
+		return lo.Filter(cluster.EC2.Calls("TerminateInstances"), func(c ec2.Call, _ int) bool {
+			return slices.Contains(c.InstanceIDs, h.Machine.Instance.ID)
+		})
+	}
+	// expectBackoff watches the first 20 s of refusals. Waits that double from a second allow five calls.
+	expectBackoff := func(calls func() []ec2.Call, most int) {
+		GinkgoHelper()
+		Eventually(calls).ShouldNot(BeEmpty())
+		end := calls()[0].Time.Add(20 * time.Second)
+		Consistently(func() int {
+			return lo.CountBy(calls(), func(c ec2.Call) bool { return c.Time.Before(end) })
+		}).WithTimeout(max(time.Until(end), time.Second)).Should(BeNumerically("<=", most))
+	}
+
+	It("ends a Xen instance, which cannot skip its shutdown", func() {
+		cluster.EC2.SetTiming(ec2.Timing{HungShutdown: time.Hour, ForceTimeout: 3 * time.Second})
+		h := database(sim.Pool{Repair: quick(), InstanceTypes: []string{ec2.Xen}})
+		h.Machine.Hang()
+		Eventually(terminations).WithArguments(h).ShouldNot(BeEmpty())
+		Expect(terminations(h)[0]).To(And(HaveField("SkipOSShutdown", false), HaveField("Force", true)))
+		expectMoved("db", 1, h)
+		expectGone(h)
+		Expect(terminations(h)).To(HaveEach(HaveField("Error", "")))
+	})
+
+	It("backs off from an instance that refuses to end, while the others in its zone go on", func() {
+		hosts := web(unheld(ec2.ZoneA), 3)
+		protected := hosts[0]
+		do(cluster.EC2.Protect(protected.Machine.Instance.ID, true))
+		kill(hosts...)
+		expectBackoff(func() []ec2.Call { return terminations(protected) }, 5)
+		expectEvent(protected.NodeClaim, v1alpha1.EventBlocked, "disableApiTermination")
+		expectGone(hosts[1:]...)
+		Expect(terminations(protected)[1:]).To(HaveEach(HaveField("InstanceIDs", HaveLen(1))))
+		Expect(instanceOf(protected).Live()).To(BeTrue())
+		do(cluster.EC2.Terminate(protected.Machine.Instance.ID))
+		expectGone(protected)
+	})
+
+	It("backs off for all nodes together while EC2 throttles", func() {
+		hosts := web(unheld(), 3)
+		cluster.EC2.SetBucket("TerminateInstances", ec2.Bucket{})
+		kill(hosts...)
+		expectBackoff(func() []ec2.Call { return cluster.EC2.Calls("TerminateInstances") }, 6)
+		expectEvent(hosts[0].NodeClaim, v1alpha1.EventBlocked, ec2.Throttled)
+		cluster.EC2.SetBucket("TerminateInstances", ec2.Bucket{Size: 100, PerSecond: 5})
+		expectGone(hosts...)
+	})
+
+	It("forces a shutdown that hangs, across a crash", func() {
+		h := database(sim.Pool{Repair: quick()})
+		do(cluster.EC2.HangShutdown(h.Machine.Instance.ID))
+		kill(h)
+		Eventually(func() ec2.State { return instanceOf(h).State }).Should(Equal(ec2.ShuttingDown))
+		Expect(instanceOf(h).Forced).To(BeFalse())
+		do(controller.Restart(ctx))
+		Eventually(func() bool { return instanceOf(h).Forced }).Should(BeTrue())
+		expectMoved("db", 1, h)
+		expectGone(h)
+	})
+
+	// Alone, as fifty nodes booting at once starve the other specs' clusters, and are starved by them.
+	It("ends fifty nodes that die at once, and gets no call throttled", Serial, func() {
+		hosts := web(unheld(), 50)
+		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 5 * time.Second})
+		kill(hosts...)
+		expectGone(hosts...)
+		expectMoved("web", 50, hosts...)
+		Expect(lo.Map(hosts, func(h sim.Host, _ int) ec2.Instance { return instanceOf(h) })).To(HaveEach(HaveField("SkippedOSShutdown", true)))
+		calls := cluster.EC2.Calls()
+		AddReportEntry("EC2 calls", lo.CountValuesBy(calls, func(c ec2.Call) string { return c.Action + " " + c.Error }))
+		Expect(lo.Filter(calls, func(c ec2.Call, _ int) bool { return c.Error == ec2.Throttled })).To(BeEmpty())
+	})
+})
