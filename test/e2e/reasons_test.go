@@ -173,6 +173,7 @@ var _ = Describe("Termination reasons", func() {
 	It("tell InstanceGone, whoever notices it, from OrphanedInstance", func() {
 		start()
 		hosts := web(sim.Pool{}, 2)
+		cluster.StopCloudController() // or it would always be the first to notice
 		for _, h := range hosts {
 			do(cluster.EC2.Terminate(h.Machine.Instance.ID))
 		}
@@ -190,5 +191,15 @@ var _ = Describe("Termination reasons", func() {
 		o.expect(hosts[0], v1alpha1.ReasonInstanceGone, "nodeclaim.garbagecollection", "no longer lists")
 		o.expect(hosts[1], v1alpha1.ReasonInstanceGone, "", "") // the two controllers race for it
 		o.expect(orphan, v1alpha1.ReasonOrphanedInstance, "instance.garbagecollection", "no NodeClaim")
+	})
+
+	It("say InstanceGone when the cloud controller deletes the Node", func() {
+		start()
+		h := web(sim.Pool{}, 1)[0]
+		controller.Kill()
+		do(cluster.EC2.Terminate(h.Machine.Instance.ID))
+		Eventually(func() bool { return nodeOf(h).DeletionTimestamp != nil }).Should(BeTrue())
+		do(controller.Start(ctx))
+		o.expect(h, v1alpha1.ReasonInstanceGone, "", "")
 	})
 })

@@ -134,7 +134,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	c.EC2 = ec2.Start(opts.Timing, hardware, c.Journal)
 	c.uniqueNames = opts.UniqueNames || opts.Hardware != nil
 	c.ResetNames()
-	if c.stopCloudController, err = cloudcontroller.Start(c.ControlPlane.Config, c.EC2, c.ControlPlane.NodeMonitorPeriod()); err != nil {
+	if err := c.StartCloudController(); err != nil {
 		return err
 	}
 	if !opts.NoDaemonSet {
@@ -143,6 +143,22 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		}
 	}
 	return c.recordBaseline(ctx)
+}
+
+// StartCloudController starts the cloud controller unless it runs. Start and Reset do it.
+func (c *Cluster) StartCloudController() (err error) {
+	if c.stopCloudController == nil {
+		c.stopCloudController, err = cloudcontroller.Start(c.ControlPlane.Config, c.EC2, c.ControlPlane.NodeMonitorPeriod())
+	}
+	return err
+}
+
+// StopCloudController leaves the Nodes of terminated and stopped instances as they are.
+func (c *Cluster) StopCloudController() {
+	if c.stopCloudController != nil {
+		c.stopCloudController()
+		c.stopCloudController = nil
+	}
 }
 
 // ResetNames undoes EC2.ReuseNames. By default a launch takes the name of a terminated instance whose Node has gone.
@@ -163,9 +179,7 @@ func (c *Cluster) connect() (err error) {
 // Stop ends every process that the cluster started, and removes its temporary folder.
 func (c *Cluster) Stop() error {
 	c.dropControllers()
-	if c.stopCloudController != nil {
-		c.stopCloudController()
-	}
+	c.StopCloudController()
 	if c.EC2 != nil {
 		c.EC2.Stop()
 	}

@@ -35,7 +35,7 @@ func (c *Cluster) Reset(ctx context.Context) error {
 	c.EC2.Reset()
 	c.ResetNames()
 	c.Fleet.Reset()
-	if err := c.ControlPlane.StartAPIServer(ctx); err != nil {
+	if err := errors.Join(c.ControlPlane.StartAPIServer(ctx), c.StartCloudController()); err != nil {
 		return err
 	}
 	api, resources, err := c.resources(ctx)
