@@ -2,14 +2,17 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
@@ -53,13 +56,17 @@ func Take(ctx context.Context, reader client.Reader, pools map[string]*plan.Pool
 	return world, nil
 }
 
-// prefer picks between two Nodes of one instance, which a kubelet leaves behind when it comes back under a new name.
-// The old one is silent for good, and says nothing about the machine.
+// prefer picks the Node that speaks for an instance that has two, as when its kubelet has come back under a new name.
+// A live kubelet is proof of life, and among silent ones the last to be heard from dates the death.
 func prefer(a, b *corev1.Node) *corev1.Node {
-	if a == nil || b.CreationTimestamp.After(a.CreationTimestamp.Time) {
+	if a == nil {
 		return b
 	}
-	return a
+	x, y := nodeutils.GetCondition(a, corev1.NodeReady), nodeutils.GetCondition(b, corev1.NodeReady)
+	life := []corev1.ConditionStatus{corev1.ConditionUnknown, corev1.ConditionFalse, corev1.ConditionTrue}
+	order := cmp.Or(cmp.Compare(slices.Index(life, x.Status), slices.Index(life, y.Status)), x.LastTransitionTime.Compare(y.LastTransitionTime.Time),
+		a.CreationTimestamp.Compare(b.CreationTimestamp.Time))
+	return lo.Ternary(order < 0, b, a)
 }
 
 // MachineOf finds a NodeClaim's Node in a cache that has upstream's indexes.
