@@ -98,13 +98,14 @@ func (u *Unhealthy) simulate(ctx context.Context, candidates []*disruption.Candi
 	return u.karpenter.Simulate(ctx, pods, all, opts...)
 }
 
-// stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it.
+// stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it, and
+// waiting does nothing for a pod that could never be placed.
 func (u *Unhealthy) stranded(ctx context.Context, results scheduling.Results, candidates []*disruption.Candidate) map[*disruption.Candidate]string {
 	byNode := byNodeName(candidates)
 	stranded := map[*disruption.Candidate]string{}
 	note := func(pod *corev1.Pod, err error) {
 		c := byNode[pod.Spec.NodeName]
-		if c == nil || u.Step(c).Verdict.Fault.Kind == diagnosis.Dead {
+		if c == nil || u.Step(c).Verdict.Fault.Kind == diagnosis.Dead || !u.placeable(ctx, pod, err) {
 			return
 		}
 		why := fmt.Sprintf("the pod %s/%s would have nowhere to go: %s", pod.Namespace, pod.Name, text.Clean(err.Error(), 2*text.Quote))
