@@ -8,6 +8,10 @@ rules:
   - apiGroups: [repair.karpenter.sh]
     resources: [nodeterminations]
     verbs: [get, list, create, patch, delete]
+  # To close a fenced Node to new pods, and to give a pod DisruptionTarget before it is deleted.
+  - apiGroups: [""]
+    resources: [nodes/status, pods/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

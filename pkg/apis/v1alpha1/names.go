@@ -26,6 +26,8 @@ const (
 	PreservedKey = Group + "/preserved"
 	// CauseAnnotationKey on a NodeClaim holds why it is being deleted.
 	CauseAnnotationKey = Group + "/cause"
+	// WaitingAnnotationKey on a NodeClaim holds what its removal waits for.
+	WaitingAnnotationKey = Group + "/waiting"
 	// FenceAnnotationKey on a Node holds the progress of its fencing.
 	FenceAnnotationKey = Group + "/fence"
 	// StateAnnotationKey on a NodePool holds its storm and its launch failures.

@@ -95,3 +95,17 @@ func describe(c corev1.NodeCondition) string {
 	}
 	return fmt.Sprintf("%s (%s)", state, why)
 }
+
+// missingNode stands in for a Node that was removed by force. Nothing more will be heard from its kubelet, so it is
+// silent, from when that was first seen. A deleted NodeClaim outlives its Node in the ordinary way, and gets none.
+func missingNode(claim *v1.NodeClaim, now time.Time) *corev1.Node {
+	const reason = "NodeNotFound"
+	seen := stored.HistoryOf.Value(claim)[corev1.NodeReady]
+	if !claim.DeletionTimestamp.IsZero() && seen.BadSince.IsZero() {
+		return nil
+	}
+	at := lo.Ternary(seen.Status == corev1.ConditionUnknown, seen.At, metav1.NewTime(now.Truncate(time.Second)))
+	return &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
+		{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, Reason: reason, Message: "the Node object no longer exists", LastTransitionTime: at},
+	}}}
+}

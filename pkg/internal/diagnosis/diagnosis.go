@@ -90,7 +90,10 @@ func Diagnose(cfg *config.Config, claim *v1.NodeClaim, node *corev1.Node, now ti
 	}
 	var v Verdict
 	var faults []Fault
-	if v.Initialized = initialized(claim, node); !v.Initialized {
+	if v.Initialized = initialized(claim, node); v.Initialized && node == nil {
+		node = missingNode(claim, now)
+	}
+	if !v.Initialized {
 		faults = startupFaults(cfg, claim, node)
 	} else if node != nil {
 		v.History = observe(cfg, claim, node, now)

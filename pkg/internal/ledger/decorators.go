@@ -112,11 +112,12 @@ func (c decoratedCloud) Delete(ctx context.Context, claim *v1.NodeClaim) error {
 
 // DecoratedFencer is DecoratedCloud for a fencer.
 func (l *Ledger) DecoratedFencer(fencer fencing.Fencer) fencing.Fencer {
-	return decoratedFencer{Fencer: fencer, ledger: l}
+	return decoratedFencer{Fencer: fencer, Reporter: fencing.ReporterOf(fencer), ledger: l}
 }
 
 type decoratedFencer struct {
 	fencing.Fencer
+	fencing.Reporter
 	ledger *Ledger
 }
 

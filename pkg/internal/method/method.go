@@ -9,6 +9,8 @@ import (
 
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -100,9 +102,11 @@ func (u *Unhealthy) Candidates(ctx context.Context, steps []plan.Step) []*disrup
 func stateNode(m plan.Machine) *state.StateNode {
 	n := state.NewNode()
 	n.NodeClaim, n.Node = m.Claim.DeepCopy(), m.Node.DeepCopy()
-	if n.Node != nil {
-		n.Node.Labels = lo.Assign(n.Node.Labels, m.Claim.Labels, map[string]string{v1.NodeRegisteredLabelKey: "true"})
+	if n.Node == nil {
+		// Upstream's candidates need one. Under the NodeClaim's name it has no pods, and is no other machine's.
+		n.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Claim.Name}, Spec: corev1.NodeSpec{ProviderID: m.Claim.Status.ProviderID}}
 	}
+	n.Node.Labels = lo.Assign(n.Node.Labels, m.Claim.Labels, map[string]string{v1.NodeRegisteredLabelKey: "true"})
 	return n
 }
 
@@ -111,6 +115,9 @@ func stateNode(m plan.Machine) *state.StateNode {
 func (u *Unhealthy) ComputeCommands(ctx context.Context, budgets map[string]int, candidates ...*disruption.Candidate) ([]disruption.Command, error) {
 	var commands []disruption.Command
 	var dynamic []*disruption.Candidate
+	for name, pool := range u.plan.Pools {
+		budgets[name] += pool.Budget.Stalled
+	}
 	for _, c := range candidates {
 		// The plan has counted already, from API objects. Stock's count is the second opinion.
 		if c.Initialized() {

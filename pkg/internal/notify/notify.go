@@ -45,7 +45,7 @@ func (n *Notifier) Warning(m plan.Machine, reason, message string) {
 }
 
 func (n *Notifier) machine(m plan.Machine, eventType, reason, message string) {
-	if m.Claim != nil {
+	if m.Claim != nil && m.Claim.Name != "" {
 		n.Event(m.Claim, eventType, reason, message)
 	}
 	if m.Node != nil {

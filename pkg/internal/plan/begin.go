@@ -26,6 +26,9 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	if obstacle, why := Forbidden(s.Machine, s.pool); obstacle != "" {
 		return s.hold(obstacle, why, time.Time{}), true
 	}
+	if d.world.Shifted[s.Zone()] {
+		return s.hold(ZonalShift, shifted(s.Zone()), time.Time{}), true
+	}
 	// Stock consults no budget about a machine that never joined, and holding one would only keep its pods pending.
 	if t.Budget.Allowed == 0 && s.verdict.Fault.Reason != v1alpha1.ReasonRegistrationTimeout {
 		return s.hold(NoBudget, t.Budget.explain(), t.Budget.Until), true

@@ -19,6 +19,8 @@ type Budget struct {
 	Allowed int
 	// InUse counts every disruption of the pool, whatever its reason.
 	InUse int
+	// Stalled counts the machines that stock takes for disruptions, and that hold no slot because the cloud will not end them.
+	Stalled int
 	// Binding names the entry of spec.disruption.budgets that sets Allowed.
 	Binding string
 	// Until is when that entry's schedule ends, if it has one.
@@ -47,7 +49,10 @@ func budgetOf(pool *Pool, members []*subject, now time.Time) Budget {
 		if counted {
 			total++
 		}
-		if s.repair != nil || counted && (rebooting || s.Marked || s.leaving()) {
+		switch {
+		case s.stalled():
+			b.Stalled++
+		case s.repair != nil || counted && (rebooting || s.Marked || s.leaving()):
 			b.InUse++
 		}
 	}

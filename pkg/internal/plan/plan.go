@@ -57,10 +57,11 @@ const (
 	BackingOff    Obstacle = "backoff"
 	NoReplacement Obstacle = "no_replacement"
 	Disrupting    Obstacle = "disrupting"
+	ZonalShift    Obstacle = "zonal_shift"
 )
 
 // Obstacles lists them all.
-var Obstacles = []Obstacle{Veto, Disabled, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting}
+var Obstacles = []Obstacle{Veto, Disabled, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift}
 
 // Step is the decision about one machine.
 type Step struct {

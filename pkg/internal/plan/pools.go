@@ -7,6 +7,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
@@ -58,6 +59,11 @@ func (d *decider) tallyPools() {
 		t.Budget = budgetOf(pool, t.members, d.now)
 		t.slots = t.Budget.Allowed - t.Budget.InUse
 		t.preserved = lo.CountBy(t.members, func(s *subject) bool { return s.preservation != nil && !s.Deleting() })
+		for _, s := range t.members {
+			if s.verdict.Due && d.world.Shifted[s.Zone()] {
+				t.State.ShiftedZones = sets.List(sets.New(t.State.ShiftedZones...).Insert(s.Zone()))
+			}
+		}
 		before := stored.StateOf.Value(pool)
 		t.FailingZones = census.FailingZones(pool.Config.StormThreshold, lo.FromPtr(before.Storm).Zones)
 		d.tallyLaunches(t, census, before.Launches)
@@ -83,12 +89,12 @@ func (d *decider) census() *storm.Census {
 	census := storm.NewCensus()
 	for _, s := range d.subjects {
 		switch {
-		case s.leaving() || s.Node == nil:
+		case s.leaving():
 		case s.pool.Ours():
 			if s.verdict.Initialized {
 				census.Add(s.PoolName(), s.Zone(), s.verdict.Unhealthy)
 			}
-		case objects.Is(s.Claim, v1.ConditionTypeInitialized):
+		case s.Node != nil && objects.Is(s.Claim, v1.ConditionTypeInitialized):
 			census.Add(s.PoolName(), s.Zone(), objects.Ready(s.Node) != corev1.ConditionTrue)
 		}
 	}
@@ -141,7 +147,7 @@ func (d *decider) tallyStorm(t *poolTally, census *storm.Census, before *stored.
 // has started, or else every repair that is called off would add a machine.
 func (d *decider) inFlight(s *subject) bool {
 	if s.repair != nil {
-		return !objects.Is(s.Claim, v1.ConditionTypeInstanceTerminating)
+		return !objects.Is(s.Claim, v1.ConditionTypeInstanceTerminating) && !s.stalled()
 	}
 	return len(s.replaces) > 0 && !s.leaving() && !d.awaited[s.Claim.Name] && !s.verdict.Initialized &&
 		!s.verdict.Due && d.predecessorsKept(s)

@@ -24,7 +24,7 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 	fault := s.verdict.Fault
 	step := s.step(Wait, "repair is due at "+text.Time(fault.DueAt))
 	step.At = fault.DueAt
-	if obstacle, _ := Forbidden(s.Machine, s.pool); obstacle != "" || !prewarms(s, t) || s.Marked || len(t.Gate.Holds) > 0 {
+	if obstacle, _ := Forbidden(s.Machine, s.pool); obstacle != "" || !prewarms(s, t) || s.Marked || d.world.Shifted[s.Zone()] || len(t.Gate.Holds) > 0 {
 		return step
 	}
 	startAt := fault.DueAt.Add(-t.bootTime())

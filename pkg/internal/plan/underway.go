@@ -23,7 +23,7 @@ const (
 func (d *decider) carryOn(s *subject) (Step, bool) {
 	switch {
 	case s.Deleting():
-		return s.step(Leave, "it is being deleted"), s.repair != nil || s.verdict.Due && s.preservation == nil
+		return d.leave(s)
 	case s.preservation != nil:
 		return d.keep(s), true
 	}
@@ -49,6 +49,8 @@ func (d *decider) grounds(s *subject, t *poolTally) string {
 		return "the node recovered"
 	case s.repair.Silent && s.verdict.Fault.Kind != diagnosis.Dead:
 		return "its kubelet is back, so the repair starts again with room for all its pods"
+	case d.world.Shifted[s.Zone()]:
+		return shifted(s.Zone())
 	case t.Budget.Allowed == 0:
 		return t.Budget.explain()
 	case s.early():

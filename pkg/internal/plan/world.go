@@ -20,6 +20,8 @@ type World struct {
 	OtherNodes []*corev1.Node
 	// AwakeSince is when the controller began to lead, if that is known.
 	AwakeSince time.Time
+	// Shifted is true for the zones in which the cloud terminates nothing for now.
+	Shifted map[string]bool
 	// Load says what a Node carries. It is asked only about the few nodes whose fate depends on it.
 	Load func(nodeName string) Load
 }

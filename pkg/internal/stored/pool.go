@@ -13,6 +13,8 @@ const StateOf Annotation[PoolState] = v1alpha1.StateAnnotationKey
 type PoolState struct {
 	Storm    *Storm   `json:"storm,omitempty"`
 	Launches Launches `json:"launches,omitzero"`
+	// ShiftedZones are under a zonal shift, and have a machine of the pool that needs repair. Only the controller can ask the cloud.
+	ShiftedZones []string `json:"shiftedZones,omitempty"`
 }
 
 // Storm is a spell during which the pool repairs only on proof.

@@ -14,7 +14,7 @@ import (
 
 // golden checks a released format both ways. A failure means that an upgrade would misread what is in clusters.
 func golden[T interface {
-	stored.History | stored.Repair | stored.Preservation | stored.Fence | stored.PoolState | []string | []metav1.Time
+	stored.History | stored.Repair | stored.Preservation | stored.Fence | stored.Wait | stored.PoolState | []string | []metav1.Time
 }](t *testing.T, annotation stored.Annotation[T], key string, value T, want string) {
 	t.Run(key, func(t *testing.T) {
 		g := NewWithT(t)
@@ -57,6 +57,10 @@ func TestReleasedFormats(t *testing.T) {
 	golden(t, stored.StateOf, "state",
 		stored.PoolState{Storm: &stored.Storm{Since: a, Zones: []string{"z"}}},
 		times(`{"storm":{"since":$a,"zones":["z"]}}`))
+	golden(t, stored.StateOf, "state", stored.PoolState{ShiftedZones: []string{"z"}}, `{"shiftedZones":["z"]}`)
+	golden(t, stored.WaitOf, "waiting",
+		stored.Wait{For: stored.AwaitPods, Blockers: []stored.Blocker{{Name: "n", DoNotDisrupt: true, Budgets: []string{"b"}, Denied: "d"}}, More: 1, Error: "e", Shutdown: "Forced", Until: b},
+		times(`{"for":"Pods","blockers":[{"name":"n","doNotDisrupt":true,"budgets":["b"],"denied":"d"}],"more":1,"error":"e","shutdown":"Forced","until":$b}`))
 }
 
 func TestReading(t *testing.T) {

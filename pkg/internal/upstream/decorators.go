@@ -52,6 +52,9 @@ func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts
 		return err
 	}
 	err := c.Client.List(ctx, list, opts...)
+	if pods, ok := list.(*corev1.PodList); ok {
+		c.hideOverdue(ctx, pods)
+	}
 	if nodePools, ok := list.(*v1.NodePoolList); ok {
 		for i := range nodePools.Items {
 			chargeUnseen(ctx, &nodePools.Items[i])
@@ -101,6 +104,9 @@ func (c *decoratedClient) Delete(ctx context.Context, object client.Object, opts
 		if err := c.guardDelete(ctx, claim); err != nil {
 			return err
 		}
+	}
+	if pod, ok := object.(*corev1.Pod); ok && injection.GetControllerName(ctx) == nameEviction {
+		c.markDisrupted(ctx, pod)
 	}
 	return c.Client.Delete(ctx, object, opts...)
 }

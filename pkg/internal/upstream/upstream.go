@@ -34,6 +34,7 @@ import (
 const (
 	nameDisruption     = "disruption"
 	nameQueue          = "disruption.queue"
+	nameEviction       = "eviction-queue"
 	nameProvisioner    = "provisioner"
 	nameClaimState     = "state.nodeclaim"
 	nameCollector      = "nodeclaim.garbagecollection"

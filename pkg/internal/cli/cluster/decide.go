@@ -15,6 +15,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
 )
 
 // setbackLife is a little more than the period at which the controller repeats a standing event.
@@ -23,6 +24,12 @@ const setbackLife = 11 * time.Minute
 // Decide runs the controller's own decision. It changes nothing in the cluster.
 func (c *Cluster) Decide(ctx context.Context, world plan.World) (plan.Plan, error) {
 	world.Load = c.loader(ctx, world.Machines)
+	world.Shifted = map[string]bool{}
+	for _, pool := range world.Pools {
+		for _, zone := range stored.StateOf.Value(pool).ShiftedZones {
+			world.Shifted[zone] = true
+		}
+	}
 	decided := plan.Decide(world, c.Now)
 	// Only a repair that is about to start can have had a setback, so a calm cluster's events are never listed.
 	if !slices.ContainsFunc(decided.Steps, func(s plan.Step) bool { return s.Action == plan.Replace || s.Action == plan.Reboot }) {

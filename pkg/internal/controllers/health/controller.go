@@ -99,7 +99,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		verdict = diagnosis.Diagnose(pool.Config, claim, m.Node, now)
 	}
 	preserved := stored.PreservationOf.Get(claim) != nil
-	troubled = verdict.Unhealthy || verdict.Due || preserved || stored.RepairOf.Get(claim) != nil ||
+	troubled = verdict.Unhealthy || verdict.Due || preserved || stored.RepairOf.Get(claim) != nil || stored.WaitOf.Get(claim) != nil ||
 		stored.Replaces.Get(claim) != nil && !verdict.Proven(now)
 	if m.Deleting() || preserved {
 		return kube.At(verdict.RecheckAt, now), nil

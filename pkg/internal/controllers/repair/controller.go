@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
@@ -196,7 +197,7 @@ func (c *Controller) observe(ctx context.Context) (plan.World, error) {
 	k := c.karpenter
 	world, err := snapshot.Take(ctx, k.Client, c.readPools(ctx))
 	c.awakeSince = lo.CoalesceOrEmpty(c.awakeSince, k.Clock.Now())
-	world.AwakeSince = c.awakeSince
+	world.AwakeSince, world.Shifted = c.awakeSince, map[string]bool{}
 	marked := map[string]bool{}
 	for node := range k.Cluster.Nodes() {
 		if node.NodeClaim != nil && node.MarkedForDeletion() {
@@ -208,6 +209,9 @@ func (c *Controller) observe(ctx context.Context) (plan.World, error) {
 		m.Marked = marked[m.Claim.Name] || k.CommandOf(m.Claim) != nil
 		if setback, ok := c.setbacks[m.Claim.UID]; ok {
 			m.Setback = &setback
+		}
+		if _, asked := world.Shifted[m.Zone()]; !asked && m.Zone() != "" {
+			world.Shifted[m.Zone()] = fencing.ReporterOf(k.Fencer).ZoneShifted(ctx, m.Claim)
 		}
 	}
 	return world, err

@@ -1,11 +1,13 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -80,10 +82,14 @@ func (c *Controller) confirm(ctx context.Context, step plan.Step) (*v1.NodeClaim
 	if err := k.Live.Get(ctx, client.ObjectKeyFromObject(step.Claim), m.Claim); err != nil {
 		return nil, err
 	}
-	if step.Node != nil {
-		m.Node = &corev1.Node{}
-		if err := k.Live.Get(ctx, client.ObjectKeyFromObject(step.Node), m.Node); err != nil {
+	// A Node that the cache lacks may be there all the same, and one with the right name may be another machine's.
+	if name := cmp.Or(lo.FromPtr(step.Node).Name, m.Claim.Status.NodeName); name != "" {
+		node := &corev1.Node{}
+		if err := k.Live.Get(ctx, client.ObjectKey{Name: name}, node); err != nil && (step.Node != nil || !apierrors.IsNotFound(err)) {
 			return nil, err
+		}
+		if node.Spec.ProviderID == m.Claim.Status.ProviderID {
+			m.Node = node
 		}
 	}
 	if !step.StillHolds(m, k.Clock.Now()) {

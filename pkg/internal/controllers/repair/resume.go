@@ -28,7 +28,7 @@ func (c *Controller) unheld(step plan.Step) bool {
 
 // resume gives each of those repairs its command, or only its mark while its node is not yet due.
 func (c *Controller) resume(ctx context.Context, p plan.Plan, steps []plan.Step) error {
-	steps = lo.Filter(steps, func(step plan.Step, _ int) bool { return step.Pool != nil && step.Node != nil })
+	steps = lo.Filter(steps, func(step plan.Step, _ int) bool { return step.Pool != nil })
 	if len(steps) == 0 || !c.karpenter.Cluster.HasSynced() {
 		return nil
 	}

@@ -13,10 +13,12 @@ import (
 	"k8s.io/klog/v2"
 	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -60,6 +62,13 @@ func (c *Controller) Register(ctx context.Context, m manager.Manager) error {
 	limiter := workqueue.NewTypedMaxOfRateLimiter(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second),
 		&workqueue.TypedBucketRateLimiter[reconcile.Request]{Limiter: rate.NewLimiter(rate.Limit(perSecond), burst)})
+	err := controllerruntime.NewControllerManagedBy(m).Named("repair.nodeclaim.termination").
+		For(&v1.NodeClaim{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return !o.GetDeletionTimestamp().IsZero() }))).
+		WithOptions(controller.Options{MaxConcurrentReconciles: fewest}).
+		Complete(reconcile.AsReconciler(m.GetClient(), claimReconciler{c}))
+	if err != nil {
+		return err
+	}
 	return controllerruntime.NewControllerManagedBy(m).Named(c.karpenter.Termination.Name()).
 		For(&corev1.Node{}, builder.WithPredicates(nodeutils.IsManagedPredicateFuncs(c.karpenter.Cloud))).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: limiter}).
@@ -74,21 +83,24 @@ func (c *Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcil
 	}
 	ctx = injection.WithControllerName(ctx, k.Termination.Name())
 	claim, err := nodeutils.NodeClaimForNode(ctx, k.Client, node)
-	if err != nil {
+	if nodeutils.IsNodeClaimNotFoundError(err) && node.Spec.ProviderID != "" {
+		claim = standIn(node)
+	} else if err != nil {
 		return k.Termination.Reconcile(ctx, node)
 	}
 	m, pool := plan.Machine{Claim: claim, Node: node}, k.Pools.Of(ctx, claim)
 	if fence := stored.FenceOf.Get(node); fence != nil {
 		if !fence.ReleasedAt.IsZero() {
-			return k.Termination.Reconcile(ctx, node)
+			return k.Termination.Reconcile(upstream.Overdue(ctx), node)
 		}
 		return c.fence(ctx, m, pool) // the instance is beyond saving, whatever has been set since
 	}
-	if pool.Ours() {
-		c.explainWait(ctx, m)
+	if !pool.Ours() {
+		return k.Termination.Reconcile(ctx, node)
 	}
 	if !pool.Enabled() || objects.Vetoed(claim, node) {
-		return k.Termination.Reconcile(ctx, node)
+		result, err := k.Termination.Reconcile(ctx, node)
+		return c.explainDrain(ctx, m, result, err)
 	}
 	return c.supervise(ctx, m, pool)
 }
@@ -99,7 +111,7 @@ func (c *Controller) supervise(ctx context.Context, m plan.Machine, pool *plan.P
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	// Of an instance with two Nodes, the newer one speaks for it.
+	// The instance may have another Node, with a live kubelet.
 	current, err := snapshot.MachineOf(ctx, k.Client, m.Claim)
 	if err != nil {
 		return reconcile.Result{}, err
@@ -109,20 +121,30 @@ func (c *Controller) supervise(ctx context.Context, m plan.Machine, pool *plan.P
 	if mustFence(m, verdict, load) {
 		return c.fence(ctx, m, pool)
 	}
-	if err := c.tighten(ctx, m.Claim, drainDeadline(m, pool.Config, verdict, now)); err != nil {
+	if err := c.tighten(ctx, m, drainDeadline(m, pool.Config, verdict, now)); err != nil {
 		return kube.RetryRaces(reconcile.Result{}, err)
 	}
-	if load == (plan.Load{}) {
-		return k.Termination.Reconcile(ctx, m.Node)
+	stock := k.Termination
+	if load != (plan.Load{}) {
+		stock = c.wary
+		silent := objects.Ready(current.Node) == corev1.ConditionUnknown
+		if silent && c.looksGone(ctx, m.Claim) {
+			return c.fence(ctx, m, pool)
+		}
+		if silent && claimless(m) {
+			// With no NodeClaim, stock would let go of the Node and leave its instance running.
+			return reconcile.Result{RequeueAfter: slowPoll}, nil
+		}
 	}
-	if objects.Ready(m.Node) == corev1.ConditionUnknown && c.looksGone(ctx, m.Claim) {
-		return c.fence(ctx, m, pool)
+	drainCtx := ctx
+	if deadline := deadlineOf(m.Claim); !deadline.IsZero() && !deadline.After(now) {
+		drainCtx = upstream.Overdue(ctx)
 	}
-	result, err := c.wary.Reconcile(ctx, m.Node.DeepCopy())
+	result, err := stock.Reconcile(drainCtx, m.Node.DeepCopy())
 	if errors.Is(err, errUnconfirmed) {
 		return c.fence(ctx, m, pool)
 	}
-	return result, err
+	return c.explainDrain(ctx, m, result, err)
 }
 
 // looksGone asks twice, the provider's cache first: fencing begins by terminating whatever is still there.

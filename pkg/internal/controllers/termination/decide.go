@@ -61,3 +61,9 @@ func detachBound(pool *plan.Pool, attachments []*storagev1.VolumeAttachment) tim
 	}
 	return lo.Clamp(pool.Config.DrainBound, shortest, longest)
 }
+
+// deadlineOf returns when the NodeClaim's drain must end, or the zero time.
+func deadlineOf(claim *v1.NodeClaim) time.Time {
+	deadline, _ := time.Parse(time.RFC3339, claim.Annotations[v1.NodeClaimTerminationTimestampAnnotationKey])
+	return deadline
+}

@@ -2,6 +2,7 @@ package termination
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -37,30 +37,39 @@ const (
 func (c *Controller) fence(ctx context.Context, m plan.Machine, pool *plan.Pool) (reconcile.Result, error) {
 	ctx = withClaim(ctx, m.Claim)
 	progress := stored.FenceOf.Value(m.Node)
-	if progress.GoneAt.IsZero() {
-		return kube.RetryRaces(c.terminate(ctx, m, progress))
+	step := lo.Ternary(progress.GoneAt.IsZero(), c.terminate, c.release)
+	pause, wait, err := step(ctx, m, progress, pool)
+	if err != nil && !kube.Raced(err) {
+		wait = stored.Wait{For: stored.AwaitAPIServer, Error: refusalOf(err)}
 	}
-	return kube.RetryRaces(c.release(ctx, m, progress, pool))
+	if !kube.Raced(err) {
+		err = errors.Join(err, c.await(ctx, m, wait))
+	}
+	return kube.RetryRaces(reconcile.Result{RequeueAfter: pause}, err)
 }
 
-func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress stored.Fence) (reconcile.Result, error) {
+func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress stored.Fence, _ *plan.Pool) (time.Duration, stored.Wait, error) {
 	k := c.karpenter
 	if m.Claim.DeletionTimestamp.IsZero() {
 		if err := k.Client.Delete(ctx, m.Claim.DeepCopy()); err != nil {
-			return reconcile.Result{}, err
+			return 0, stored.Wait{}, err
 		}
 	}
-	if err := k.Terminator.Taint(ctx, m.Node, v1.DisruptedNoScheduleTaint); err != nil {
-		return reconcile.Result{}, err
+	m.Node = m.Node.DeepCopy()
+	err := k.Terminator.Taint(ctx, m.Node, v1.DisruptedNoScheduleTaint)
+	if err == nil && objects.Ready(m.Node) == corev1.ConditionUnknown {
+		m.Node, err = c.closeToPods(ctx, m.Node)
+	}
+	if err != nil {
+		return 0, stored.Wait{}, err
 	}
 	c.notifier.Normal(m, v1alpha1.EventFencing, "Terminating the instance. Its pods and volumes are released once the cloud confirms that it is gone")
-	state, err := k.Fencer.Terminate(ctx, m.Claim)
-	if err != nil {
-		if c.notifier.Due(m.Claim, "refusal", time.Minute) {
-			log.FromContext(ctx).Error(err, "failed terminating instance, keeping its pods and volumes")
-			c.notifier.Warning(m, v1alpha1.EventBlocked, "Fencing is held until the cloud terminates the instance: "+text.Clean(err.Error(), 2*text.Quote))
-		}
-		return reconcile.Result{RequeueAfter: time.Second}, nil
+	state, refusal := k.Fencer.Terminate(ctx, m.Claim)
+	if pods, err := snapshot.Pods(ctx, k.Client, m.Node.Name); err == nil && c.notifier.Due(m.Node, "evict", patience) {
+		c.evictEarly(ctx, pods)
+	}
+	if refusal != nil {
+		return time.Second, c.cloudWait(m, progress, refusal), nil // the fencer paces its own calls
 	}
 	now := k.Clock.Now()
 	progress = advance(progress, state, k.Fencer.Doubt(), now)
@@ -72,15 +81,13 @@ func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress sto
 			})
 		}
 	}); err != nil {
-		return reconcile.Result{}, err
+		return 0, stored.Wait{}, err
 	}
 	if !progress.GoneAt.IsZero() {
 		log.FromContext(ctx).Info("confirmed that the instance is gone")
 		c.notifier.Normal(m, v1alpha1.EventInstanceTerminated, "The cloud confirms that the instance is gone; releasing its pods and volumes")
-	} else if !progress.MissingSince.IsZero() {
-		c.notifier.Normal(m, v1alpha1.EventWaiting, "The cloud cannot find the instance, which counts as gone if that is still so at "+text.Time(progress.MissingSince.Add(k.Fencer.Doubt())))
 	}
-	if !progress.TerminatingAt.IsZero() {
+	if !progress.TerminatingAt.IsZero() && !claimless(m) {
 		// As in stock, this gives the budget slot back.
 		_, err = kube.PatchStatus(ctx, k.Client, m.Claim, func(claim *v1.NodeClaim) {
 			if !objects.Is(claim, v1.ConditionTypeInstanceTerminating) {
@@ -88,7 +95,22 @@ func (c *Controller) terminate(ctx context.Context, m plan.Machine, progress sto
 			}
 		})
 	}
-	return reconcile.Result{RequeueAfter: lo.Ternary(now.Sub(progress.TerminatingAt) < quickFor, quickPoll, slowPoll)}, err
+	return lo.Ternary(now.Sub(progress.TerminatingAt) < quickFor, quickPoll, slowPoll), c.cloudWait(m, progress, nil), err
+}
+
+// cloudWait says what the cloud is keeping a fence waiting for. A shutdown of ordinary length needs no word.
+func (c *Controller) cloudWait(m plan.Machine, progress stored.Fence, refusal error) stored.Wait {
+	k := c.karpenter
+	switch {
+	case refusal != nil:
+		return stored.Wait{For: stored.AwaitCloud, Error: refusalOf(refusal)}
+	case !progress.GoneAt.IsZero():
+	case !progress.MissingSince.IsZero():
+		return stored.Wait{For: stored.AwaitConfirmation, Until: metav1.NewTime(progress.MissingSince.Add(k.Fencer.Doubt()))}
+	case k.Clock.Since(progress.TerminatingAt) >= patience:
+		return stored.Wait{For: stored.AwaitShutdown, Shutdown: fencing.ReporterOf(k.Fencer).Shutdown(m.Claim)}
+	}
+	return stored.Wait{}
 }
 
 // advance folds the cloud's latest answer into the progress.
@@ -108,40 +130,35 @@ func advance(progress stored.Fence, state fencing.State, doubt time.Duration, no
 	return progress
 }
 
-func (c *Controller) release(ctx context.Context, m plan.Machine, progress stored.Fence, pool *plan.Pool) (reconcile.Result, error) {
+func (c *Controller) release(ctx context.Context, m plan.Machine, progress stored.Fence, pool *plan.Pool) (_ time.Duration, _ stored.Wait, err error) {
 	k := c.karpenter
+	if m.Node, err = c.closeToPods(ctx, m.Node); err != nil {
+		return 0, stored.Wait{}, err
+	}
 	pods, err := snapshot.Pods(ctx, k.Client, m.Node.Name)
 	if err != nil {
-		return reconcile.Result{}, err
+		return 0, stored.Wait{}, err
 	}
-	pods = lo.Filter(pods, func(pod *corev1.Pod, _ int) bool {
-		forced := lo.FromPtrOr(pod.DeletionGracePeriodSeconds, 1) == 0
-		// A DaemonSet may put its pod back as fast as it is deleted.
-		return !forced && (objects.IsWorkload(pod) || pod.CreationTimestamp.Time.Before(progress.TerminatingAt))
-	})
-	if err := kube.Each(pods, func(pod *corev1.Pod) error {
-		err := k.Client.Delete(ctx, pod.DeepCopy(), client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
-		return lo.Ternary(kube.Raced(err), nil, err)
-	}); err != nil {
-		return reconcile.Result{}, fmt.Errorf("force-deleting pods, %w", err)
+	if denied := c.forceDelete(ctx, pods, progress.TerminatingAt); len(denied) > 0 {
+		return slowPoll, stored.WaitFor(stored.AwaitPods, denied, time.Time{}), nil
 	}
 	attachments, err := nodeutils.GetVolumeAttachments(ctx, k.Client, m.Node)
 	if err != nil {
-		return reconcile.Result{}, err
+		return 0, stored.Wait{}, err
 	}
 	now, bound := k.Clock.Now().UTC().Truncate(time.Millisecond), detachBound(pool, attachments)
 	progress.PodsDeletedAt = lo.CoalesceOrEmpty(progress.PodsDeletedAt, now)
-	if len(attachments) > 0 && now.Sub(progress.PodsDeletedAt) < bound {
+	if waited := now.Sub(progress.PodsDeletedAt); len(attachments) > 0 && waited < bound {
 		_, err := kube.Patch(ctx, k.Client, m.Node, func(node *corev1.Node) { stored.FenceOf.Set(node, progress) })
-		return reconcile.Result{RequeueAfter: 2 * quickPoll}, err
+		return 2 * quickPoll, lo.Ternary(waited < patience, stored.Wait{}, volumesWait(attachments, progress.PodsDeletedAt.Add(bound))), err
 	}
 	// With its deadline past, stock waits for nothing more.
-	if err := c.tighten(ctx, m.Claim, progress.GoneAt); err != nil {
-		return reconcile.Result{}, err
+	if err := c.tighten(ctx, m, progress.GoneAt); err != nil {
+		return 0, stored.Wait{}, err
 	}
 	progress.ReleasedAt = now
 	if _, err := kube.Patch(ctx, k.Client, m.Node, func(node *corev1.Node) { stored.FenceOf.Set(node, progress) }); err != nil {
-		return reconcile.Result{}, err
+		return 0, stored.Wait{}, err
 	}
 	log.FromContext(ctx).Info("fenced node", "attachments-left", len(attachments))
 	if len(attachments) == 0 {
@@ -149,12 +166,13 @@ func (c *Controller) release(ctx context.Context, m plan.Machine, progress store
 	} else {
 		c.notifier.Warning(m, v1alpha1.EventFenced, fmt.Sprintf("Its pods are released. Gave up after %s on the VolumeAttachment %s", text.Duration(bound), namesOf(attachments)))
 	}
-	return reconcile.Result{RequeueAfter: quickPoll}, nil
+	return quickPoll, stored.Wait{}, nil
 }
 
 // tighten brings the drain deadline forward to that time, unless it is zero.
-func (c *Controller) tighten(ctx context.Context, claim *v1.NodeClaim, deadline time.Time) error {
-	if deadline.IsZero() {
+func (c *Controller) tighten(ctx context.Context, m plan.Machine, deadline time.Time) error {
+	claim := m.Claim
+	if deadline.IsZero() || claimless(m) {
 		return nil
 	}
 	if own := claim.Spec.TerminationGracePeriod; own != nil && !claim.DeletionTimestamp.IsZero() {
