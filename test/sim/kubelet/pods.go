@@ -17,6 +17,9 @@ import (
 // IgnoresSIGTERMAnnotation set to "true" makes a pod run to the end of its grace period. Others stop at once.
 const IgnoresSIGTERMAnnotation = "simulator/ignores-sigterm"
 
+// UnkillableAnnotation set to "true" makes a pod run until its machine ends, like a process that is stuck in the kernel.
+const UnkillableAnnotation = "simulator/unkillable"
+
 // syncPods stops the pods that should no longer run, starts those that can, and returns the volumes in use.
 func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[corev1.UniqueVolumeName], error) {
 	pods, err := k.fleet.podsOn(k.Instance.NodeName)
@@ -68,7 +71,7 @@ func shouldRun(pod *corev1.Pod) bool {
 	if finished(pod) {
 		return false
 	}
-	return pod.DeletionTimestamp == nil ||
+	return pod.DeletionTimestamp == nil || pod.Annotations[UnkillableAnnotation] == "true" ||
 		pod.Annotations[IgnoresSIGTERMAnnotation] == "true" && time.Now().Before(pod.DeletionTimestamp.Time)
 }
 

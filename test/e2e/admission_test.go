@@ -1,0 +1,87 @@
+package e2e_test
+
+import (
+	"context"
+	"encoding/pem"
+	"net/http/httptest"
+	"regexp"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+)
+
+const guardWebhook = "guard.example.com"
+
+// deny has an admission webhook on loopback refuse an operation on a resource, and returns the function that lifts it.
+func deny(operation admissionregistrationv1.OperationType, group, resource string) (undo func()) {
+	GinkgoHelper()
+	server := httptest.NewTLSServer(&admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
+		return admission.Denied("it is protected")
+	})})
+	DeferCleanup(server.Close)
+	config := &admissionregistrationv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "guard-"},
+		Webhooks: []admissionregistrationv1.ValidatingWebhook{{
+			Name: guardWebhook, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionregistrationv1.SideEffectClassNone),
+			ClientConfig: admissionregistrationv1.WebhookClientConfig{
+				URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
+			},
+			Rules: []admissionregistrationv1.RuleWithOperations{{
+				Operations: []admissionregistrationv1.OperationType{operation},
+				Rule:       admissionregistrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: []string{resource}},
+			}},
+		}},
+	}
+	do(cluster.Client.Create(ctx, config))
+	return func() { do(cluster.Client.Delete(ctx, config)) }
+}
+
+// expectNamed waits until both an event and `status` say what the machine waits for.
+func expectNamed(h sim.Host, reason string, parts ...string) {
+	GinkgoHelper()
+	expectEvent(h.NodeClaim, reason, parts...)
+	expectPrinted("status -o wide", lo.Map(parts, func(part string, _ int) string { return h.NodeClaim.Name + ".*" + regexp.QuoteMeta(part) })...)
+}
+
+var _ = Describe("Admission that denies a deletion", func() {
+	BeforeEach(func() { start() })
+
+	It("is named while it holds a fenced node's pod", func() {
+		h := database(sim.Pool{Repair: quick()})
+		undo := deny(admissionregistrationv1.Delete, "", "pods")
+		kill(h)
+		expectNamed(h, v1alpha1.EventTerminationWaiting, "the pod default/db-0", guardWebhook)
+		undo()
+		expectMoved("db", 1, h)
+		expectGone(h)
+	})
+
+	It("is named while it holds a drain, before the bound and past it", func() {
+		h := web(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.TerminationGracePeriod = "50s" })}, 1)[0]
+		deny(admissionregistrationv1.Create, "", "pods/eviction")
+		undo := deny(admissionregistrationv1.Delete, "", "pods")
+		sicken(h)
+		expectNamed(h, v1alpha1.EventTerminationWaiting, guardWebhook, "), until 20")
+		expectNamed(h, v1alpha1.EventTerminationWaiting, guardWebhook, "with no deadline")
+		Expect(alive(h)).To(Equal(1))
+		undo()
+		expectGone(h)
+	})
+
+	It("does not keep a dead machine from its fence by holding its Node", func() {
+		h := database(sim.Pool{Repair: quick()})
+		undo := deny(admissionregistrationv1.Delete, "", "nodes")
+		kill(h)
+		expectMoved("db", 1, h)
+		expectNamed(h, v1alpha1.EventBlocked, guardWebhook)
+		undo()
+		expectGone(h)
+	})
+})
