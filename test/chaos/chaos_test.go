@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
-	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/journal"
 )
 
@@ -67,7 +66,7 @@ func start(t *testing.T) *run {
 		}
 	}
 	ctx := t.Context()
-	cluster, err := sim.Start(ctx, sim.Options{Dir: *dir, Timing: ec2.Timing{HungShutdown: 20 * time.Second}})
+	cluster, err := sim.Start(ctx, sim.Options{Dir: *dir, Timing: timing, PodToleration: podToleration})
 	must(err)
 	var background sync.WaitGroup
 	t.Cleanup(func() {
@@ -80,6 +79,7 @@ func start(t *testing.T) *run {
 	r.replicas, err = startReplicas(ctx, cluster, *binary)
 	must(err)
 	background.Go(func() { r.replicas.supervise(ctx) })
+	background.Go(func() { r.operate(ctx) })
 	setup, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 	must(populate(setup, cluster))

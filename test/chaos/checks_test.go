@@ -20,7 +20,7 @@ import (
 type story struct{ history }
 
 func newStory() *story {
-	s := &story{history{terminations: map[string]time.Time{}, byHand: map[string]time.Time{}, frames: []frame{{
+	s := &story{history{terminations: map[string]time.Time{}, impaired: map[string]time.Time{}, byHand: map[string]time.Time{}, frames: []frame{{
 		at: time.Unix(1e9, 0), claims: map[string]claim{}, nodes: map[string]node{},
 		pools: map[string]pool{webPool: {mode: v1alpha1.ModeEnabled, budget: 1}},
 	}}}}
@@ -54,6 +54,7 @@ func (s *story) claim(name string, change func(*claim)) *story {
 func (s *story) nodes(n node, names ...string) *story {
 	return s.then(func(f *frame) {
 		for _, name := range names {
+			n.providerID = name
 			f.nodes[name] = n
 		}
 	})
@@ -79,6 +80,21 @@ func (s *story) remove(name string) *story {
 func (s *story) removeByHand(name string) *story {
 	s.byHand[name] = s.now()
 	return s.remove(name)
+}
+
+func (s *story) refuse(name string, refused bool) *story {
+	return s.claim(name, func(c *claim) { c.refused = refused })
+}
+
+func (s *story) impair(name string) *story {
+	s.impaired[name] = s.now()
+	return s
+}
+
+// recur gives a machine's node name to a Node of another instance.
+func (s *story) recur(name string, n node) *story {
+	n.providerID = "another"
+	return s.then(func(f *frame) { f.nodes[name] = n })
 }
 
 func (s *story) terminate(name string) *story {
@@ -124,11 +140,14 @@ func TestChecks(t *testing.T) {
 		{"budget", "a deletion with no record", true, newStory().repair("a").remove("b")},
 		{"budget", "a repair during another's deletion", true, newStory().removeByHand("a").wait(lag).repair("b")},
 		{"budget", "a repair that races a deletion", false, newStory().removeByHand("a").repair("b")},
+		{"budget", "a repair while the cloud refuses another", false, newStory().repair("a").remove("a").refuse("a", true).wait(lag).repair("b")},
+		{"budget", "a repair once the cloud relents", true, newStory().repair("a").remove("a").refuse("a", true).refuse("a", false).wait(lag).wait(lag).repair("b")},
 		{"budget", "one after another", false, newStory().repair("a").remove("a").claim("a", func(c *claim) { c.terminating = true }).repair("b")},
 
 		{"storm", "no replacement", true, storm(dead).repair("a").remove("a")},
 		{"storm", "a declared storm", true, newStory().pool(webPool, pool{storm: true}).wait(lag).remove("a")},
 		{"storm", "a dead replacement", true, storm(dead).launch("e", webPool).nodes(dead, "e").repair("a", "e").wait(lag).remove("a")},
+		{"storm", "a replacement's namesake", true, storm(dead).launch("e", webPool).recur("e", node{ready: true}).repair("a", "e").wait(lag).remove("a")},
 		{"storm", "a replacement elsewhere", true, storm(dead).launch("e", dbPool).repair("a", "e").remove("a")},
 		{"storm", "a sick node before probation", true, storm(sick).launch("e", webPool).repair("a", "e").remove("a")},
 		{"storm", "a sick node after probation", false, storm(sick).launch("e", webPool).repair("a", "e").wait(probation).remove("a")},
@@ -159,6 +178,12 @@ func TestChecks(t *testing.T) {
 		{"victims", "vetoed", true, newStory().nodes(node{silent: true, vetoed: true}, "a").wait(lag).remove("a")},
 		{"victims", "no block", true, newStory().pool(webPool, pool{}).nodes(dead, "a").wait(lag).remove("a")},
 		{"victims", "dry run", true, newStory().pool(webPool, pool{mode: v1alpha1.ModeDryRun}).nodes(dead, "a").wait(lag).remove("a")},
+		{"victims", "its namesake is faulty", true, newStory().recur("a", dead).remove("a")},
+		{"victims", "falsely impaired", true, newStory().impair("b").remove("a").reason("INFO", "a", "Interrupted")},
+		{"victims", "impaired, and repaired while healthy", true, newStory().impair("a").remove("a").reason("INFO", "a", "Unhealthy")},
+		{"victims", "impaired", false, newStory().impair("a").remove("a").reason("INFO", "a", "Interrupted")},
+		{"victims", "a spare with a workload", true, newStory().spare("e", "web").remove("e")},
+		{"victims", "a spare with only the DaemonSet", false, newStory().spare("e", sim.Daemon).remove("e")},
 		{"victims", "faulty", false, newStory().nodes(sick, "a").remove("a")},
 		{"victims", "by hand", false, newStory().removeByHand("a")},
 		{"victims", "consolidated", false, newStory().remove("a").reason("INFO", "a", "Empty")},
@@ -181,7 +206,10 @@ func TestLeftovers(t *testing.T) {
 			frame: newStory().last(), instances: map[string]string{"a": "a", "b": "b", "c": "c", "d": "d"},
 			consuming: map[string]float64{webPool: 0}, wantPods: map[string]int{"web": 1}, wantNodes: map[string]int{webPool: 4},
 		}
-		e.pods = map[string]pod{"p": {app: "web", ready: true}}
+		e.pods = map[string]pod{"p": {app: "web", ready: true}, "orphan": {app: sim.Daemon, node: "gone"}}
+		for name := range e.nodes {
+			e.pods[name] = pod{app: sim.Daemon, node: name, ready: true}
+		}
 		return e
 	}
 	if left := leftovers(tidy()); len(left) > 0 {
@@ -201,6 +229,9 @@ func TestLeftovers(t *testing.T) {
 		"no leader reports":             func(e ending) { clear(e.consuming) },
 		"still in a storm":              func(e ending) { e.pools[webPool] = pool{storm: true} },
 		"has 4 nodes, not 3":            func(e ending) { e.wantNodes[webPool] = 3 },
+		"Node b has no NodeClaim":       func(e ending) { e.nodes["b"] = node{providerID: "another", ready: true} },
+		"Node a has no DaemonSet pod":   func(e ending) { delete(e.pods, "a") },
+		"pod a is not running":          func(e ending) { e.pods["a"] = pod{app: sim.Daemon, node: "a"} },
 		"pod p is not running":          func(e ending) { e.pods["p"] = pod{app: "web"} },
 		"has 0 pods, not 1":             func(e ending) { clear(e.pods) },
 	} {
@@ -229,4 +260,10 @@ func TestSchedule(t *testing.T) {
 // registers has a machine that was launched long ago register only now.
 func (s *story) registers(name string) *story {
 	return s.claim(name, func(c *claim) { c.registeredAt, c.initializedAt = s.now(), time.Time{} })
+}
+
+// spare launches a replacement that has long run one pod.
+func (s *story) spare(name, app string) *story {
+	s.launch(name, webPool).claim(name, func(c *claim) { c.isReplacement = true })
+	return s.then(func(f *frame) { f.pods = map[string]pod{"p": {app: app, node: name}} }).wait(lag)
 }

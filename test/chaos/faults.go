@@ -40,7 +40,7 @@ var (
 
 var faults = []fault{
 	{"dead", repairedPools, 0, onMachine((*kubelet.Machine).Kill)},
-	{"hung", repairedPools, 0, onMachine((*kubelet.Machine).Hang)},
+	{"hung", repairedPools, 0, hang},
 	sickNode,
 	needsReboot,
 	{"flapping", repairedPools, 16 * time.Second, flap},
@@ -55,6 +55,14 @@ var faults = []fault{
 	{"stop-leader", nil, 0, onLeader((*sim.Controller).Stop)},
 	{"restart-api", nil, 0, func(ctx context.Context, r *run, _ action, _ target) error { return r.replicas.restartAPIServer(ctx) }},
 	{"throttling", nil, 12 * time.Second, throttle},
+	{"small-buckets", nil, 30 * time.Second, shrinkBuckets},
+	{"consistency-lag", nil, 30 * time.Second, lagBehind},
+	{"protected", repairedPools, 50 * time.Second, protect},
+	{"slow-shutdown", repairedPools, 40 * time.Second, slowShutdown},
+	{"hung-shutdown", repairedPools, 0, hangShutdown},
+	{"stopped", repairedPools, 24 * time.Second, stop},
+	{"status-check", repairedPools, 0, failCheck},
+	{"names-recur", nil, 60 * time.Second, recurAtOnce},
 	{"ec2-errors", nil, 12 * time.Second, failCalls},
 	{"no-capacity", nil, 20 * time.Second, sellOut},
 	// The controller doubts a NotFound for a minute, and two of these may follow each other.
@@ -78,6 +86,13 @@ func onLeader(do func(*sim.Controller)) func(context.Context, *run, action, targ
 	return func(ctx context.Context, r *run, _ action, _ target) error {
 		return sim.Wait(ctx, "a leader", func() error { return r.replicas.endLeader(do) })
 	}
+}
+
+// hang also fails the instance's status check, if repair is held for long enough.
+func hang(_ context.Context, r *run, _ action, t target) error {
+	r.recorder.impair(t.Instance)
+	t.Hang()
+	return nil
 }
 
 func needReboot(_ context.Context, _ *run, a action, t target) error {
@@ -172,42 +187,6 @@ func deleteByHand(ctx context.Context, r *run, a action, t target) error {
 	}
 	r.recorder.deletedByHand(t.claim.name)
 	return persist(ctx, func() error { return r.Client.Delete(ctx, t.object(a.variant)) })
-}
-
-func throttle(_ context.Context, r *run, a action, _ target) error {
-	defer r.EC2.Inject(ec2.Fault{Code: ec2.Throttled})()
-	r.pause(a.lasts)
-	return nil
-}
-
-func failCalls(_ context.Context, r *run, a action, _ target) error {
-	for n, call := range []string{"TerminateInstances", "CreateFleet", "RebootInstances", "DescribeInstances"} {
-		defer r.EC2.Inject(ec2.Fault{Action: call, Code: ec2.InternalError, TakesEffect: a.variant>>n&1 == 0})()
-	}
-	r.pause(a.lasts)
-	return nil
-}
-
-func sellOut(_ context.Context, r *run, a action, _ target) error {
-	// The provider shuns a sold-out offering for 3 minutes, so near the end some type must be left.
-	zone, instanceType := choose(a.variant, "", ec2.ZoneA, ec2.ZoneB), ec2.Small
-	if a.left > 3*time.Minute {
-		instanceType = ""
-	}
-	defer r.EC2.NoCapacity(zone, instanceType)()
-	r.pause(a.lasts)
-	return nil
-}
-
-// denyInstance kills a machine, and has the cloud deny that it exists at about the time when it is fenced.
-func denyInstance(_ context.Context, r *run, a action, t target) error {
-	t.Kill()
-	r.pause(12 * time.Second)
-	r.note("the cloud denies %s", t.Instance.NodeName)
-	err := r.EC2.FalseNotFound(t.Instance.ID, ec2.UntilCleared)
-	r.pause(a.lasts)
-	r.note("the cloud admits to %s", t.Instance.NodeName)
-	return errors.Join(err, r.EC2.FalseNotFound(t.Instance.ID, 0))
 }
 
 // persist repeats a write through a restart of the apiserver. An object that is gone needs none.

@@ -22,6 +22,8 @@ type history struct {
 	violations []kubelet.Violation
 	// terminations holds when the cloud was first asked to terminate each instance, by provider id.
 	terminations map[string]time.Time
+	// impaired holds when the run gave each instance cause to fail a status check, by provider id.
+	impaired map[string]time.Time
 	// byHand holds when the run itself deleted a NodeClaim or its Node, by the NodeClaim's name.
 	byHand map[string]time.Time
 	// terms are the spells in which one process led and the apiserver was up.
@@ -56,6 +58,8 @@ type claim struct {
 	repairing, rebooting, rebooted bool
 	deleting, terminating          bool
 	preserved, parked, vetoed      bool
+	// refused says that the cloud will not terminate it.
+	refused bool
 	// replacements are what its repair waits for; isReplacement says that it was launched for another's.
 	replacements  []string
 	isReplacement bool
@@ -67,12 +71,14 @@ func (c claim) initialized() bool { return !c.initializedAt.IsZero() }
 func (c claim) leaving() bool     { return c.deleting || c.preserved }
 
 type node struct {
+	providerID string
 	// silent is Ready=Unknown, and sick is any other condition that the run's policies match.
 	ready, silent, sick bool
 	deleting, vetoed    bool
 	marks               []string
 }
 
+func (n node) exists() bool  { return n.providerID != "" }
 func (n node) healthy() bool { return n.ready && !n.sick }
 
 type pool struct {
@@ -100,15 +106,23 @@ func found(at time.Time, format string, args ...any) finding {
 	return finding{at, fmt.Sprintf(format, args...)}
 }
 
+// nodeOf returns a machine's Node, or the zero value. A Node of the same name may be another machine's.
+func (f frame) nodeOf(c claim) node {
+	if n := f.nodes[c.node]; n.providerID == c.providerID {
+		return n
+	}
+	return node{}
+}
+
 // unhealthy reports whether a node in service has a fault that its pool's policies match.
 func (f frame) unhealthy(c claim) bool {
-	n, ok := f.nodes[c.node]
-	return ok && c.initialized() && !c.rebooting && (!n.ready || n.sick && f.pools[c.pool].repairs())
+	n := f.nodeOf(c)
+	return n.exists() && c.initialized() && !c.rebooting && (!n.ready || n.sick && f.pools[c.pool].repairs())
 }
 
 func (f frame) empty(c claim) bool {
 	for _, p := range f.pods {
-		if c.node != "" && p.node == c.node && !p.deleting {
+		if c.node != "" && p.node == c.node && !p.deleting && p.app != sim.Daemon {
 			return false
 		}
 	}
@@ -158,6 +172,11 @@ func (h history) takings() []step {
 	return slices.DeleteFunc(h.steps(claim.leaving), func(s step) bool {
 		handAt, byHand := h.byHand[s.claim.name]
 		reason := v1alpha1.TerminationReason(reasons[s.claim.providerID].Field("reason"))
+		// Stock deletes a machine that fails its status checks, outside every budget.
+		impairedAt, impaired := h.impaired[s.claim.providerID]
+		if reason == v1alpha1.ReasonInterrupted && impaired && !impairedAt.After(s.at) {
+			return true
+		}
 		return s.claim.providerID == "" || byHand && !handAt.After(s.at) || slices.Contains(stockReasons, reason)
 	})
 }

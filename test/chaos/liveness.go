@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
 )
 
 // patience is how long one leader may leave a due node without a word.
@@ -116,17 +117,17 @@ func leftovers(e ending) []string {
 	}
 	claims := lo.Values(e.claims)
 	for name, c := range e.claims {
-		_, hasNode := e.nodes[c.node]
 		note(c.deleting, "NodeClaim %s is still being deleted", name)
 		note(len(c.marks) > 0, "NodeClaim %s has %v", name, c.marks)
-		note(!c.initialized() || !hasNode, "NodeClaim %s has no initialized node", name)
+		note(!c.initialized() || !e.nodeOf(c).exists(), "NodeClaim %s has no initialized node", name)
 		note(e.instances[c.providerID] == "", "NodeClaim %s has no instance", name)
 	}
 	for name, n := range e.nodes {
 		note(n.deleting, "Node %s is still being deleted", name)
 		note(len(n.marks) > 0, "Node %s has %v", name, n.marks)
 		note(!n.healthy(), "Node %s is unhealthy", name)
-		note(!slices.ContainsFunc(claims, func(c claim) bool { return c.node == name }), "Node %s has no NodeClaim", name)
+		note(!slices.ContainsFunc(claims, func(c claim) bool { return c.providerID == n.providerID }), "Node %s has no NodeClaim", name)
+		note(!lo.SomeBy(lo.Values(e.pods), func(p pod) bool { return p.app == sim.Daemon && p.node == name }), "Node %s has no DaemonSet pod", name)
 	}
 	for id, name := range e.instances {
 		note(!slices.ContainsFunc(claims, func(c claim) bool { return c.providerID == id }), "the instance of %s has no NodeClaim", name)
@@ -143,7 +144,9 @@ func leftovers(e ending) []string {
 		note(have != want, "pool %s has %d nodes, not %d", name, have, want)
 	}
 	for name, p := range e.pods {
-		note(!p.ready || p.deleting, "pod %s is not running", name)
+		// Kubernetes takes a minute to collect the DaemonSet's pod from a Node that has gone.
+		orphan := p.app == sim.Daemon && !e.nodes[p.node].exists()
+		note(!orphan && (!p.ready || p.deleting), "pod %s is not running", name)
 	}
 	for app, want := range e.wantPods {
 		have := lo.CountBy(lo.Values(e.pods), func(p pod) bool { return p.app == app })

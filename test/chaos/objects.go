@@ -52,6 +52,7 @@ func readClaim(o *karpv1.NodeClaim) claim {
 		isReplacement: lo.HasKey(o.Annotations, v1alpha1.ReplacesAnnotationKey),
 		marks:         marksOf(o.ObjectMeta),
 	}
+	c.refused = c.deleting && annotation[struct{ For string }](o.ObjectMeta, v1alpha1.WaitingAnnotationKey).For == "Cloud"
 	c.parked = c.preserved && annotation[struct{ DrainBy string }](o.ObjectMeta, v1alpha1.PreservedKey).DrainBy == ""
 	for _, condition := range []string{karpv1.ConditionTypeDisruptionReason, karpv1.ConditionTypeRebooting} {
 		if lo.HasKey(trueSince, condition) {
@@ -64,7 +65,8 @@ func readClaim(o *karpv1.NodeClaim) claim {
 func readNode(o *corev1.Node) node {
 	ready := sim.NodeCondition(o, corev1.NodeReady).Status
 	return node{
-		ready: ready == corev1.ConditionTrue, silent: ready == corev1.ConditionUnknown,
+		providerID: o.Spec.ProviderID,
+		ready:      ready == corev1.ConditionTrue, silent: ready == corev1.ConditionUnknown,
 		sick:     sim.NodeCondition(o, kernelReady).Status == corev1.ConditionFalse,
 		deleting: o.DeletionTimestamp != nil,
 		vetoed:   o.Annotations[karpv1.DoNotRepairAnnotationKey] == "true",

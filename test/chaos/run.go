@@ -63,7 +63,8 @@ func (r *run) play(ctx context.Context, actions []action, total time.Duration) e
 	wg.Wait()
 	// Upstream waits many minutes for a machine that dies in a reboot.
 	for _, c := range r.recorder.latest().claims {
-		if m := r.Fleet.Machine(c.node); c.rebooting && m != nil {
+		if m := r.Fleet.Machine(c.providerID); c.rebooting && m != nil {
+			_ = r.EC2.StartInstance(m.Instance.ID) // Refused unless it is stopped.
 			m.Recover()
 		}
 	}

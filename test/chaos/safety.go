@@ -31,6 +31,10 @@ func checkBudget(h history) (findings []finding) {
 			if name == s.claim.name || c.pool != s.claim.pool || c.terminating || c.parked {
 				continue
 			}
+			// One that the cloud refuses to end holds no slot.
+			if slices.ContainsFunc(h.lately(s.i), func(f frame) bool { return f.claims[name].refused }) {
+				continue
+			}
 			// The controller knows its own repairs at once, and others' deletions only through its watch.
 			leaving := c.initialized() && h.throughout(s.i, func(f frame) bool { return f.claims[name].leaving() })
 			if c.repairing || c.rebooting || leaving {
@@ -72,8 +76,8 @@ func (f frame) storm(pool string) bool {
 func (f frame) proven(old claim) bool {
 	return slices.ContainsFunc(old.replacements, func(name string) bool {
 		c := f.claims[name]
-		return c.pool == old.pool && c.initialized() && !c.leaving() && f.nodes[c.node].healthy() &&
-			(f.nodes[old.node].silent || f.at.Sub(c.initializedAt) >= probation)
+		return c.pool == old.pool && c.initialized() && !c.leaving() && f.nodeOf(c).healthy() &&
+			(f.nodeOf(old).silent || f.at.Sub(c.initializedAt) >= probation)
 	})
 }
 
@@ -99,7 +103,7 @@ func checkVictims(h history) (findings []finding) {
 		c := s.claim
 		var why string
 		switch {
-		case h.throughout(s.i, func(f frame) bool { return f.claims[c.name].vetoed || f.nodes[c.node].vetoed }):
+		case h.throughout(s.i, func(f frame) bool { return f.claims[c.name].vetoed || f.nodeOf(c).vetoed }):
 			why = "it was vetoed"
 		case h.throughout(s.i, func(f frame) bool { return f.pools[c.pool].mode != v1alpha1.ModeEnabled || f.pools[c.pool].invalid }):
 			why = "repair was not enabled in its pool"

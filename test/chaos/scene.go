@@ -12,6 +12,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
 
 var prewarm = flag.Bool("prewarm", false, "set prewarm in every repair block")
@@ -22,6 +23,7 @@ const (
 	dbPool      = "db"      // dynamic, with zonal volumes behind a PDB that allows nothing; preserves a node
 	staticPool  = "static"  // static, with volumes behind a PDB
 	rebootPool  = "reboot"  // reboots its sick nodes
+	localPool   = "local"   // has a volume on its machine's own disk
 	plainPool   = "plain"   // has no repair block
 	invalidPool = "invalid" // has a block that does not compile
 )
@@ -35,11 +37,18 @@ const (
 	stormThreshold        = 2
 )
 
+// podToleration is short enough that Kubernetes evicts pods too, as fast as its rate limits allow.
+const podToleration = 15 * time.Second
+
+var timing = ec2.Timing{
+	HungShutdown: 20 * time.Second, ForceTimeout: 5 * time.Second, Unknown: 500 * time.Millisecond, StateLag: 500 * time.Millisecond,
+}
+
 const kernelReady corev1.NodeConditionType = "KernelReady"
 
 var (
-	repairedPools = []string{webPool, dbPool, staticPool, rebootPool}
-	sizes         = map[string]int{webPool: 3, dbPool: 2, staticPool: 2, rebootPool: 2, plainPool: 1, invalidPool: 1}
+	repairedPools = []string{webPool, dbPool, staticPool, rebootPool, localPool}
+	sizes         = map[string]int{webPool: 3, dbPool: 2, staticPool: 2, rebootPool: 2, localPool: 1, plainPool: 1, invalidPool: 1}
 )
 
 func duration(d time.Duration) v1alpha1.Duration { return v1alpha1.Duration(d.String()) }
@@ -76,6 +85,10 @@ func block(pool string, mode v1alpha1.Mode) *v1alpha1.Repair {
 
 func poolSpec(name string) sim.Pool {
 	p := sim.Pool{Name: name, Repair: block(name, v1alpha1.ModeEnabled), Budgets: []karpv1.Budget{{Nodes: "1"}}}
+	if name == webPool || name == dbPool {
+		// The Xen type is the cheapest, and the others come when it is sold out.
+		p.InstanceTypes = []string{ec2.Xen, ec2.Small, ec2.Medium}
+	}
 	switch name {
 	case webPool:
 		p.Budgets[0].Nodes, p.ConsolidateAfter = "2", new(20*time.Second)
@@ -93,11 +106,11 @@ func poolSpec(name string) sim.Pool {
 func populate(ctx context.Context, c *sim.Cluster) error {
 	for name, size := range sizes {
 		create := c.CreateDeployment
-		if name == dbPool || name == staticPool {
+		if name == dbPool || name == staticPool || name == localPool {
 			create = c.CreateStatefulSet
 		}
 		if err := errors.Join(c.CreatePool(ctx, poolSpec(name)), create(ctx, sim.Workload{
-			Name: name, Pool: name, Replicas: int32(size), OnePerNode: true, ZonalVolume: name == dbPool,
+			Name: name, Pool: name, Replicas: int32(size), OnePerNode: true, ZonalVolume: name == dbPool, LocalVolume: name == localPool,
 			Customize: func(t *corev1.PodTemplateSpec) { t.Spec.TerminationGracePeriodSeconds = new(int64(1)) },
 		})); err != nil {
 			return err

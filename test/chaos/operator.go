@@ -1,0 +1,59 @@
+package chaos
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenter-repair/karpenter-repair/test/sim"
+)
+
+// operate does the two chores that repair leaves to a person, until the context ends.
+func (r *run) operate(ctx context.Context) {
+	for sleep(ctx, 2*time.Second) {
+		r.freeLostClaims(ctx)
+		r.restartOrphanedKubelets()
+	}
+}
+
+// freeLostClaims deletes each claim whose local volume is lost, and its pod, so that the StatefulSet makes new ones.
+func (r *run) freeLostClaims(ctx context.Context) {
+	var claims corev1.PersistentVolumeClaimList
+	if r.Client.List(ctx, &claims) != nil {
+		return
+	}
+	lost := r.Fleet.LostVolumes()
+	for _, c := range claims.Items {
+		if !slices.Contains(lost, c.Spec.VolumeName) {
+			continue
+		}
+		if c.DeletionTimestamp == nil {
+			r.note("the operator frees %s", c.Name)
+		}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: sim.Namespace, Name: strings.TrimPrefix(c.Name, "data-")}}
+		for _, object := range []client.Object{&c, pod} {
+			if err := persist(ctx, func() error { return r.Client.Delete(ctx, object) }); err != nil {
+				r.note("%v", err)
+			}
+		}
+	}
+}
+
+// restartOrphanedKubelets helps a machine that took over an old Node and lost it, where stock alone would wait for
+// 15 minutes.
+func (r *run) restartOrphanedKubelets() {
+	f := r.recorder.latest()
+	for _, c := range f.claims {
+		if slices.Contains(repairedPools, c.pool) || !c.registeredAt.IsZero() || time.Since(c.launchedAt) < registrationTimeout {
+			continue
+		}
+		if m := r.Fleet.Machine(c.providerID); m != nil && !f.nodes[m.Instance.NodeName].exists() {
+			m.RestartKubelet()
+		}
+	}
+}
