@@ -13,6 +13,7 @@ override CONTROL_PLANE_BIN := $(if $(filter /%,$(firstword $(CONTROL_PLANE_BIN))
 export CONTROL_PLANE_BIN
 
 E2E_PROCS ?= 7
+NODES_PROCS ?= 4
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PLATFORMS ?= linux/amd64 linux/arm64
 PLUGIN_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
@@ -33,7 +34,7 @@ cross = for platform in $(2); do \
 		go build -ldflags '$(call ldflags,$(provider))' -o .tools/cross/$$platform/$(1) ./cmd/$(1) || exit; \
 	done
 
-.PHONY: image dist test-image test-install
+.PHONY: image dist test-image test-install test-nodes node-tools
 .PHONY: help demo playground build manifests test test-unit test-e2e chaos conformance bench vet lint generate verify control-plane clean
 
 help: ## Show this list
@@ -70,11 +71,16 @@ dist: manifests .tools/pack ## Write a release to dist/release: image, chart, in
 test: test-unit test-e2e chaos ## Run test-unit, test-e2e, and one short chaos run
 
 # Vetting is left to `make vet`: the test runner's own pass would analyse every dependency a second time.
-test-unit: control-plane build manifests ## Run every test but the end-to-end and chaos suites
-	packages=$$(go list ./...) && go test -count=1 -vet=off $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)')
+test-unit: control-plane build manifests ## Run every test but the end-to-end, chaos and real-node suites
+	packages=$$(go list ./...) && go test -count=1 -vet=off $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$')
 
 test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=7 at a time)
 	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
+
+test-nodes: node-tools control-plane build manifests .tools/csi-node ## Repair real kubelets (Linux, root or sudo; FOCUS=regex; NODES_PROCS=4)
+	go build -o bin/nodes/ ./test/nodes/sandbox github.com/onsi/ginkgo/v2/ginkgo
+	go test -c -vet=off -ldflags '-s -w' -o bin/nodes/ ./test/nodes
+	hack/test-nodes.sh --procs=$(NODES_PROCS) $(if $(value FOCUS),--focus="$$FOCUS")
 
 # What test/release and the upgrade specs run.
 test-unit: test-image .tools/promtool
@@ -115,9 +121,13 @@ verify: .tools/controller-gen ## Check that the generated files and go.mod are c
 	hack/generate.sh --check
 	go mod tidy -diff
 	go -C hack/tools/pack mod tidy -diff
+	go -C hack/tools/csi-node mod tidy -diff
 
 control-plane: ## Fetch etcd, Kubernetes and helm into .tools/, or check those in CONTROL_PLANE_BIN
 	@hack/control-plane.sh
+
+node-tools:
+	@hack/node-tools.sh
 
 clean: ## Remove bin/ and dist/; the tools in .tools/ stay
 	rm -rf bin dist
@@ -133,6 +143,7 @@ clean: ## Remove bin/ and dist/; the tools in .tools/ stay
 	hack/promtool.sh
 
 .tools/pack: $(wildcard hack/tools/pack/*.go)
+.tools/csi-node: $(wildcard hack/tools/csi-node/*.go)
 
 # Each tool has a module of its own, which keeps its dependencies out of ours and out of the other's.
 .tools/%: hack/tools/%/go.mod hack/tools/%/go.sum
