@@ -41,7 +41,10 @@ type process struct {
 type view struct {
 	Boot
 	process
-	conditions map[corev1.NodeConditionType]*Condition
+	conditions  map[corev1.NodeConditionType]*Condition
+	runtimeDown bool
+	// registering is true for the status that a Node is created with, which is never Ready.
+	registering bool
 }
 
 func (m *Machine) run(ctx context.Context, choose BootFunc) {
@@ -93,7 +96,7 @@ func (m *Machine) look() (v view, connected bool, wait time.Duration) {
 		}
 		m.boot.Conditions = nil
 	}
-	return view{m.boot, process{m.bootID, m.restarts}, maps.Clone(m.conditions)}, true, wait
+	return view{Boot: m.boot, process: process{m.bootID, m.restarts}, conditions: maps.Clone(m.conditions), runtimeDown: m.runtimeDown}, true, wait
 }
 
 func (k *kubelet) sync(ctx context.Context, v view) error {

@@ -30,6 +30,7 @@ type Machine struct {
 	restarts int
 
 	killed, hung, partitioned bool
+	runtimeDown               bool
 	incurable                 bool
 	holdsAttachments          bool
 	// conditions holds nil for one that was cleared, so that the kubelet takes it off the Node.
@@ -57,6 +58,13 @@ func (m *Machine) Hang() {
 	m.update(func() { m.killed, m.hung, m.hungAt = true, true, time.Now() })
 }
 
+// StopRuntime ends the container runtime, until a reboot. The kubelet reports Ready=False and can neither start nor
+// stop a pod, so those that run go on writing, and their volumes stay in use.
+func (m *Machine) StopRuntime() {
+	m.note("the container runtime is down; its pods keep running")
+	m.update(func() { m.runtimeDown = true })
+}
+
 // Recover undoes Kill and Hang, and takes this machine out of a partition. The kubelet posts its status again and
 // stops the pods that were deleted meanwhile. Conditions that were set stay.
 func (m *Machine) Recover() {
@@ -82,7 +90,7 @@ func (m *Machine) ClearCondition(t corev1.NodeConditionType) {
 	m.update(func() { m.conditions[t] = nil })
 }
 
-// SetRebootCures says whether a reboot undoes Kill, Hang and SetCondition. By default it does.
+// SetRebootCures says whether a reboot undoes Kill, Hang, StopRuntime and SetCondition. By default it does.
 func (m *Machine) SetRebootCures(cures bool) { m.update(func() { m.incurable = !cures }) }
 
 // FinishBoot ends whatever its Boot was holding back, so that a stuck machine joins and initializes after all.
@@ -112,7 +120,7 @@ func (m *Machine) RunningPods() []string {
 
 // cure needs the lock.
 func (m *Machine) cure() {
-	m.killed, m.hung = false, false
+	m.killed, m.hung, m.runtimeDown = false, false, false
 	for t := range m.conditions {
 		m.conditions[t] = nil
 	}

@@ -62,6 +62,8 @@ func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[cor
 		}
 		if mounted && pod.DeletionTimestamp == nil && k.start(pod, volumes) {
 			errs = append(errs, k.postRunning(ctx, pod))
+		} else if !mounted && pod.Status.StartTime == nil {
+			errs = append(errs, k.postWaiting(ctx, pod))
 		}
 	}
 	return inUse, errors.Join(errs...)
@@ -75,11 +77,11 @@ func shouldRun(pod *corev1.Pod) bool {
 		pod.Annotations[IgnoresSIGTERMAnnotation] == "true" && time.Now().Before(pod.DeletionTimestamp.Time)
 }
 
-// stopAllBut reports false, and stops nothing, if the kubelet was cut off since the sync began.
+// stopAllBut reports false, and stops nothing, if the runtime is down or the kubelet was cut off since the sync began.
 func (m *Machine) stopAllBut(wanted sets.Set[types.UID]) bool {
 	m.fleet.mu.Lock()
 	defer m.fleet.mu.Unlock()
-	if !m.connected() {
+	if !m.connected() || m.runtimeDown {
 		return false
 	}
 	for uid, pod := range m.running {

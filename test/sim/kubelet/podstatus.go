@@ -34,6 +34,11 @@ func (k *kubelet) postRunning(ctx context.Context, pod *corev1.Pod) error {
 	return k.postPhase(ctx, pod, corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}})
 }
 
+// postWaiting reports a pod whose volumes are not mounted yet, and which therefore has no sandbox.
+func (k *kubelet) postWaiting(ctx context.Context, pod *corev1.Pod) error {
+	return k.postPhase(ctx, pod, corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}})
+}
+
 // postStopped reports a deleted pod as Failed, since the simulated process does not handle the signal.
 func (k *kubelet) postStopped(ctx context.Context, pod *corev1.Pod) error {
 	end := &corev1.ContainerStateTerminated{ExitCode: exitSIGTERM, Reason: "Error", FinishedAt: metav1.Now()}
@@ -54,9 +59,15 @@ func (k *kubelet) postPhase(ctx context.Context, pod *corev1.Pod, phase corev1.P
 	if status.StartTime == nil {
 		status.StartTime = &now
 	}
-	for _, t := range []corev1.PodConditionType{corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
+	for _, t := range []corev1.PodConditionType{corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
 		condition := corev1.PodCondition{Type: t, Status: corev1.ConditionTrue, LastTransitionTime: now}
-		if !running && t != corev1.PodInitialized {
+		switch {
+		case running || t == corev1.PodInitialized:
+		case t == corev1.PodReadyToStartContainers:
+			condition.Status = corev1.ConditionFalse
+		case phase == corev1.PodPending:
+			condition.Status, condition.Reason = corev1.ConditionFalse, "ContainersNotReady"
+		default:
 			condition.Status, condition.Reason = corev1.ConditionFalse, "PodFailed"
 		}
 		status.Conditions = append(slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == t }), condition)

@@ -62,6 +62,7 @@ func (m *Machine) RegisterTwin(name string) error {
 // register creates the Node. Like a real kubelet, it takes over one that has its name already, even an earlier
 // instance's, whose provider id then stays.
 func (k *kubelet) register(ctx context.Context, v view) error {
+	v.registering = true
 	nodes, want := k.fleet.kube.CoreV1().Nodes(), k.newNode(k.Instance.NodeName, v)
 	k.driverNode, k.startupTaints = "", nil
 	_, err := nodes.Create(ctx, want, metav1.CreateOptions{})

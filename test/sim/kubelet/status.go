@@ -33,12 +33,18 @@ func (m *Machine) fillStatus(status *corev1.NodeStatus, v view) {
 
 	want := map[corev1.NodeConditionType]*Condition{
 		corev1.NodeReady:          {corev1.NodeReady, corev1.ConditionTrue, "KubeletReady", "kubelet is posting ready status"},
-		corev1.NodeMemoryPressure: {corev1.NodeMemoryPressure, corev1.ConditionFalse, "KubeletHasSufficientMemory", ""},
-		corev1.NodeDiskPressure:   {corev1.NodeDiskPressure, corev1.ConditionFalse, "KubeletHasNoDiskPressure", ""},
-		corev1.NodePIDPressure:    {corev1.NodePIDPressure, corev1.ConditionFalse, "KubeletHasSufficientPID", ""},
+		corev1.NodeMemoryPressure: {corev1.NodeMemoryPressure, corev1.ConditionFalse, "KubeletHasSufficientMemory", "kubelet has sufficient memory available"},
+		corev1.NodeDiskPressure:   {corev1.NodeDiskPressure, corev1.ConditionFalse, "KubeletHasNoDiskPressure", "kubelet has no disk pressure"},
+		corev1.NodePIDPressure:    {corev1.NodePIDPressure, corev1.ConditionFalse, "KubeletHasSufficientPID", "kubelet has sufficient PID available"},
 	}
-	if v.NeverReady {
-		want[corev1.NodeReady] = &Condition{corev1.NodeReady, corev1.ConditionFalse, "KubeletNotReady", "the network plugin is not ready"}
+	switch {
+	case v.runtimeDown:
+		want[corev1.NodeReady] = notReady("container runtime is down")
+	case v.NeverReady:
+		want[corev1.NodeReady] = notReady("container runtime network not ready: NetworkReady=false reason:NetworkPluginNotReady " +
+			"message:Network plugin returns error: cni plugin not initialized")
+	case v.registering:
+		want[corev1.NodeReady] = notReady("CSINode is not yet initialized")
 	}
 	for t, c := range v.conditions {
 		if c != nil || want[t] == nil {
@@ -48,6 +54,10 @@ func (m *Machine) fillStatus(status *corev1.NodeStatus, v view) {
 	for _, t := range slices.Sorted(maps.Keys(want)) {
 		status.Conditions = setCondition(status.Conditions, t, want[t])
 	}
+}
+
+func notReady(message string) *Condition {
+	return &Condition{corev1.NodeReady, corev1.ConditionFalse, "KubeletNotReady", message}
 }
 
 // setCondition sets a condition, or removes it if want is nil. Only a new status counts as a transition.
