@@ -13,7 +13,7 @@ override CONTROL_PLANE_BIN := $(if $(filter /%,$(firstword $(CONTROL_PLANE_BIN))
 export CONTROL_PLANE_BIN
 
 E2E_PROCS ?= 7
-NODES_PROCS ?= 4
+NODES_PROCS ?= 5
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PLATFORMS ?= linux/amd64 linux/arm64
 PLUGIN_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
@@ -77,7 +77,7 @@ test-unit: control-plane build manifests ## Run every test but the end-to-end, c
 test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=7 at a time)
 	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
 
-test-nodes: node-tools control-plane build manifests .tools/csi-node ## Repair real kubelets (Linux, root or sudo; FOCUS=regex; NODES_PROCS=4)
+test-nodes: node-tools control-plane build manifests .tools/csi-node ## Repair real kubelets (Linux, root or sudo; FOCUS=regex; NODES_PROCS=5)
 	go build -o bin/nodes/ ./test/nodes/sandbox github.com/onsi/ginkgo/v2/ginkgo
 	go test -c -vet=off -ldflags '-s -w' -o bin/nodes/ ./test/nodes
 	hack/test-nodes.sh --procs=$(NODES_PROCS) $(if $(value FOCUS),--focus="$$FOCUS")

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/nodes/machine"
@@ -24,11 +25,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
 )
 
-// start runs the controller, with one pool that has this block.
+// start runs the controller, with one pool that has this block, and an agent on every node.
 func start(block v1alpha1.Repair) {
 	GinkgoHelper()
 	block.TerminationGracePeriod, block.Probation = "10s", "5s"
 	must(cluster.StartController(ctx, sim.ControllerOptions{}))
+	do(cluster.CreateDaemonSet(ctx, sim.Workload{Name: "agent", Customize: running("sleep 1000000")}))
 	do(cluster.CreatePool(ctx, sim.Pool{Repair: &block, InstanceTypes: []string{ec2.Small}}))
 }
 
@@ -92,11 +94,16 @@ func (db database) expectWrite(m *machine.Machine) {
 // host waits until the pod is ready and writing, on an initialized node other than those, and returns its machine.
 func (db database) host(not ...*machine.Machine) *machine.Machine {
 	GinkgoHelper()
-	for _, m := range not {
-		Eventually(func() ([]corev1.Pod, error) { return cluster.ReadyPods(ctx, "db") }).
-			Should(ConsistOf(HaveField("Spec.NodeName", Not(Equal(m.Instance.NodeName)))))
-	}
-	m := fleet.Machine(must(cluster.WaitForPods(ctx, "db", 1))[0].Spec.NodeName)
+	var m *machine.Machine
+	Eventually(func(g Gomega) {
+		pods := must(cluster.ReadyPods(ctx, "db"))
+		g.Expect(pods).To(HaveLen(1))
+		m = fleet.Machine(pods[0].Spec.NodeName)
+		g.Expect(slices.Contains(not, m)).To(BeFalse(), "the pod is still on %s", m.Instance.NodeName)
+		g.Expect(slices.ContainsFunc(must(cluster.NodeClaims(ctx)), func(c karpv1.NodeClaim) bool {
+			return c.Status.ProviderID == m.Instance.ProviderID() && c.StatusConditions().IsTrue(karpv1.ConditionTypeInitialized)
+		})).To(BeTrue(), "%s is not initialized", m.Instance.NodeName)
+	}).Should(Succeed())
 	db.expectWrite(m)
 	return m
 }

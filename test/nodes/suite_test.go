@@ -46,6 +46,7 @@ var _ = BeforeSuite(func() {
 	do(v1alpha1.AddToScheme(scheme.Scheme))
 	cluster = must(sim.Start(ctx, sim.Options{
 		NodeGracePeriod: 15 * time.Second,
+		NoDaemonSet:     true, // Its image is not a real one.
 		// The sandbox has only loopback and the machines' links.
 		APIServerArgs: []string{"--bind-address=0.0.0.0"},
 		Hardware: func(c *sim.Cluster) ec2.Hardware {

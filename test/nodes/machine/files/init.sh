@@ -23,6 +23,9 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
   echo "${setting#*=}" >"$file"
   mount --bind "$file" "/proc/sys/${setting%=*}"
 done
+# A kubelet tells a reboot by this.
+cat /proc/sys/kernel/random/uuid >/run/sysctl/boot_id
+mount --bind /run/sysctl/boot_id /proc/sys/kernel/random/boot_id
 # With no name server, an image that is missing is not looked for anywhere.
 [ ! -e /etc/resolv.conf ] || mount --bind /dev/null /etc/resolv.conf
 
