@@ -10,12 +10,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/controllers"
+	corecontrollers "sigs.k8s.io/karpenter/pkg/controllers"
 	"sigs.k8s.io/karpenter/pkg/operator"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/health"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/latejoin"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/preserve"
@@ -23,13 +25,15 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/retention"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/schema"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/termination"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/ledger"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/options"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/ledger"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/webhook"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/webhook"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 )
 
 // Our flags must be known before upstream's NewOperator parses the command line.
@@ -57,45 +61,47 @@ type Karpenter struct {
 }
 
 // New builds the controllers. It fails if upstream is not put together as this version expects.
-func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...option.Function[controllers.ControllerOptions]) (*Karpenter, error) {
+func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...option.Function[corecontrollers.ControllerOptions]) (*Karpenter, error) {
 	if err := v1alpha1.AddToScheme(op.GetScheme()); err != nil {
 		return nil, err
 	}
 	if provider.Fencer == nil {
 		provider.Fencer = fencing.ByDelete(provider.Cloud)
 	}
-	var k *upstream.Karpenter
+	var stock upstream.Parts
 	sweeper := retention.NewController(op.Clock, op.GetClient(), op.GetAPIReader())
 	reasons := ledger.New(ledger.Config{
 		Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Cloud: provider.Cloud,
 		Notifier: notifier(op, notify.TerminationSource), Created: sweeper.Wake,
-		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) stored.Cause {
-			return provider.explain(ctx, k.Explain(ctx, claim, launchErr))
+		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
+			return provider.explain(ctx, stock.Explain(ctx, claim, launchErr))
 		},
 	})
-	registry := pools.NewRegistry(op.GetCache(), op.GetAPIReader(), provider.Cloud, pools.Defaults{
+	pools := registry.New(op.GetCache(), op.GetAPIReader(), provider.Cloud, nodepool.Defaults{
 		AllNodePools: options.FromContext(ctx).AllNodePools, Policies: provider.Cloud.RepairPolicies(),
 	})
-	k, err := upstream.Assemble(ctx, op, reasons.DecoratedClient(), reasons.DecoratedCloud(), registry, opts...)
+	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient(), pools.Reload)
+	pools.SchemaMissing = crd.Missing
+	fencer := reasons.DecoratedFencer(provider.Fencer)
+	stock, err := upstream.Assemble(ctx, op, reasons.DecoratedClient(), reasons.DecoratedCloud(), fencer, pools, opts...)
 	if err != nil {
 		return nil, err
 	}
-	k.Fencer = reasons.DecoratedFencer(provider.Fencer)
-	events := notifier(op, notify.Source)
-	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient(), registry.Reload)
-	planner := repair.NewController(k, events, crd)
-	return &Karpenter{Client: k.Client, Cloud: k.Cloud, Controllers: append(k.Controllers,
-		registry, crd, planner, reasons, sweeper,
-		health.NewController(k, events, planner.Changed),
-		termination.NewController(k, events),
-		preserve.NewController(k),
-		latejoin.NewController(k),
+	env := controllers.Env{Clock: op.Clock, Client: stock.Client, Live: op.GetAPIReader(), Cloud: stock.Cloud, Pools: pools, Events: notifier(op, notify.Source)}
+	theGate := &gate.Gate{Env: env, Queue: stock.Queue, Termination: stock.Termination, Fencer: fencer, Decide: decide.Decide}
+	planner := repair.NewController(theGate, stock.Method, stock.Launches)
+	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, Controllers: append(stock.Controllers,
+		pools, crd, planner, stock.Loop(planner.Disrupt), reasons, sweeper,
+		health.NewController(env, planner.Changed),
+		termination.Controller{Gate: theGate},
+		preserve.Controller{Env: env, Queue: stock.Queue, Launches: stock.Launches},
+		latejoin.Controller{Env: env},
 		webhook.New(reasons, options.FromContext(ctx)),
 	)}, nil
 }
 
 // explain asks the provider about a cause that core does not know.
-func (p Provider) explain(ctx context.Context, cause stored.Cause) stored.Cause {
+func (p Provider) explain(ctx context.Context, cause machine.Cause) machine.Cause {
 	if cause.Reason == v1alpha1.ReasonUnknown && p.Explain != nil {
 		if reason, detail := p.Explain(ctx); reason != "" {
 			cause.Reason, cause.Detail = reason, detail
@@ -105,5 +111,5 @@ func (p Provider) explain(ctx context.Context, cause stored.Cause) stored.Cause 
 }
 
 func notifier(op *operator.Operator, source string) *notify.Notifier {
-	return notify.New(op.GetEventRecorderFor(source)) //nolint:staticcheck // stock's RBAC covers only the core events API
+	return notify.New(op.GetEventRecorderFor(source), op.Clock) //nolint:staticcheck // stock's RBAC covers only the core events API
 }

@@ -28,6 +28,8 @@ const (
 	CauseAnnotationKey = Group + "/cause"
 	// WaitingAnnotationKey on a NodeClaim holds what its removal waits for.
 	WaitingAnnotationKey = Group + "/waiting"
+	// SetbackAnnotationKey on a NodeClaim holds why the last attempt at its repair failed.
+	SetbackAnnotationKey = Group + "/setback"
 	// FenceAnnotationKey on a Node holds the progress of its fencing.
 	FenceAnnotationKey = Group + "/fence"
 	// StateAnnotationKey on a NodePool holds its storm and its launch failures.

@@ -13,7 +13,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
 
 // completionTimeout keeps an unreachable cluster from freezing the shell.
@@ -51,7 +51,7 @@ func poolNames(ctx context.Context, c *cluster.Cluster) []string {
 
 func liveNames(ctx context.Context, c *cluster.Cluster) []string {
 	world, _ := c.Machines(ctx)
-	return lo.FlatMap(world.Machines, func(m plan.Machine, _ int) []string { return []string{view.Live(m).Node, m.Claim.Name} })
+	return lo.FlatMap(world.Machines, func(m machine.Machine, _ int) []string { return []string{view.Live(m).Node, m.Claim.Name} })
 }
 
 func endedNames(ctx context.Context, c *cluster.Cluster) []string {

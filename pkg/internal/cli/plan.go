@@ -14,7 +14,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/manifest"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 func (a *app) plan() *cobra.Command {
@@ -89,16 +89,16 @@ func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Uns
 			return nil, fmt.Errorf("NodePool %s: %w", object.GetName(), err)
 		}
 		// A file that was exported from a cluster carries that day's storm and backoff.
-		stored.StateOf.Remove(pool)
+		nodepool.StateOf.Remove(pool)
 		change := view.Change{NodePool: pool.Name, To: view.ModeOf(pool)}
 		if live := state.Pools[pool.Name]; live != nil {
 			change.From = view.ModeOf(live)
-			stored.StateOf.Set(pool, stored.StateOf.Value(live))
+			nodepool.StateOf.Set(pool, nodepool.StateOf.Value(live))
 		}
 		state.Pools[pool.Name], result.Changes = pool, append(result.Changes, change)
 	}
 	// The other pools stay in the decision, as a storm can span them.
-	decided, err := c.Decide(ctx, state.World)
+	decided := c.Decide(ctx, state.World)
 	result.Status = view.NewStatus(state.World, decided, c.Now).Only(lo.Map(result.Changes, func(c view.Change, _ int) string { return c.NodePool })...)
-	return result, err
+	return result, nil
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/rates"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // failureReasons are those that say something about the machine itself.
@@ -92,11 +92,11 @@ func (o *reportOptions) ask(ctx context.Context, c *cluster.Cluster, _ []string)
 }
 
 // liveFailure counts a machine that has failed and is still there, or else a storm or a dry run would hide a bad image.
-func liveFailure(m plan.Machine, pool *plan.Pool, now time.Time) v1alpha1.TerminationReason {
-	if preserved := stored.PreservationOf.Get(m.Claim); preserved != nil {
+func liveFailure(m machine.Machine, pool *nodepool.Pool, now time.Time) v1alpha1.TerminationReason {
+	if preserved := machine.PreservationOf.Get(m.Claim); preserved != nil {
 		return preserved.Reason
 	}
-	if pool.Ours() && !m.Deleting() {
+	if pool.OptedIn() && !m.Deleting() {
 		if verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now); verdict.Due {
 			return verdict.Fault.Reason
 		}

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 func TestReport(t *testing.T) {
@@ -18,13 +18,13 @@ func TestReport(t *testing.T) {
 	s.says("report", "0 of 0 nodes", "too little data")
 	for i := range 6 {
 		s.live(fmt.Sprint("well", i))
-		s.ended(machine(fmt.Sprint("empty", i)), v1alpha1.ReasonEmpty, time.Hour)
-		s.ended(machine(fmt.Sprint("bad", i)), v1alpha1.ReasonUnhealthy, time.Hour).Spec.ImageID = "ami-bad"
+		s.ended(newMachine(fmt.Sprint("empty", i)), v1alpha1.ReasonEmpty, time.Hour)
+		s.ended(newMachine(fmt.Sprint("bad", i)), v1alpha1.ReasonUnhealthy, time.Hour).Spec.ImageID = "ami-bad"
 	}
-	s.live("due", model.Silent(time.Hour)).Claim.Status.ImageID = "ami-bad"
+	s.live("due", testutil.Silent(time.Hour)).Claim.Status.ImageID = "ami-bad"
 	s.ended(s.live("counted-once"), v1alpha1.ReasonDrifted, 0)
-	s.ended(machine("before-the-window"), v1alpha1.ReasonUnhealthy, 200*time.Hour)
-	s.ended(machine("never-launched"), v1alpha1.ReasonInsufficientCapacity, time.Hour).Spec.ProviderID = ""
+	s.ended(newMachine("before-the-window"), v1alpha1.ReasonUnhealthy, 200*time.Hour)
+	s.ended(newMachine("never-launched"), v1alpha1.ReasonInsufficientCapacity, time.Hour).Spec.ProviderID = ""
 	s.prints("report", `
 7 of 20 nodes failed since 2029-12-31T12:00:00Z (Unhealthy, InitializationTimeout, RegistrationTimeout, RebootFailed).
 
@@ -56,7 +56,7 @@ func BenchmarkCommands(b *testing.B) {
 	s := newScene(b)
 	s.pool("pool", "{}", "Enabled")
 	for i := range 5000 {
-		m := machine(fmt.Sprint("gone", i), model.InZone(fmt.Sprint(i%3)))
+		m := newMachine(fmt.Sprint("gone", i), testutil.InZone(fmt.Sprint(i%3)))
 		m.Claim.Labels[corev1.LabelInstanceTypeStable], m.Claim.Status.ImageID = fmt.Sprint(i%37), fmt.Sprint(i%4)
 		s.ended(m, lo.Ternary(i%20 == 0, v1alpha1.ReasonUnhealthy, v1alpha1.ReasonEmpty), time.Hour)
 	}

@@ -14,9 +14,10 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 type requestOptions struct {
@@ -54,7 +55,7 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 		return nil, lo.CoalesceOrEmpty(unmanaged(name, state), fmt.Errorf("found no live machine named %q; give %s", name, machineNames))
 	case m.Deleting():
 		return nil, fmt.Errorf("%s is already being deleted", name)
-	case stored.PreservationOf.Get(m.Claim) != nil:
+	case machine.PreservationOf.Get(m.Claim) != nil:
 		return nil, fmt.Errorf("%s is out of service and preserved for debugging; delete NodeClaim %s to end it", name, m.Claim.Name)
 	}
 	// A request that is held would fire whenever the hold is lifted, perhaps weeks later.
@@ -77,9 +78,9 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 	return result, nil
 }
 
-func heldBy(m plan.Machine, pool *plan.Pool) string {
-	if _, why := plan.Forbidden(m, pool); why != "" {
-		return why
+func heldBy(m machine.Machine, pool *nodepool.Pool) string {
+	if obstacle := decide.Forbidden(m, pool); obstacle != "" {
+		return decide.Step{Machine: m, Pool: pool}.Describe(obstacle)
 	}
 	return lo.Ternary(pool.Enabled(), "", "the NodePool's repair mode is DryRun, until that is changed")
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 func (a *app) retry() *cobra.Command {
@@ -32,9 +32,9 @@ func retry(ctx context.Context, c *cluster.Cluster, args []string) (answer, erro
 		return nil, err
 	case pool == nil:
 		return nil, fmt.Errorf("there is no NodePool %q", name)
-	case !pool.Ours():
+	case !pool.OptedIn():
 		return nil, fmt.Errorf("NodePool %s has no repair block, so its launches never back off", name)
-	case len(stored.StateOf.Value(pool).Launches.Failures) == 0:
+	case len(nodepool.StateOf.Value(pool).Launches.Failures) == 0:
 		c.Warn(fmt.Sprintf("NodePool %s has no failed launches on record", name))
 	}
 	result := view.Annotated{

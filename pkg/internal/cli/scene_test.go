@@ -25,11 +25,10 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 // scene is a fake cluster. Its scheme lacks NodePool, whose Go type would drop the repair block.
@@ -58,8 +57,8 @@ func (s *scene) pool(name, block, ready string) *unstructured.Unstructured {
 	return pool
 }
 
-func machine(name string, options ...model.Option) plan.Machine {
-	m := model.Machine(name, options...)
+func newMachine(name string, options ...testutil.Option) machine.Machine {
+	m := testutil.Machine(name, options...)
 	m.Claim.UID, m.Claim.Status.ProviderID, m.Claim.Status.ImageID = types.UID(name), "model://i-"+name, "ami-good"
 	if m.Node != nil {
 		m.Node.Spec.ProviderID = m.Claim.Status.ProviderID
@@ -67,16 +66,16 @@ func machine(name string, options ...model.Option) plan.Machine {
 	return m
 }
 
-func (s *scene) live(name string, options ...model.Option) plan.Machine {
-	m := machine(name, options...)
+func (s *scene) live(name string, options ...testutil.Option) machine.Machine {
+	m := newMachine(name, options...)
 	if s.objects = append(s.objects, m.Claim); m.Node != nil {
 		s.objects = append(s.objects, m.Node)
 	}
 	return m
 }
 
-func (s *scene) ended(m plan.Machine, reason v1alpha1.TerminationReason, ago time.Duration) *v1alpha1.NodeTermination {
-	r := record.New(m, stored.Cause{Reason: reason, Detail: "detail", Initiator: "test", At: model.Ago(ago)}, nil)
+func (s *scene) ended(m machine.Machine, reason v1alpha1.TerminationReason, ago time.Duration) *v1alpha1.NodeTermination {
+	r := record.New(m, machine.Cause{Reason: reason, Detail: "detail", Initiator: "test", At: testutil.Ago(ago)}, nil)
 	s.objects = append(s.objects, r)
 	return r
 }
@@ -85,14 +84,14 @@ func (s *scene) event(kind string, about client.Object, reason, message string, 
 	s.objects = append(s.objects, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("event", len(s.objects))},
 		InvolvedObject: corev1.ObjectReference{Kind: kind, Name: about.GetName(), UID: about.GetUID()},
-		Reason:         reason, Message: message, FirstTimestamp: model.Ago(ago), LastTimestamp: model.Ago(ago),
+		Reason:         reason, Message: message, FirstTimestamp: testutil.Ago(ago), LastTimestamp: testutil.Ago(ago),
 	})
 }
 
 func (s *scene) client() client.Client {
 	kinds := runtime.NewScheme()
 	lo.Must0(errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)))
-	kinds.AddKnownTypes(pools.Kind.GroupVersion(), &v1.NodeClaim{}, &v1.NodeClaimList{})
+	kinds.AddKnownTypes(nodepool.Kind.GroupVersion(), &v1.NodeClaim{}, &v1.NodeClaimList{})
 	b := fake.NewClientBuilder().WithScheme(kinds).WithObjects(lo.Map(s.objects, func(o client.Object, _ int) client.Object {
 		return o.DeepCopyObject().(client.Object)
 	})...).WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} })
@@ -119,7 +118,7 @@ func (s *scene) client() client.Client {
 }
 
 func (s *scene) runOn(c client.Client, args ...string) (stdout, stderr string, err error) {
-	root := (&app{now: func() time.Time { return model.Now }, connect: func() (client.Client, error) { return c, nil }}).root()
+	root := (&app{now: func() time.Time { return testutil.Now }, connect: func() (client.Client, error) { return c, nil }}).root()
 	var out, errOut strings.Builder
 	root.SetIn(strings.NewReader(s.stdin))
 	root.SetOut(&out)

@@ -47,6 +47,5 @@ func statusOf(ctx context.Context, c *cluster.Cluster) (view.Status, error) {
 	case state.NoMachines != nil:
 		return view.PoolsOnly(state.Pools, c.Now), c.Tolerate(state.NoMachines)
 	}
-	decided, err := c.Decide(ctx, state.World)
-	return view.NewStatus(state.World, decided, c.Now), err
+	return view.NewStatus(state.World, c.Decide(ctx, state.World), c.Now), nil
 }

@@ -9,19 +9,20 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 func TestStatus(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", `{"stormThreshold":"100%"}`, "Enabled")
 	s.pool("stock", "null", "")
-	s.live("dead", model.Silent(time.Hour))
-	s.live("wobbly", model.NotReady(time.Minute))
+	s.live("dead", testutil.Silent(time.Hour))
+	s.live("wobbly", testutil.NotReady(time.Minute))
 	s.live("well")
-	s.live("new", model.Unregistered(time.Minute))
-	s.live("other", model.InPool("stock"), model.Silent(time.Hour))
+	s.live("new", testutil.Unregistered(time.Minute))
+	s.live("other", testutil.InPool("stock"), testutil.Silent(time.Hour))
 	s.prints("status", `
 NODEPOOL  MODE     NODES  BUDGET         STORM  BACKOFF
 pool      Enabled  4      0 of 1 in use  -      -
@@ -60,13 +61,13 @@ time: "2030-01-07T12:00:00Z"
 func TestStatusInfersWhatOnlyTheControllerKnows(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", "null", v1alpha1.RepairDefaulted)
-	m := s.live("sick", model.Condition("KernelReady", corev1.ConditionFalse, "Oops", time.Hour))
+	m := s.live("sick", testutil.Condition("KernelReady", corev1.ConditionFalse, "Oops", time.Hour))
 	s.says("status", "Enabled (defaulted)", "Replace", "KernelReady is False")
 
-	s.event("NodeClaim", m.Claim, v1alpha1.EventBlocked, "Repair is held: long ago; it is tried again every 10s. Unhealthy: x", time.Hour)
-	s.says("status", "Replace")
-	s.event("NodeClaim", m.Claim, v1alpha1.EventBlocked, "Repair is held: no capacity; it is tried again every 10s. Unhealthy: x", time.Minute)
-	s.says("status -o json", `"obstacle": "no_replacement"`, `"why": "no capacity; it is tried again every 10s"`)
+	machine.SetbackOf.Set(m.Claim, machine.Setback{Cause: machine.NotSynced, Brief: true})
+	s.says("status -o json", `"action": "Replace"`, "at the last attempt, Karpenter cannot schedule")
+	machine.SetbackOf.Set(m.Claim, machine.Setback{Cause: machine.CannotLaunch, Error: "no capacity"})
+	s.says("status -o json", `"obstacle": "no_replacement"`, `"why": "no replacement can be launched: no capacity; it is tried again every 10s"`)
 
 	m.Node.Spec.Taints = []corev1.Taint{v1.DisruptedNoScheduleTaint}
 	s.says("status -o json", `"obstacle": "disrupting"`)
@@ -75,16 +76,16 @@ func TestStatusInfersWhatOnlyTheControllerKnows(t *testing.T) {
 func TestStatusShowsStormsAndPreservedNodes(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", "{}", "Enabled")
-	s.live("a", model.Silent(time.Hour))
-	s.live("b", model.Silent(time.Hour))
-	s.live("kept", model.Stored(stored.PreservationOf, stored.Preservation{Reason: "Unhealthy", Until: model.Ago(-time.Hour)}))
+	s.live("a", testutil.Silent(time.Hour))
+	s.live("b", testutil.Silent(time.Hour))
+	s.live("kept", testutil.Stored(machine.PreservationOf, machine.Preservation{Reason: "Unhealthy", Until: testutil.Ago(-time.Hour)}))
 	s.says("status -o wide", "pool is in a storm", "repairs take turns", "Preserved", "in 60m")
 }
 
 func TestStatusWithoutPermission(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", `{"mode":"DryRun"}`, "DryRun")
-	s.live("stuck", model.Uninitialized(time.Hour))
+	s.live("stuck", testutil.Uninitialized(time.Hour))
 	s.says("status", "Discard (dry run)", "!Warning")
 	s.forbid("Pod")
 	s.forbid("Event")
@@ -95,23 +96,23 @@ func TestStatusWithoutPermission(t *testing.T) {
 	s.fails("status", "you may not list nodepools")
 }
 
-func backingOff() stored.PoolState {
-	failure := func(ago time.Duration) stored.Failure {
-		return stored.Failure{Reason: v1alpha1.ReasonRegistrationTimeout, LaunchedAt: model.Ago(ago + 15*time.Minute), FailedAt: model.Ago(ago)}
+func backingOff() nodepool.State {
+	failure := func(ago time.Duration) nodepool.Failure {
+		return nodepool.Failure{Reason: v1alpha1.ReasonRegistrationTimeout, LaunchedAt: testutil.Ago(ago + 15*time.Minute), FailedAt: testutil.Ago(ago)}
 	}
-	return stored.PoolState{Launches: stored.Launches{LastCause: "it never joined", Failures: []stored.Failure{failure(20 * time.Minute), failure(time.Minute)}}}
+	return nodepool.State{Launches: nodepool.Launches{LastCause: "it never joined", Failures: []nodepool.Failure{failure(20 * time.Minute), failure(time.Minute)}}}
 }
 
 func TestPlan(t *testing.T) {
 	s := newScene(t)
 	s.says("plan -f testdata/nodepool.yaml", "skipped EC2NodeClass default", "pool is not in the cluster, and would be created as Enabled")
 	live := s.pool("pool", "null", "")
-	s.live("sick", model.NotReady(time.Minute))
+	s.live("sick", testutil.NotReady(time.Minute))
 	s.says("plan -f testdata/nodepool.yaml", "would go from Stock to Enabled", "0 of 1 in use", "Sick", "Replace")
-	stored.StateOf.Set(live, backingOff())
+	nodepool.StateOf.Set(live, backingOff())
 	s.says("plan -f testdata/nodepool.yaml", "pool is backing off: 2 launches failed in a row")
 
-	s.live("dead", model.Silent(time.Hour))
+	s.live("dead", testutil.Silent(time.Hour))
 	with := func(block string) {
 		s.stdin = "{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: pool}, spec: {disruption: {repair: " + block + "}}}"
 	}
@@ -133,9 +134,9 @@ func TestRequest(t *testing.T) {
 	s := newScene(t)
 	for name, block := range map[string]string{"pool": "{}", "stock": "null", "dry": `{"mode":"DryRun"}`, "off": `{"mode":"Disabled"}`} {
 		s.pool(name, block, "Any")
-		s.live("in-"+name, model.InPool(name))
+		s.live("in-"+name, testutil.InPool(name))
 	}
-	s.live("vetoed", model.NodeAnnotated(v1.DoNotRepairAnnotationKey, "true"))
+	s.live("vetoed", testutil.NodeAnnotated(v1.DoNotRepairAnnotationKey, "true"))
 	s.objects = append(s.objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "system"}})
 	for node, why := range map[string]string{
 		"in-stock": "no repair block", "in-dry": "DryRun", "in-off": "Disabled", "vetoed": "do-not-repair", "system": "no NodeClaim", "nope": "no live machine",
@@ -156,7 +157,7 @@ func TestRetry(t *testing.T) {
 	s.fails("retry stock", "no repair block")
 	s.fails("retry nope", "no NodePool")
 	s.says("retry pool", "no failed launches")
-	stored.StateOf.Set(pool, backingOff())
+	nodepool.StateOf.Set(pool, backingOff())
 	s.says("retry pool -o json", `"annotation": "repair.karpenter.sh/retry"`, "!Warning")
 }
 
@@ -164,7 +165,7 @@ func TestCompletion(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", "{}", "Enabled")
 	s.live("node-live")
-	s.ended(machine("node-gone"), v1alpha1.ReasonEmpty, time.Hour)
+	s.ended(newMachine("node-gone"), v1alpha1.ReasonEmpty, time.Hour)
 	s.says("__complete why node-", "node-gone\nnode-live\n:4")
 	s.says("__complete request node-", "node-live", "!node-gone")
 	s.says("__complete retry p", "pool\n")

@@ -12,8 +12,9 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
 )
 
 const machineNames = "a node, NodeClaim, instance ID or provider ID"
@@ -77,7 +78,7 @@ func storyOf(ctx context.Context, c *cluster.Cluster, name string) (answer, erro
 
 // subjectsNamed returns the live machines and then the ended ones, each newest first.
 func subjectsNamed(name string, state *cluster.State, records []*v1alpha1.NodeTermination) []view.Subject {
-	subjects := lo.Map(state.Named(name), func(m plan.Machine, _ int) view.Subject { return view.Subject{Machine: &m} })
+	subjects := lo.Map(state.Named(name), func(m machine.Machine, _ int) view.Subject { return view.Subject{Machine: &m} })
 	for _, r := range records {
 		if i := slices.IndexFunc(subjects, func(s view.Subject) bool { return s.Machine != nil && record.Name(s.Machine.Claim) == r.Name }); i >= 0 {
 			subjects[i].Record = r
@@ -97,11 +98,7 @@ func unmanaged(name string, state *cluster.State) error {
 }
 
 // outlook returns what happens next to one machine, or nil if it is well.
-func outlook(ctx context.Context, c *cluster.Cluster, world plan.World, claim string) (*view.Outlook, error) {
-	decided, err := c.Decide(ctx, world)
-	if err != nil {
-		return nil, err
-	}
-	node, found := lo.Find(view.NodesOf(world, decided, c.Now), func(n view.Node) bool { return n.NodeClaim == claim })
+func outlook(ctx context.Context, c *cluster.Cluster, world decide.World, claim string) (*view.Outlook, error) {
+	node, found := lo.Find(view.NodesOf(world, c.Decide(ctx, world), c.Now), func(n view.Node) bool { return n.NodeClaim == claim })
 	return lo.Ternary(found, &node.Outlook, nil), nil
 }

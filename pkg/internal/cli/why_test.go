@@ -12,13 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 func TestWhyANodeWent(t *testing.T) {
 	s := newScene(t)
-	m := machine("gone", model.Silent(20*time.Minute))
+	m := newMachine("gone", testutil.Silent(20*time.Minute))
 	r := s.ended(m, v1alpha1.ReasonUnhealthy, 15*time.Minute)
 	r.Spec.Pods, r.Spec.PodCount, r.Spec.Replacements = []string{"default/db-0"}, 60, []string{"next"}
 	s.event("NodeClaim", m.Claim, v1alpha1.EventFencing, "Terminating", 14*time.Minute)
@@ -55,12 +55,12 @@ TIME                  SOURCE    WHAT           DETAIL
 func TestWhyALiveNodeWithANamesake(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", "{}", "Enabled")
-	s.live("name", model.Healthy(time.Hour), model.NotReady(time.Minute))
+	s.live("name", testutil.Healthy(time.Hour), testutil.NotReady(time.Minute))
 	s.objects = append(s.objects, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"}, Spec: corev1.PodSpec{NodeName: "name"}})
-	old := machine("old")
+	old := newMachine("old")
 	old.Node.Name = "name"
 	r := s.ended(old, v1alpha1.ReasonExpired, 2*time.Hour)
-	r.Spec.Steps = record.Merge(r.Spec.Steps, record.At(v1alpha1.StepRemoved, model.Ago(90*time.Minute).Time))
+	r.Spec.Steps = record.Merge(r.Spec.Steps, record.At(v1alpha1.StepRemoved, testutil.Ago(90*time.Minute).Time))
 	s.event("Node", old.Node, "Earlier", "", 2*time.Hour)
 	s.event("Node", old.Node, "Later", "", time.Minute)
 	s.says("why name", "name is unhealthy", "in 4m", "default/web", "Later", "!Earlier", "1 older machine had this name too. Ask about: i-old")
@@ -68,7 +68,7 @@ func TestWhyALiveNodeWithANamesake(t *testing.T) {
 
 	s.refused["NodeTermination"] = apierrors.NewNotFound(schema.GroupResource{}, "")
 	s.says("why name", "CRD is not installed", "name is unhealthy")
-	s.live("leaving", model.Deleted).Claim.Finalizers = []string{"example.com/hold"}
+	s.live("leaving", testutil.Deleted).Claim.Finalizers = []string{"example.com/hold"}
 	s.says("why leaving", "is being deleted")
 	s.fails("history", "CRD is not installed")
 	s.fails("report", "CRD is not installed")
@@ -77,8 +77,8 @@ func TestWhyALiveNodeWithANamesake(t *testing.T) {
 func TestHistory(t *testing.T) {
 	s := newScene(t)
 	s.prints("history -o json", "{\n  \"terminations\": []\n}\n")
-	s.ended(machine("first"), v1alpha1.ReasonEmpty, 30*time.Hour)
-	s.ended(machine("second", model.InPool("gpu")), v1alpha1.ReasonUnhealthy, time.Hour)
+	s.ended(newMachine("first"), v1alpha1.ReasonEmpty, 30*time.Hour)
+	s.ended(newMachine("second", testutil.InPool("gpu")), v1alpha1.ReasonUnhealthy, time.Hour)
 	s.prints("history", `
 TIME                  NODE    NODEPOOL  REASON     LIVED  DETAIL
 2030-01-07T11:00:00Z  second  gpu       Unhealthy  47h    detail
@@ -114,10 +114,10 @@ func TestOutsideTextBreaksNoTerminal(t *testing.T) {
 	nasty := strings.Repeat("x\x1b[2J\r\n\x07\u009b\u202e", 100_000/13)
 	s := newScene(t)
 	s.pool("pool", "{}", "Enabled")
-	m := s.live("live", model.Condition(corev1.NodeReady, corev1.ConditionFalse, nasty, time.Hour))
+	m := s.live("live", testutil.Condition(corev1.NodeReady, corev1.ConditionFalse, nasty, time.Hour))
 	m.Node.Status.Conditions[0].Message, m.Claim.Status.ImageID = nasty, nasty
 	s.event("Node", m.Node, nasty, nasty, time.Minute)
-	r := &s.ended(machine("gone"), v1alpha1.TerminationReason(nasty), time.Hour).Spec
+	r := &s.ended(newMachine("gone"), v1alpha1.TerminationReason(nasty), time.Hour).Spec
 	r.Detail, r.Initiator, r.Zone, r.Pods, r.Evidence = nasty, nasty, nasty, []string{nasty}, []v1alpha1.Evidence{{Type: nasty, Message: nasty}}
 	for _, command := range []string{"status", "why live", "why gone", "history", "report", "plan -f testdata/nodepool.yaml"} {
 		for _, format := range []string{"", " -o wide", " -o json", " -o yaml"} {

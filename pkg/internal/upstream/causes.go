@@ -7,6 +7,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
@@ -14,20 +15,26 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
+// Explainer knows why stock's controllers delete NodeClaims.
+type Explainer struct {
+	Client client.Reader
+	Fencer fencing.Fencer
+	Queue  *disruption.Queue
+}
+
 // Explain says why the stock controller in the context deletes a NodeClaim. Its reason is Unknown for any other.
-func (k *Karpenter) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr error) stored.Cause {
+func (e Explainer) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
 	name := injection.GetControllerName(ctx)
-	cause := stored.Cause{Initiator: lo.CoalesceOrEmpty(name, "unknown")}
+	cause := machine.Cause{Initiator: lo.CoalesceOrEmpty(name, "unknown")}
 	switch name {
 	case nameQueue:
-		k.explainCommand(claim, &cause)
+		e.explainCommand(claim, &cause)
 	case "nodeclaim.lifecycle":
 		cause.Reason, cause.Detail = explainLaunch(claim, launchErr)
 	case "nodeclaim.expiration":
@@ -35,21 +42,21 @@ func (k *Karpenter) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr 
 	case "nodeclaim.garbagecollection":
 		cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "the cloud no longer lists its instance"
 	case "nodeclaim.reboot":
-		rebooting := objects.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting)
+		rebooting := machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting)
 		outcome := lo.Ternary(rebooting.Reason == v1.RebootReasonIssued, "it did not come back from its reboot", "its reboot could not be issued")
 		cause.Reason, cause.Detail = v1alpha1.ReasonRebootFailed, fmt.Sprintf("%s, which was for: %s", outcome, rebooting.Message)
 	case nameDeprovisioning:
 		cause.Reason, cause.Detail = v1alpha1.ReasonScaledDown, "its static NodePool had more nodes than replicas"
 	case "node.health":
 		cause.Reason, cause.Detail = v1alpha1.ReasonUnhealthy, "legacy node repair"
-		if m, err := snapshot.MachineOf(ctx, k.Client, claim); err == nil {
-			for _, e := range lo.Slice(record.EvidenceOf(m), 0, 3) {
-				cause.Detail += fmt.Sprintf("; %s is %s", e.Type, e.Status)
+		if m, err := lookup.MachineOf(ctx, e.Client, claim); err == nil {
+			for _, seen := range lo.Slice(record.EvidenceOf(m), 0, 3) {
+				cause.Detail += fmt.Sprintf("; %s is %s", seen.Type, seen.Status)
 			}
 		}
 	case "node.termination":
 		cause.Reason, cause.Detail, cause.Initiator = v1alpha1.ReasonNodeDeleted, "its Node was deleted from outside Karpenter", v1alpha1.InitiatorExternal
-		if k.instanceGone(ctx, claim) {
+		if e.instanceGone(ctx, claim) {
 			cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "its instance was already gone when its Node was deleted"
 		}
 	}
@@ -59,8 +66,8 @@ func (k *Karpenter) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr 
 	return cause
 }
 
-func (k *Karpenter) explainCommand(claim *v1.NodeClaim, cause *stored.Cause) {
-	cmd := k.CommandOf(claim)
+func (e Explainer) explainCommand(claim *v1.NodeClaim, cause *machine.Cause) {
+	cmd := commandOf(e.Queue, claim)
 	if cmd == nil {
 		return
 	}
@@ -68,7 +75,7 @@ func (k *Karpenter) explainCommand(claim *v1.NodeClaim, cause *stored.Cause) {
 	cause.Replacements = replacementsOf(claim, cmd)
 	switch cmd.Reason() {
 	case v1.DisruptionReasonDrifted:
-		cause.Reason, cause.Detail = v1alpha1.ReasonDrifted, "it no longer matches its NodePool or NodeClass: "+objects.Condition(claim.Status.Conditions, v1.ConditionTypeDrifted).Reason
+		cause.Reason, cause.Detail = v1alpha1.ReasonDrifted, "it no longer matches its NodePool or NodeClass: "+machine.Condition(claim.Status.Conditions, v1.ConditionTypeDrifted).Reason
 	case v1.DisruptionReasonEmpty:
 		cause.Reason, cause.Detail = v1alpha1.ReasonEmpty, "it ran no workload"
 	case v1.DisruptionReasonUnderutilized:
@@ -89,23 +96,23 @@ func replacementsOf(claim *v1.NodeClaim, cmd *disruption.Command) []string {
 
 func explainLaunch(claim *v1.NodeClaim, launchErr error) (v1alpha1.TerminationReason, string) {
 	switch {
-	case objects.Is(claim, v1.ConditionTypeLaunched):
+	case machine.Is(claim, v1.ConditionTypeLaunched):
 		return v1alpha1.ReasonRegistrationTimeout, "its instance did not join the cluster in time"
 	case cloudprovider.IsInsufficientCapacityError(launchErr):
 		return v1alpha1.ReasonInsufficientCapacity, launchErr.Error()
 	case cloudprovider.IsNodeClassNotReadyError(launchErr):
 		return v1alpha1.ReasonNodeClassNotReady, launchErr.Error()
 	}
-	return v1alpha1.ReasonLaunchTimeout, "no instance was launched in time: " + objects.Condition(claim.Status.Conditions, v1.ConditionTypeLaunched).Message
+	return v1alpha1.ReasonLaunchTimeout, "no instance was launched in time: " + machine.Condition(claim.Status.Conditions, v1.ConditionTypeLaunched).Message
 }
 
 // instanceGone tells a Node that the cloud controller manager removed from one that someone deleted.
-func (k *Karpenter) instanceGone(ctx context.Context, claim *v1.NodeClaim) bool {
-	if m, err := snapshot.MachineOf(ctx, k.Client, claim); err != nil || objects.Ready(m.Node) == corev1.ConditionTrue {
+func (e Explainer) instanceGone(ctx context.Context, claim *v1.NodeClaim) bool {
+	if m, err := lookup.MachineOf(ctx, e.Client, claim); err != nil || machine.Ready(m.Node) == corev1.ConditionTrue {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	state, err := k.Fencer.State(ctx, claim)
+	state, err := e.Fencer.State(ctx, claim)
 	return err == nil && state != fencing.Alive
 }

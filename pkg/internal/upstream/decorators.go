@@ -15,18 +15,17 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/launches"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream/launches"
 )
 
-// NameHint is an annotation of a NodeClaim template that becomes the NodeClaim's name, and is never stored.
-const NameHint = v1alpha1.Group + "/name"
+// nameHint is an annotation of a NodeClaim template that becomes the NodeClaim's name, and is never stored.
+const nameHint = v1alpha1.Group + "/name"
 
 // decoratedClient tells upstream's controllers apart by the name that each puts in its context.
 type decoratedClient struct {
 	client.Client
-	karpenter *Karpenter
+	stock *stock
 }
 
 func (c *decoratedClient) Get(ctx context.Context, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
@@ -39,7 +38,7 @@ func (c *decoratedClient) Get(ctx context.Context, key client.ObjectKey, object 
 	case nameClaimState:
 		hideIfParked(claim)
 	case nameQueue:
-		if claim.DeletionTimestamp.IsZero() && stored.PreservationOf.Get(claim) != nil && c.karpenter.CommandOf(claim) == nil {
+		if claim.DeletionTimestamp.IsZero() && machine.PreservationOf.Get(claim) != nil && commandOf(c.stock.Queue, claim) == nil {
 			return disruption.NewUnrecoverableError(fmt.Errorf("the replacement %s failed, and is preserved", claim.Name))
 		}
 	}
@@ -69,10 +68,10 @@ func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts
 // paceDrift stops a pool's drift while its launches are held, and lets one node go with each probe. Otherwise drift
 // would fail on that pool in every pass, and never reach the others.
 func (c *decoratedClient) paceDrift(pool *v1.NodePool) {
-	if hold, held := c.karpenter.Gates.Of(pool.Name).Pool(); held {
+	if delay, held := c.stock.Launches.Of(pool.Name).Pool(); held {
 		pool.Spec.Disruption.Budgets = append(slices.Clone(pool.Spec.Disruption.Budgets), v1.Budget{
 			Reasons: []v1.DisruptionReason{v1.DisruptionReasonDrifted},
-			Nodes:   lo.Ternary(hold.Closed(c.karpenter.Clock.Now()), "0", "1"),
+			Nodes:   lo.Ternary(delay.Closed(c.stock.Clock.Now()), "0", "1"),
 		})
 	}
 }
@@ -82,16 +81,16 @@ func (c *decoratedClient) Create(ctx context.Context, object client.Object, opts
 	if !ok {
 		return c.Client.Create(ctx, object, opts...)
 	}
-	if name := claim.Annotations[NameHint]; name != "" {
+	if name := claim.Annotations[nameHint]; name != "" {
 		claim.Name, claim.Annotations = name, maps.Clone(claim.Annotations)
-		delete(claim.Annotations, NameHint)
+		delete(claim.Annotations, nameHint)
 	}
-	c.karpenter.Gates.Avoid(ctx, claim, c.karpenter.Cloud)
-	return c.karpenter.Gates.Admit(ctx, claim, func() error { return c.Client.Create(ctx, claim, opts...) })
+	c.stock.Launches.Avoid(ctx, claim, c.stock.Cloud)
+	return c.stock.Launches.Admit(ctx, claim, func() error { return c.Client.Create(ctx, claim, opts...) })
 }
 
 func (c *decoratedClient) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.PatchOption) error {
-	if node, ok := object.(*corev1.Node); ok && objects.HasTaint(node, v1.DisruptedTaintKey) {
+	if node, ok := object.(*corev1.Node); ok && machine.HasTaint(node, v1.DisruptedTaintKey) {
 		if err := passOf(ctx).commit(); err != nil {
 			return err
 		}
@@ -114,13 +113,13 @@ func (c *decoratedClient) Delete(ctx context.Context, object client.Object, opts
 // decoratedCloud shows what is under backoff as sold out, to scheduling alone: drift must not take it as withdrawn.
 type decoratedCloud struct {
 	cloudprovider.CloudProvider
-	gates *launches.Gates
+	launches *launches.Limiter
 }
 
 func (c *decoratedCloud) GetInstanceTypes(ctx context.Context, pool *v1.NodePool) ([]*cloudprovider.InstanceType, error) {
 	types, err := c.CloudProvider.GetInstanceTypes(ctx, pool)
 	if name := injection.GetControllerName(ctx); err == nil && pool != nil && (name == nameProvisioner || name == nameDisruption) {
-		return c.gates.Mask(pool.Name, types), nil
+		return c.launches.Mask(pool.Name, types), nil
 	}
 	return types, err
 }

@@ -32,9 +32,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/state/prediction"
 	"sigs.k8s.io/karpenter/pkg/test"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 // The pools of every fixture.
@@ -48,7 +50,7 @@ const (
 // fixture is the real upstream, assembled over a fake client and cloud. Its manager is never started.
 type fixture struct {
 	*WithT
-	*Karpenter
+	*stock
 	ctx   context.Context
 	op    *operator.Operator
 	api   client.Client
@@ -63,7 +65,7 @@ func assemble(t *testing.T, changes ...func(*options.Options)) *fixture {
 	for _, change := range changes {
 		change(opts)
 	}
-	f := &fixture{WithT: NewWithT(t), ctx: options.ToContext(t.Context(), opts), cloud: fake.NewCloudProvider(), clock: clocktesting.NewFakeClock(model.Now)}
+	f := &fixture{WithT: NewWithT(t), ctx: options.ToContext(t.Context(), opts), cloud: fake.NewCloudProvider(), clock: clocktesting.NewFakeClock(testutil.Now)}
 	f.cloud.Reset()
 	f.api = fakeclient.NewClientBuilder().WithStatusSubresource(&v1.NodeClaim{}, &v1.NodePool{}).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
@@ -81,12 +83,12 @@ func assemble(t *testing.T, changes ...func(*options.Options)) *fixture {
 		Manager: m, Clock: f.clock, EventRecorder: test.NewEventRecorder(),
 		InstanceTypeStore: nodeoverlay.NewInstanceTypeStore(), PredictionStore: prediction.NewStore(),
 	}
-	registry := pools.NewRegistry(fixedCache{objects: []any{
+	pools := registry.New(fixedCache{objects: []any{
 		f.pool(ourPool, nil, map[string]any{}), f.pool(dryPool, nil, map[string]any{"mode": "DryRun"}),
 		f.pool(staticPool, new(int64(2)), map[string]any{}), f.pool(stockPool, nil, nil),
-	}}, f.api, f.cloud, pools.Defaults{})
-	f.Expect(registry.Start(f.ctx)).To(Succeed())
-	f.Karpenter, err = Assemble(f.ctx, f.op, f.api, f.cloud, registry)
+	}}, f.api, f.cloud, nodepool.Defaults{})
+	f.Expect(pools.Start(f.ctx)).To(Succeed())
+	f.stock, err = build(f.ctx, f.op, f.api, f.cloud, fencing.ByDelete(f.cloud), pools)
 	f.Expect(err).NotTo(HaveOccurred())
 	return f
 }
@@ -104,8 +106,8 @@ func (f *fixture) pool(name string, replicas *int64, block map[string]any) *unst
 }
 
 // machine creates a NodeClaim and its Node, and tells cluster state.
-func (f *fixture) machine(name, pool string, changes ...model.Option) plan.Machine {
-	m := model.Machine(name, append(changes, model.InPool(pool))...)
+func (f *fixture) machine(name, pool string, changes ...testutil.Option) machine.Machine {
+	m := testutil.Machine(name, append(changes, testutil.InPool(pool))...)
 	ref := f.Pools.All(f.ctx)[pool].Spec.Template.Spec.NodeClassRef
 	m.Claim.Spec.NodeClassRef, m.Claim.Finalizers = ref, []string{v1.TerminationFinalizer}
 	m.Claim.Labels[v1.CapacityTypeLabelKey], m.Claim.Labels[v1.NodeClassLabelKey(ref.GroupKind())] = v1.CapacityTypeOnDemand, ref.Name
@@ -123,13 +125,13 @@ func (f *fixture) machine(name, pool string, changes ...model.Option) plan.Machi
 }
 
 // current reads a machine's NodeClaim again.
-func (f *fixture) current(m plan.Machine) *v1.NodeClaim {
+func (f *fixture) current(m machine.Machine) *v1.NodeClaim {
 	claim := &v1.NodeClaim{}
 	f.Expect(f.api.Get(f.ctx, client.ObjectKeyFromObject(m.Claim), claim)).To(Succeed())
 	return claim
 }
 
-func (f *fixture) deleted(m plan.Machine) bool { return f.current(m).DeletionTimestamp != nil }
+func (f *fixture) deleted(m machine.Machine) bool { return f.current(m).DeletionTimestamp != nil }
 
 // marked names the NodeClaims that cluster state takes to be leaving.
 func (f *fixture) marked() []string {
@@ -144,7 +146,7 @@ func (f *fixture) marked() []string {
 
 // reconcilerOf registers the stock controller of that type as the operator would, views and all, and returns a function
 // that runs it once for a machine and says when it wants to run again.
-func reconcilerOf[T controller.Controller](f *fixture) func(plan.Machine) time.Duration {
+func reconcilerOf[T controller.Controller](f *fixture) func(machine.Machine) time.Duration {
 	c, found := lo.Find(f.Controllers, func(c controller.Controller) bool {
 		_, ok := unadjusted(c).(T)
 		return ok
@@ -152,7 +154,7 @@ func reconcilerOf[T controller.Controller](f *fixture) func(plan.Machine) time.D
 	f.Expect(found).To(BeTrue())
 	m := &capturingManager{Manager: f.op.Manager}
 	f.Expect(c.Register(f.ctx, m)).To(Succeed())
-	return func(machine plan.Machine) time.Duration {
+	return func(machine machine.Machine) time.Duration {
 		result, err := m.added.(reconcile.Reconciler).Reconcile(f.ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(machine.Claim)})
 		f.Expect(err).NotTo(HaveOccurred())
 		return result.RequeueAfter

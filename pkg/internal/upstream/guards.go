@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 )
 
 const doubtPoll = 2 * time.Second
@@ -20,7 +20,7 @@ const doubtPoll = 2 * time.Second
 func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) error {
 	switch injection.GetControllerName(ctx) {
 	case nameQueue:
-		return c.karpenter.guardQueueDelete(ctx, claim)
+		return c.stock.guardQueueDelete(ctx, claim)
 	case nameDeprovisioning:
 		return c.guardScaleDown(ctx, claim)
 	case nameCollector:
@@ -32,15 +32,15 @@ func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) 
 // guardScaleDown keeps a static pool from taking a repair's replacement for a surplus, which it would while the node
 // under repair is not marked: just as the repair starts, and after a restart.
 func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClaim) error {
-	pool := c.karpenter.Pools.Of(ctx, claim)
-	if !pool.Ours() || !pool.Static() {
+	pool := c.stock.Pools.Of(ctx, claim)
+	if !pool.OptedIn() || !pool.Static() {
 		return nil
 	}
-	members, err := snapshot.Members(ctx, c.Client, pool.Name)
+	members, err := lookup.Members(ctx, c.Client, pool.Name)
 	if err != nil {
 		return err
 	}
-	staying := lo.CountBy(members, func(m v1.NodeClaim) bool { return stored.Staying(&m) })
+	staying := lo.CountBy(members, func(m v1.NodeClaim) bool { return machine.Staying(&m) })
 	if int64(staying) <= *pool.Spec.Replicas {
 		return fmt.Errorf("nodepool %s has no surplus once its repairs have ended", pool.Name)
 	}
@@ -50,8 +50,8 @@ func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClai
 // guardCollection checks that an instance is really gone. Stock deletes the NodeClaim of any unready node that one
 // listing leaves out, which would get round the veto, the budget and a storm's proof.
 func (c *decoratedClient) guardCollection(ctx context.Context, claim *v1.NodeClaim) error {
-	k := c.karpenter
-	if !k.Pools.Of(ctx, claim).Ours() {
+	k := c.stock
+	if !k.Pools.Of(ctx, claim).OptedIn() {
 		return nil
 	}
 	for began := k.Clock.Now(); ; k.Clock.Sleep(doubtPoll) {

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/reconciler"
 	"github.com/awslabs/operatorpkg/singleton"
 	"github.com/samber/lo"
@@ -13,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
 const (
@@ -26,18 +27,18 @@ const (
 // Loop is Karpenter's disruption loop, with repair as its first method. One goroutine runs both, so no budget is spent
 // twice.
 type Loop struct {
-	karpenter *Karpenter
-	first     func(context.Context) error
-	wake      kube.Signal
+	stock *stock
+	first func(context.Context) error
+	wake  kube.Signal
 
 	woken       atomic.Bool
 	preemptions atomic.Int32
 	stockDueAt  time.Time
 }
 
-// NewLoop returns a loop that calls first before stock's methods, and whenever it is woken.
-func (k *Karpenter) NewLoop(first func(context.Context) error) *Loop {
-	return &Loop{karpenter: k, first: first}
+func (k *stock) newLoop(first func(context.Context) error) controller.Controller {
+	k.loop.stock, k.loop.first = k, first
+	return &k.loop
 }
 
 // Register implements operatorpkg's Controller, under the name of the stock controller that it stands in for.
@@ -59,11 +60,11 @@ const (
 	Now
 )
 
-// Wake has the loop run its first method.
-func (l *Loop) Wake(urgency Urgency) {
+func (k *stock) Wake(urgency Urgency) {
+	l := &k.loop
 	if urgency == Now || urgency == Soon && l.preemptions.Load() < maxPreemptions {
 		l.woken.Store(true)
-		if pass := l.karpenter.running.Load(); pass != nil {
+		if pass := k.running.Load(); pass != nil {
 			pass.preempt()
 		}
 	}
@@ -72,7 +73,7 @@ func (l *Loop) Wake(urgency Urgency) {
 
 // Reconcile runs repair, and then stock's methods if it is their time.
 func (l *Loop) Reconcile(ctx context.Context) (reconciler.Result, error) {
-	k := l.karpenter
+	k := l.stock
 	ctx = injection.WithControllerName(ctx, nameDisruption)
 	// Read first: stock removes the taint of any node that no command holds, and ours resume only in a synced cluster.
 	synced := k.Cluster.Synced(ctx)
@@ -92,7 +93,7 @@ func (l *Loop) Reconcile(ctx context.Context) (reconciler.Result, error) {
 }
 
 func (l *Loop) runStock(ctx context.Context) (result reconciler.Result, err error) {
-	k := l.karpenter
+	k := l.stock
 	ctx, pass := beginPass(ctx)
 	k.running.Store(pass)
 	defer func() {
@@ -110,7 +111,7 @@ func (l *Loop) runStock(ctx context.Context) (result reconciler.Result, err erro
 		pass.preempt()
 		return result, pass.checkpoint()
 	}
-	if k.stockRepair != nil && !lo.EveryBy(lo.Values(k.Pools.All(ctx)), (*plan.Pool).Ours) {
+	if k.stockRepair != nil && !lo.EveryBy(lo.Values(k.Pools.All(ctx)), (*nodepool.Pool).OptedIn) {
 		// As in stock, a pass ends with the first method that acts.
 		if result, err = k.stockRepair.Reconcile(ctx); err != nil || result.RequeueAfter <= retryDelay {
 			return result, err

@@ -13,17 +13,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/legacyrepair"
-	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/termination/terminator"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	staticprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/provisioning"
+
+	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 )
 
 // open finds the pieces that we need in upstream's list. Each must be there exactly once.
-func (k *Karpenter) open(stock []controller.Controller, opts *options.Options) error {
-	list := &parts{controllers: slices.Clone(stock)}
+func (k *stock) open(all []controller.Controller, opts *options.Options) error {
+	list := &parts{controllers: slices.Clone(all)}
 	k.Provisioner = find[*provisioning.Provisioner](list)
 	k.Terminator = terminator.NewTerminator(k.Clock, k.Client, find[*terminator.Queue](list), k.Recorder)
 	k.disruption = take[*disruption.Controller](list)

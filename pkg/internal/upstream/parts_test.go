@@ -16,7 +16,7 @@ import (
 	staticprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/provisioning"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 func (f *fixture) stockList() []controller.Controller {
@@ -64,13 +64,13 @@ func TestAssembleKeepsEveryOtherController(t *testing.T) {
 
 func TestOpenRefusesAMissingOrDoubledPiece(t *testing.T) {
 	f := assemble(t, everyPiece)
-	stock, needed := f.stockList(), 0
+	all, needed := f.stockList(), 0
 	open := func(list []controller.Controller) error {
-		return (&Karpenter{Cloud: f.Cloud}).open(list, options.FromContext(f.ctx))
+		return (&stock{Cloud: f.Cloud}).open(list, options.FromContext(f.ctx))
 	}
-	f.Expect(open(stock)).To(Succeed())
-	for i, c := range stock {
-		missing, doubled := open(slices.Delete(slices.Clone(stock), i, i+1)), open(append(slices.Clone(stock), c))
+	f.Expect(open(all)).To(Succeed())
+	for i, c := range all {
+		missing, doubled := open(slices.Delete(slices.Clone(all), i, i+1)), open(append(slices.Clone(all), c))
 		if missing != nil || doubled != nil {
 			needed++
 			f.Expect(missing).To(MatchError(ContainSubstring("0 controllers of type " + typeOf(c))))
@@ -107,13 +107,13 @@ func TestControllerNames(t *testing.T) {
 
 func TestStockRepairsOnlyPoolsWithNoBlock(t *testing.T) {
 	f := assemble(t, func(o *options.Options) { o.FeatureGates.NodeRepair = true })
-	bad := model.Condition(f.cloud.RepairPolicy[0].ConditionType, corev1.ConditionFalse, "", time.Hour)
+	bad := testutil.Condition(f.cloud.RepairPolicy[0].ConditionType, corev1.ConditionFalse, "", time.Hour)
 	for _, pool := range []string{ourPool, dryPool, stockPool} {
 		f.machine(pool+"-node", pool, bad)
 	}
-	loop := f.NewLoop(func(context.Context) error { return nil })
+	f.newLoop(func(context.Context) error { return nil })
 	for range 4 {
-		_, err := loop.Reconcile(f.ctx)
+		_, err := f.loop.Reconcile(f.ctx)
 		f.Expect(err).NotTo(HaveOccurred())
 		f.clock.Step(time.Minute)
 	}

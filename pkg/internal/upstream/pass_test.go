@@ -9,11 +9,11 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
 
 // taint takes the first step of every stock command.
-func (f *fixture) taint(ctx context.Context, m plan.Machine) error {
+func (f *fixture) taint(ctx context.Context, m machine.Machine) error {
 	return state.RequireNoScheduleTaint(ctx, f.Client, true, &state.StateNode{NodeClaim: m.Claim, Node: m.Node})
 }
 
@@ -66,15 +66,14 @@ func TestPassThatHasTaintedIsNeverCutShort(t *testing.T) {
 
 func TestOnlyUrgentRepairsMayStarveStock(t *testing.T) {
 	f := assemble(t)
-	var loop *Loop
 	urgency := Soon
-	loop = f.NewLoop(func(context.Context) error {
-		loop.Wake(urgency)
+	f.newLoop(func(context.Context) error {
+		f.Wake(urgency)
 		return nil
 	})
 	cutShort := func() bool {
 		f.clock.Step(time.Minute)
-		result, err := loop.Reconcile(f.ctx)
+		result, err := f.loop.Reconcile(f.ctx)
 		f.Expect(err).NotTo(HaveOccurred())
 		return result.RequeueAfter < retryDelay
 	}

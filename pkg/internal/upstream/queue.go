@@ -8,44 +8,62 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
-
-// Supervised is a method whose commands the queue starts and holds, and neither times out nor ends by itself: the queue
-// never looks at a node's health again, so the deletion is left to whoever does.
-type Supervised interface {
-	disruption.Method
-	Supervised()
-}
 
 var errSupervised = errors.New("the repair has not been committed")
 
+// supervised commands are started and kept by the queue, which neither times them out nor ends them by itself: it never
+// looks at a node's health again, so the deletion is left to the gate.
 func supervised(cmd *disruption.Command) bool {
-	_, ok := cmd.Method.(Supervised)
+	_, ok := cmd.Method.(*unhealthy)
 	return ok
 }
 
-// CommandOf returns the command that holds the NodeClaim, or nil.
-func (k *Karpenter) CommandOf(claim *v1.NodeClaim) *disruption.Command {
-	k.Queue.RLock()
-	defer k.Queue.RUnlock()
-	return k.Queue.ProviderIDToCommand[claim.Status.ProviderID]
+func (k *stock) Synced() bool { return k.Cluster.HasSynced() }
+
+func (k *stock) HasCommand(claim *v1.NodeClaim) bool { return commandOf(k.Queue, claim) != nil }
+
+func (k *stock) Mark(claim *v1.NodeClaim) { k.Cluster.MarkForDeletion(claim.Status.ProviderID) }
+
+func (k *stock) Nominate(ctx context.Context, claim *v1.NodeClaim) {
+	k.Cluster.NominateNodeForPod(ctx, claim.Status.ProviderID)
 }
 
-// UnderRepair reports whether a repair's command holds the NodeClaim.
-func (k *Karpenter) UnderRepair(claim *v1.NodeClaim) bool {
-	cmd := k.CommandOf(claim)
+func (k *stock) Marked() sets.Set[string] {
+	marked := sets.New[string]()
+	for node := range k.Cluster.Nodes() {
+		if node.NodeClaim != nil && node.MarkedForDeletion() {
+			marked.Insert(node.NodeClaim.Name)
+		}
+	}
+	for _, cmd := range k.Queue.GetCommands() {
+		marked.Insert(lo.Map(cmd.Candidates, func(c *disruption.Candidate, _ int) string { return c.NodeClaim.Name })...)
+	}
+	return marked
+}
+
+// commandOf returns the command that holds the NodeClaim, or nil.
+func commandOf(queue *disruption.Queue, claim *v1.NodeClaim) *disruption.Command {
+	queue.RLock()
+	defer queue.RUnlock()
+	return queue.ProviderIDToCommand[claim.Status.ProviderID]
+}
+
+func (k *stock) UnderRepair(claim *v1.NodeClaim) bool {
+	cmd := commandOf(k.Queue, claim)
 	return cmd != nil && supervised(cmd)
 }
 
-// Release undoes what a repair's command did to a machine: the taint, the condition, the mark and the budget slot.
-func (k *Karpenter) Release(ctx context.Context, m plan.Machine) error {
-	cmd := k.CommandOf(m.Claim)
+// Unmark undoes what a repair's command did to a machine: the taint, the condition, the mark and the budget slot.
+func (k *stock) Unmark(ctx context.Context, m machine.Machine) error {
+	cmd := commandOf(k.Queue, m.Claim)
 	if cmd != nil && !supervised(cmd) {
 		return nil
 	}
@@ -68,7 +86,7 @@ func (k *Karpenter) Release(ctx context.Context, m plan.Machine) error {
 }
 
 // queueView runs just before each of the queue's looks at a command, in the same goroutine.
-func (k *Karpenter) queueView(ctx context.Context, key client.ObjectKey, object client.Object, err error) error {
+func (k *stock) queueView(ctx context.Context, key client.ObjectKey, object client.Object, err error) error {
 	if apierrors.IsNotFound(err) {
 		k.completeOrphan(ctx, key.Name)
 	}
@@ -76,7 +94,7 @@ func (k *Karpenter) queueView(ctx context.Context, key client.ObjectKey, object 
 	if err != nil || !ok {
 		return err
 	}
-	cmd := k.CommandOf(claim)
+	cmd := commandOf(k.Queue, claim)
 	if cmd == nil {
 		return skip(key) // released since the last look
 	}
@@ -91,18 +109,18 @@ func (k *Karpenter) queueView(ctx context.Context, key client.ObjectKey, object 
 
 // completeOrphan ends the command of a NodeClaim that has vanished. The queue is keyed on a command's first candidate,
 // and would leave the others marked, holding budget, until a restart.
-func (k *Karpenter) completeOrphan(ctx context.Context, name string) {
+func (k *stock) completeOrphan(ctx context.Context, name string) {
 	for _, cmd := range k.Queue.GetCommands() {
-		ours := func(c *disruption.Candidate) bool { return k.Pools.All(ctx)[c.NodePool.Name].Ours() }
-		if cmd.Candidates[0].NodeClaim.Name == name && (supervised(cmd) || lo.SomeBy(cmd.Candidates, ours)) {
+		optedIn := func(c *disruption.Candidate) bool { return k.Pools.All(ctx)[c.NodePool.Name].OptedIn() }
+		if cmd.Candidates[0].NodeClaim.Name == name && (supervised(cmd) || lo.SomeBy(cmd.Candidates, optedIn)) {
 			k.Queue.CompleteCommand(cmd)
 		}
 	}
 }
 
 // guardQueueDelete lets the queue delete for a repair only what has been deleted already.
-func (k *Karpenter) guardQueueDelete(ctx context.Context, claim *v1.NodeClaim) error {
-	if cmd := k.CommandOf(claim); cmd != nil && !supervised(cmd) {
+func (k *stock) guardQueueDelete(ctx context.Context, claim *v1.NodeClaim) error {
+	if cmd := commandOf(k.Queue, claim); cmd != nil && !supervised(cmd) {
 		return nil
 	}
 	var cached v1.NodeClaim

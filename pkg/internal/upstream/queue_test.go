@@ -13,9 +13,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 type stockMethod struct{ disruption.Method }
@@ -23,11 +22,7 @@ type stockMethod struct{ disruption.Method }
 func (stockMethod) Reason() v1.DisruptionReason { return v1.DisruptionReasonUnhealthy }
 func (stockMethod) ConsolidationType() string   { return "" }
 
-type repairMethod struct{ stockMethod }
-
-func (repairMethod) Supervised() {}
-
-func (f *fixture) start(method disruption.Method, machines ...plan.Machine) *disruption.Command {
+func (f *fixture) start(method disruption.Method, machines ...machine.Machine) *disruption.Command {
 	cmd := &disruption.Command{Method: method, CreationTimestamp: f.clock.Now()}
 	for _, m := range machines {
 		node := state.NewNode()
@@ -41,25 +36,25 @@ func (f *fixture) start(method disruption.Method, machines ...plan.Machine) *dis
 
 // awaiting has the command wait for a replacement that is still booting.
 func (f *fixture) awaiting(cmd *disruption.Command) {
-	replacement := f.machine("new", ourPool, model.Unregistered(0))
+	replacement := f.machine("new", ourPool, testutil.Unregistered(0))
 	cmd.Replacements = []*disruption.Replacement{{Name: replacement.Claim.Name, NodeClaim: &scheduling.NodeClaim{}}}
 }
 
-func (f *fixture) tainted(m plan.Machine) bool {
+func (f *fixture) tainted(m machine.Machine) bool {
 	node := &corev1.Node{}
 	f.Expect(f.api.Get(f.ctx, client.ObjectKeyFromObject(m.Node), node)).To(Succeed())
-	return objects.HasTaint(node, v1.DisruptedTaintKey)
+	return machine.HasTaint(node, v1.DisruptedTaintKey)
 }
 
 func TestQueueHoldsARepairUntilItIsCommitted(t *testing.T) {
 	f := assemble(t)
 	look, m := reconcilerOf[*disruption.Queue](f), f.machine("old", ourPool)
-	cmd := f.start(repairMethod{}, m)
+	cmd := f.start(&unhealthy{}, m)
 
 	f.Expect(look(m)).To(BeNumerically(">", 0), "a refused Delete must be retried")
 	f.Expect(f.deleted(m)).To(BeFalse())
 	f.Expect(f.current(m).Annotations).NotTo(HaveKey(v1.NodeClaimTerminationTimestampAnnotationKey))
-	f.Expect(f.CommandOf(m.Claim)).To(BeIdenticalTo(cmd))
+	f.Expect(commandOf(f.Queue, m.Claim)).To(BeIdenticalTo(cmd))
 
 	f.Expect(f.api.Delete(f.ctx, m.Claim)).To(Succeed())
 	f.Expect(look(m)).To(BeZero())
@@ -76,13 +71,13 @@ func TestQueueStillDeletesForStock(t *testing.T) {
 }
 
 func TestQueueTimesOutOnlyStockCommands(t *testing.T) {
-	for method, kept := range map[disruption.Method]bool{repairMethod{}: true, stockMethod{}: false} {
+	for method, kept := range map[disruption.Method]bool{&unhealthy{}: true, stockMethod{}: false} {
 		f := assemble(t)
 		m := f.machine("old", ourPool)
 		f.awaiting(f.start(method, m))
 		f.clock.Step(f.Queue.GetMaxRetryDuration() + time.Hour)
 		reconcilerOf[*disruption.Queue](f)(m)
-		f.Expect(f.CommandOf(m.Claim) != nil).To(Equal(kept), "%T", method)
+		f.Expect(commandOf(f.Queue, m.Claim) != nil).To(Equal(kept), "%T", method)
 		f.Expect(f.tainted(m)).To(Equal(kept), "%T", method)
 		f.Expect(f.deleted(m)).To(BeFalse())
 	}
@@ -91,7 +86,7 @@ func TestQueueTimesOutOnlyStockCommands(t *testing.T) {
 func TestQueueDoesNotAwaitTheReplacementOfADeletedNode(t *testing.T) {
 	f := assemble(t)
 	m := f.machine("old", ourPool)
-	cmd := f.start(repairMethod{}, m)
+	cmd := f.start(&unhealthy{}, m)
 	f.awaiting(cmd)
 	f.Expect(f.api.Delete(f.ctx, m.Claim)).To(Succeed())
 	reconcilerOf[*disruption.Queue](f)(m)
@@ -115,18 +110,18 @@ func TestVanishedFirstCandidate(t *testing.T) {
 }
 
 func TestRelease(t *testing.T) {
-	for name, age := range map[string]model.Option{"initialized": model.Healthy(time.Hour), "stuck": model.Uninitialized(time.Hour)} {
+	for name, age := range map[string]testutil.Option{"initialized": testutil.Healthy(time.Hour), "stuck": testutil.Uninitialized(time.Hour)} {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)
 			m := f.machine("old", ourPool, age)
-			f.start(repairMethod{}, m)
+			f.start(&unhealthy{}, m)
 			f.Expect(f.tainted(m)).To(BeTrue())
-			f.Expect(objects.Is(f.current(m), v1.ConditionTypeDisruptionReason)).To(BeTrue())
+			f.Expect(machine.Is(f.current(m), v1.ConditionTypeDisruptionReason)).To(BeTrue())
 
-			f.Expect(f.Release(f.ctx, plan.Machine{Claim: f.current(m), Node: m.Node})).To(Succeed())
+			f.Expect(f.Unmark(f.ctx, machine.Machine{Claim: f.current(m), Node: m.Node})).To(Succeed())
 			f.Expect(reconcilerOf[*disruption.Queue](f)(m)).To(BeZero())
 			f.Expect(f.tainted(m)).To(BeFalse())
-			f.Expect(objects.Is(f.current(m), v1.ConditionTypeDisruptionReason)).To(BeFalse())
+			f.Expect(machine.Is(f.current(m), v1.ConditionTypeDisruptionReason)).To(BeFalse())
 			f.Expect(f.marked()).To(BeEmpty())
 			f.Expect(f.Queue.IsEmpty()).To(BeTrue())
 			f.Expect(f.deleted(m)).To(BeFalse())
@@ -138,7 +133,7 @@ func TestReleaseLeavesAStockCommandAlone(t *testing.T) {
 	f := assemble(t)
 	m := f.machine("old", ourPool)
 	f.start(stockMethod{}, m)
-	f.Expect(f.Release(f.ctx, m)).To(Succeed())
+	f.Expect(f.Unmark(f.ctx, m)).To(Succeed())
 	f.Expect(f.tainted(m)).To(BeTrue())
 	f.Expect(f.marked()).To(ConsistOf("old"))
 }

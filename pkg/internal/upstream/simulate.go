@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/shortlist"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/shortlist"
 )
 
 // repairSimulation finds room for pods that cannot be evicted yet, too: the drain's bound will move them.
@@ -21,7 +21,7 @@ var repairSimulation = disruption.SimulationOptions{IncludeBlockedCandidatePods:
 
 // Simulate is upstream's scheduling simulation, on a shortlist of the nodes. It runs again on all of them if a pod
 // found no place there and the others might have helped.
-func (k *Karpenter) Simulate(ctx context.Context, pods []*corev1.Pod, candidates []*disruption.Candidate, opts ...scheduling.Options) (scheduling.Results, error) {
+func (k *stock) Simulate(ctx context.Context, pods []*corev1.Pod, candidates []*disruption.Candidate, opts ...scheduling.Options) (scheduling.Results, error) {
 	if list := shortlist.For(pods, k.inService(candidates)); len(list.Unseen) > 0 {
 		results, err := k.simulateWithout(ctx, list.Unseen, candidates, opts)
 		if err == nil && !list.TooShort(podsOf(results)) {
@@ -31,22 +31,22 @@ func (k *Karpenter) Simulate(ctx context.Context, pods []*corev1.Pod, candidates
 	return k.simulateWithout(ctx, nil, candidates, opts)
 }
 
-// Absent returns a candidate that has no pods, which takes its node out of a simulation.
-func Absent(node *state.StateNode) *disruption.Candidate {
+// absent returns a candidate that has no pods, which takes its node out of a simulation.
+func absent(node *state.StateNode) *disruption.Candidate {
 	return &disruption.Candidate{StateNode: node}
 }
 
-func (k *Karpenter) simulateWithout(ctx context.Context, unseen []shortlist.Node, candidates []*disruption.Candidate, opts []scheduling.Options) (scheduling.Results, error) {
+func (k *stock) simulateWithout(ctx context.Context, unseen []shortlist.Node, candidates []*disruption.Candidate, opts []scheduling.Options) (scheduling.Results, error) {
 	candidates = slices.Grow(slices.Clone(candidates), len(unseen))
 	for _, node := range unseen {
-		candidates = append(candidates, Absent(&state.StateNode{Node: node.Node}))
+		candidates = append(candidates, absent(&state.StateNode{Node: node.Node}))
 	}
 	ctx = context.WithValue(ctx, unseenKey{}, unseen)
 	return disruption.SimulateScheduling(ctx, k.Client, k.Cluster, k.Provisioner, k.Clock, k.Recorder, opts, repairSimulation, candidates...)
 }
 
 // inService returns the initialized nodes that stay.
-func (k *Karpenter) inService(candidates []*disruption.Candidate) []shortlist.Node {
+func (k *stock) inService(candidates []*disruption.Candidate) []shortlist.Node {
 	leaving := sets.New(lo.Map(candidates, func(c *disruption.Candidate, _ int) string { return c.Name() })...)
 	var nodes []shortlist.Node
 	for n := range k.Cluster.Nodes() {

@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 // schedulingFixture has one pool to launch from, whose nodes have four CPUs.
@@ -44,14 +44,14 @@ func assembleScheduling(t *testing.T, limits corev1.ResourceList) schedulingFixt
 
 type podChange func(*corev1.Pod)
 
-func (f schedulingFixture) node(name, zone string, pods ...*corev1.Pod) plan.Machine {
+func (f schedulingFixture) node(name, zone string, pods ...*corev1.Pod) machine.Machine {
 	for i, pod := range pods {
 		pod.Name, pod.Spec.NodeName = fmt.Sprint(name, "-", i), name
 		pod.UID = types.UID(pod.Name)
 		f.Expect(f.api.Create(f.ctx, pod)).To(Succeed())
 	}
 	kind := f.cloud.InstanceTypes[0]
-	return f.machine(name, ourPool, model.InZone(zone), func(m *plan.Machine) {
+	return f.machine(name, ourPool, testutil.InZone(zone), func(m *machine.Machine) {
 		m.Node.Labels = lo.Assign(m.Node.Labels, map[string]string{corev1.LabelHostname: name})
 		m.Node.Status.Capacity, m.Node.Status.Allocatable = kind.Capacity, kind.Allocatable()
 	})

@@ -25,9 +25,10 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/launches"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream/launches"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
 // The names that upstream's controllers give themselves in the context.
@@ -41,25 +42,37 @@ const (
 	nameDeprovisioning = "static.deprovisioning"
 )
 
-// Karpenter is stock Karpenter, opened up.
-type Karpenter struct {
-	Clock    clock.Clock
-	Recorder events.Recorder
+// Parts is stock Karpenter, as the wiring sees it.
+type Parts struct {
+	// Controllers are the stock ones, but for disruption and node termination, which ours call.
+	Controllers []controller.Controller
 	// Client and Cloud are the ones that every controller must use.
 	Client client.Client
 	Cloud  cloudprovider.CloudProvider
-	// Fencer is one that works with any provider, until a better one is set.
-	Fencer fencing.Fencer
-	// Live reads past the cache.
-	Live  client.Reader
-	Pools *pools.Registry
-	Gates *launches.Gates
+
+	Queue       Queue
+	Method      Method
+	Launches    Launches
+	Termination Termination
+	// Loop returns the disruption loop, with that as its first method.
+	Loop func(first func(context.Context) error) controller.Controller
+	Explainer
+}
+
+// stock implements all of Parts.
+type stock struct {
+	Clock    clock.Clock
+	Recorder events.Recorder
+	Client   client.Client
+	Cloud    cloudprovider.CloudProvider
+	Fencer   fencing.Fencer
+	Pools    *registry.Registry
+	Launches *launches.Limiter
 
 	Cluster     *state.Cluster
 	Provisioner *provisioning.Provisioner
 	Queue       *disruption.Queue
 	Terminator  *terminator.Terminator
-	// Controllers are the stock ones, but for disruption and Termination, which ours call.
 	Controllers []controller.Controller
 	Termination *termination.Controller
 
@@ -68,15 +81,26 @@ type Karpenter struct {
 	stockRepair *disruption.Controller
 	staticPools kube.Signal
 	running     atomic.Pointer[stockPass]
+	loop        Loop
 }
 
 // Assemble builds stock Karpenter around a provider, with every write going through api.
-func Assemble(ctx context.Context, op *operator.Operator, api client.Client, cloud cloudprovider.CloudProvider, registry *pools.Registry,
-	opts ...option.Function[controllers.ControllerOptions]) (*Karpenter, error) {
-	k := &Karpenter{Clock: op.Clock, Recorder: op.EventRecorder, Live: op.GetAPIReader(), Pools: registry, Fencer: fencing.ByDelete(cloud)}
-	k.Gates = launches.NewGates(op.Clock, op.GetClient(), registry)
-	k.Client = &decoratedClient{Client: api, karpenter: k}
-	k.Cloud = &decoratedCloud{CloudProvider: overlay.Decorate(cloud, op.GetClient(), op.InstanceTypeStore), gates: k.Gates}
+func Assemble(ctx context.Context, op *operator.Operator, api client.Client, cloud cloudprovider.CloudProvider, fencer fencing.Fencer, pools *registry.Registry,
+	opts ...option.Function[controllers.ControllerOptions]) (Parts, error) {
+	k, err := build(ctx, op, api, cloud, fencer, pools, opts...)
+	if err != nil {
+		return Parts{}, err
+	}
+	return Parts{Controllers: k.Controllers, Client: k.Client, Cloud: k.Cloud, Queue: k, Method: k, Launches: k, Termination: k, Loop: k.newLoop,
+		Explainer: Explainer{k.Client, fencer, k.Queue}}, nil
+}
+
+func build(ctx context.Context, op *operator.Operator, api client.Client, cloud cloudprovider.CloudProvider, fencer fencing.Fencer, pools *registry.Registry,
+	opts ...option.Function[controllers.ControllerOptions]) (*stock, error) {
+	k := &stock{Clock: op.Clock, Recorder: op.EventRecorder, Pools: pools, Fencer: fencer}
+	k.Launches = launches.NewLimiter(op.Clock, op.GetClient(), pools)
+	k.Client = &decoratedClient{Client: api, stock: k}
+	k.Cloud = &decoratedCloud{CloudProvider: overlay.Decorate(cloud, op.GetClient(), op.InstanceTypeStore), launches: k.Launches}
 	matcher, err := health.NewRepairPolicyMatcher(ctx, k.Cloud)
 	if err != nil {
 		return nil, err
@@ -87,31 +111,36 @@ func Assemble(ctx context.Context, op *operator.Operator, api client.Client, clo
 	if matcher != nil {
 		stockOptions.FeatureGates.NodeRepair = false // its method is added below, behind a filter
 	}
-	stock := controllers.NewControllers(options.ToContext(ctx, &stockOptions), op.Manager, passClock{k.Clock, &k.running}, k.Client, k.Recorder,
+	list := controllers.NewControllers(options.ToContext(ctx, &stockOptions), op.Manager, passClock{k.Clock, &k.running}, k.Client, k.Recorder,
 		k.Cloud, cloud, k.Cluster, op.InstanceTypeStore, op.PredictionStore, opts...)
-	if err := k.open(stock, options.FromContext(ctx)); err != nil {
+	if err := k.open(list, options.FromContext(ctx)); err != nil {
 		return nil, fmt.Errorf("this version of Karpenter is not put together as expected, %w", err)
 	}
 	if matcher != nil {
 		method := disruption.NewRepair(disruption.MakeConsolidation(k.Clock, k.Cluster, k.Client, k.Provisioner, k.Cloud, k.Recorder, k.Queue))
 		k.stockRepair = disruption.NewController(ctx, k.Clock, k.Client, k.Provisioner, k.Cloud, k.Recorder, k.Cluster, k.Queue, nil,
-			disruption.WithMethods(stockRepair{Repair: method, pools: registry}))
+			disruption.WithMethods(stockRepair{Repair: method, pools: pools}))
 	}
 	return k, nil
 }
 
-// ReviewLaunches has provisioning look again at a pool whose backoff has changed.
-func (k *Karpenter) ReviewLaunches(pool string) {
+func (k *stock) Publish(backoffs map[string]backoff.Backoff) {
+	for _, pool := range k.Launches.Publish(backoffs) {
+		k.Review(pool)
+	}
+}
+
+func (k *stock) Review(pool string) {
 	k.Provisioner.TriggerReconcile()
 	k.staticPools.Raise(pool)
 }
 
-// stockRepair keeps stock's repair method away from the pools that are ours.
+// stockRepair keeps stock's repair method away from the pools that have a block.
 type stockRepair struct {
 	*disruption.Repair
-	pools *pools.Registry
+	pools *registry.Registry
 }
 
 func (r stockRepair) ShouldDisrupt(ctx context.Context, c *disruption.Candidate) bool {
-	return !r.pools.All(ctx)[c.NodePool.Name].Ours() && r.Repair.ShouldDisrupt(ctx, c)
+	return !r.pools.All(ctx)[c.NodePool.Name].OptedIn() && r.Repair.ShouldDisrupt(ctx, c)
 }

@@ -10,8 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
 
 // longestShownWait is just short of the registration timeout that is fixed in upstream.
@@ -22,12 +21,12 @@ func skip(key client.ObjectKey) error {
 }
 
 // lifecycleView keeps stock's registration timeout from firing where the pool's own applies.
-func (k *Karpenter) lifecycleView(ctx context.Context, _ client.ObjectKey, object client.Object, err error) error {
+func (k *stock) lifecycleView(ctx context.Context, _ client.ObjectKey, object client.Object, err error) error {
 	claim, ok := object.(*v1.NodeClaim)
-	if err != nil || !ok || !objects.Is(claim, v1.ConditionTypeLaunched) || objects.Is(claim, v1.ConditionTypeRegistered) {
+	if err != nil || !ok || !machine.Is(claim, v1.ConditionTypeLaunched) || machine.Is(claim, v1.ConditionTypeRegistered) {
 		return err
 	}
-	if k.Pools.Of(ctx, claim).Enabled() || stored.PreservationOf.Get(claim) != nil {
+	if k.Pools.Of(ctx, claim).Enabled() || machine.PreservationOf.Get(claim) != nil {
 		oldest := k.Clock.Now().Add(-longestShownWait)
 		for i := range claim.Status.Conditions {
 			if c := &claim.Status.Conditions[i]; c.Type == v1.ConditionTypeRegistered && c.LastTransitionTime.Time.Before(oldest) {
@@ -39,16 +38,16 @@ func (k *Karpenter) lifecycleView(ctx context.Context, _ client.ObjectKey, objec
 }
 
 // staticView leaves a static pool short while its launches are held, where stock would try and fail in a loop.
-func (k *Karpenter) staticView(_ context.Context, key client.ObjectKey, _ client.Object, err error) error {
-	if k.Gates.Of(key.Name).Closed(k.Clock.Now()) {
+func (k *stock) staticView(_ context.Context, key client.ObjectKey, _ client.Object, err error) error {
+	if k.Launches.Of(key.Name).Closed(k.Clock.Now()) {
 		return skip(key)
 	}
 	return err
 }
 
 // legacyRepairView hides the Nodes of our pools from stock's legacy repair controller.
-func (k *Karpenter) legacyRepairView(ctx context.Context, key client.ObjectKey, node client.Object, err error) error {
-	if err == nil && k.Pools.Of(ctx, node).Ours() {
+func (k *stock) legacyRepairView(ctx context.Context, key client.ObjectKey, node client.Object, err error) error {
+	if err == nil && k.Pools.Of(ctx, node).OptedIn() {
 		return skip(key)
 	}
 	return err
@@ -57,13 +56,12 @@ func (k *Karpenter) legacyRepairView(ctx context.Context, key client.ObjectKey, 
 // hideIfParked shows a preserved machine to cluster state as terminating. That takes it out of the scheduler's sight,
 // the budgets and the limits, and has a static pool make up for it.
 func hideIfParked(claim *v1.NodeClaim) {
-	if stored.PreservationOf.Get(claim).Parked() {
+	if machine.PreservationOf.Get(claim).Parked() {
 		claim.StatusConditions().SetTrue(v1.ConditionTypeInstanceTerminating)
 	}
 }
 
-// Refresh tells cluster state about a NodeClaim now, ahead of its own watch.
-func (k *Karpenter) Refresh(claim *v1.NodeClaim) {
+func (k *stock) Refresh(claim *v1.NodeClaim) {
 	claim = claim.DeepCopy()
 	hideIfParked(claim)
 	k.Cluster.UpdateNodeClaim(claim)

@@ -16,29 +16,27 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 var (
-	parked   = model.Stored(stored.PreservationOf, stored.Preservation{Until: model.Ago(-time.Hour)})
-	draining = model.Stored(stored.PreservationOf, stored.Preservation{Until: model.Ago(-time.Hour), DrainBy: model.Ago(-time.Minute)})
+	parked   = testutil.Stored(machine.PreservationOf, machine.Preservation{Until: testutil.Ago(-time.Hour)})
+	draining = testutil.Stored(machine.PreservationOf, machine.Preservation{Until: testutil.Ago(-time.Hour), DrainBy: testutil.Ago(-time.Minute)})
 )
 
-func plain(*plan.Machine) {}
+func plain(*machine.Machine) {}
 
-func (f *fixture) hold(pool string, hold backoff.Hold) {
-	f.Gates.Publish(map[string]backoff.Gate{pool: {Holds: []backoff.Hold{hold}}})
+func (f *fixture) hold(pool string, hold backoff.Delay) {
+	f.Launches.Publish(map[string]backoff.Backoff{pool: {Delays: []backoff.Delay{hold}}})
 }
 
 func TestStockRegistrationTimeout(t *testing.T) {
 	for name, tc := range map[string]struct {
 		pool    string
 		waited  time.Duration
-		option  model.Option
+		option  testutil.Option
 		deleted bool
 	}{
 		"is above the longest wait that we show": {stockPool, longestShownWait + 30*time.Second, plain, false},
@@ -49,8 +47,8 @@ func TestStockRegistrationTimeout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)
-			m := f.machine("new", tc.pool, model.Unregistered(tc.waited), tc.option,
-				model.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, tc.waited))
+			m := f.machine("new", tc.pool, testutil.Unregistered(tc.waited), tc.option,
+				testutil.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, tc.waited))
 			reconcilerOf[*lifecycle.Controller](f)(m)
 			f.Expect(f.deleted(m)).To(Equal(tc.deleted))
 		})
@@ -59,11 +57,11 @@ func TestStockRegistrationTimeout(t *testing.T) {
 
 func TestLifecycleViewLeavesOtherClaimsAlone(t *testing.T) {
 	f := assemble(t)
-	waiting := model.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Hour)
-	for _, m := range []plan.Machine{
+	waiting := testutil.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Hour)
+	for _, m := range []machine.Machine{
 		f.machine("registered", ourPool),
-		f.machine("recent", ourPool, model.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Minute)),
-		f.machine("unlaunched", ourPool, waiting, model.ClaimCondition(v1.ConditionTypeLaunched, metav1.ConditionUnknown, time.Hour)),
+		f.machine("recent", ourPool, testutil.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Minute)),
+		f.machine("unlaunched", ourPool, waiting, testutil.ClaimCondition(v1.ConditionTypeLaunched, metav1.ConditionUnknown, time.Hour)),
 	} {
 		shown := m.Claim.DeepCopy()
 		f.Expect(f.lifecycleView(f.ctx, client.ObjectKeyFromObject(shown), shown, nil)).To(Succeed())
@@ -74,12 +72,12 @@ func TestLifecycleViewLeavesOtherClaimsAlone(t *testing.T) {
 func TestClusterStateTakesAParkedMachineForDeleted(t *testing.T) {
 	f := assemble(t)
 	look := reconcilerOf[*informer.NodeClaimController](f)
-	for name, option := range map[string]model.Option{"parked": parked, "draining": draining, "well": plain} {
-		m := f.machine(name, ourPool, option, func(m *plan.Machine) {
+	for name, option := range map[string]testutil.Option{"parked": parked, "draining": draining, "well": plain} {
+		m := f.machine(name, ourPool, option, func(m *machine.Machine) {
 			m.Claim.Labels["node.kubernetes.io/instance-type"] = "default-instance-type"
 		})
 		look(m)
-		f.Expect(objects.Is(f.current(m), v1.ConditionTypeInstanceTerminating)).To(BeFalse(), "the condition must not be stored")
+		f.Expect(machine.Is(f.current(m), v1.ConditionTypeInstanceTerminating)).To(BeFalse(), "the condition must not be stored")
 	}
 	f.Expect(f.marked()).To(ConsistOf("parked"))
 }
@@ -87,19 +85,21 @@ func TestClusterStateTakesAParkedMachineForDeleted(t *testing.T) {
 func TestGuardScaleDown(t *testing.T) {
 	for name, tc := range map[string]struct {
 		pool    string
-		members []model.Option
+		members []testutil.Option
 		refused bool
 	}{
-		"a plain surplus":            {staticPool, []model.Option{plain, plain, plain}, false},
-		"a repair's replacement":     {staticPool, []model.Option{plain, plain, model.Repairing()}, true},
-		"once the old node has gone": {staticPool, []model.Option{plain, plain}, true},
-		"beside a preserved node":    {staticPool, []model.Option{plain, plain, parked}, true},
-		"a surplus during repairs":   {staticPool, []model.Option{plain, plain, plain, model.Repairing()}, false},
-		"no block":                   {stockPool, []model.Option{plain, plain, model.Repairing()}, false},
+		"a plain surplus":            {staticPool, []testutil.Option{plain, plain, plain}, false},
+		"a repair's replacement":     {staticPool, []testutil.Option{plain, plain, testutil.Repairing()}, true},
+		"once the old node has gone": {staticPool, []testutil.Option{plain, plain}, true},
+		"beside a preserved node":    {staticPool, []testutil.Option{plain, plain, parked}, true},
+		"a surplus during repairs":   {staticPool, []testutil.Option{plain, plain, plain, testutil.Repairing()}, false},
+		"no block":                   {stockPool, []testutil.Option{plain, plain, testutil.Repairing()}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)
-			members := lo.Map(tc.members, func(option model.Option, i int) plan.Machine { return f.machine(fmt.Sprint("m", i), tc.pool, option) })
+			members := lo.Map(tc.members, func(option testutil.Option, i int) machine.Machine {
+				return f.machine(fmt.Sprint("m", i), tc.pool, option)
+			})
 			err := f.Client.Delete(injection.WithControllerName(f.ctx, nameDeprovisioning), members[0].Claim)
 			f.Expect(err != nil).To(Equal(tc.refused))
 			f.Expect(f.deleted(members[0])).To(Equal(!tc.refused))
@@ -113,15 +113,15 @@ func TestPaceDrift(t *testing.T) {
 	f := assemble(t)
 	ctx, pass := beginPass(f.ctx)
 	defer pass.end()
-	later := model.Now.Add(time.Minute)
+	later := testutil.Now.Add(time.Minute)
 	for name, tc := range map[string]struct {
-		hold backoff.Hold
+		hold backoff.Delay
 		want int
 	}{
-		"held":          {backoff.Hold{Until: later}, 0},
-		"probe is due":  {backoff.Hold{Until: model.Now}, 1},
-		"probe is out":  {backoff.Hold{Probing: true}, 0},
-		"one zone held": {backoff.Hold{Zone: "a", Until: later}, nodes},
+		"held":          {backoff.Delay{Until: later}, 0},
+		"probe is due":  {backoff.Delay{Until: testutil.Now}, 1},
+		"probe is out":  {backoff.Delay{Probing: true}, 0},
+		"one zone held": {backoff.Delay{Zone: "a", Until: later}, nodes},
 	} {
 		f.hold(ourPool, tc.hold)
 		var paced, unpaced v1.NodePoolList
@@ -137,7 +137,7 @@ func TestPaceDrift(t *testing.T) {
 
 func TestOnlySchedulingSeesABackoff(t *testing.T) {
 	f := assemble(t)
-	f.hold(ourPool, backoff.Hold{Probing: true})
+	f.hold(ourPool, backoff.Delay{Probing: true})
 	for caller, masked := range map[string]bool{nameProvisioner: true, nameDisruption: true, "nodeclaim.disruption": false} {
 		types, err := f.Cloud.GetInstanceTypes(injection.WithControllerName(f.ctx, caller), f.Pools.All(f.ctx)[ourPool].NodePool)
 		f.Expect(err).NotTo(HaveOccurred())
@@ -157,10 +157,10 @@ func TestLegacyRepairSeesOnlyPoolsWithNoBlock(t *testing.T) {
 
 func TestNameHintIsNeverStored(t *testing.T) {
 	f := assemble(t)
-	template := map[string]string{NameHint: "chosen"}
+	template := map[string]string{nameHint: "chosen"}
 	claim := &v1.NodeClaim{ObjectMeta: metav1.ObjectMeta{GenerateName: "pool-", Annotations: template}}
 	f.Expect(f.Client.Create(f.ctx, claim)).To(Succeed())
 	f.Expect(claim.Name).To(Equal("chosen"))
 	f.Expect(claim.Annotations).To(BeEmpty())
-	f.Expect(template).To(HaveKey(NameHint))
+	f.Expect(template).To(HaveKey(nameHint))
 }

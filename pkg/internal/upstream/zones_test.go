@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/fake"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 func TestALaunchAvoidsAFailingZoneIfItCan(t *testing.T) {
@@ -51,9 +51,9 @@ func TestALaunchAvoidsAFailingZoneIfItCan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)
 			f.cloud.InstanceTypes = []*cloudprovider.InstanceType{offered("small", "2", "down", "calm"), offered("large", "16", "down")}
-			stored.StateOf.Set(f.Pools.All(f.ctx)[tc.pool], stored.PoolState{Storm: &stored.Storm{Since: model.Ago(0), Zones: []string{"down"}}})
+			nodepool.StateOf.Set(f.Pools.All(f.ctx)[tc.pool], nodepool.State{Storm: &nodepool.Storm{Since: testutil.Ago(0), Zones: []string{"down"}}})
 			if tc.held != "" {
-				f.hold(tc.pool, backoff.Hold{Zone: tc.held, Until: model.Now.Add(time.Minute)})
+				f.hold(tc.pool, backoff.Delay{Zone: tc.held, Until: testutil.Now.Add(time.Minute)})
 			}
 			claim := &v1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "new", Labels: map[string]string{v1.NodePoolLabelKey: tc.pool}}}
 			claim.Spec.Requirements = tc.given

@@ -16,9 +16,9 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // Cluster is one command's connection. It is not safe for concurrent use.
@@ -89,8 +89,8 @@ func FirstSeen(e *corev1.Event) time.Time {
 
 // Workload names a node's pods as namespace/name, leaving out those of DaemonSets.
 func (c *Cluster) Workload(ctx context.Context, node string) ([]string, error) {
-	pods, err := snapshot.Pods(ctx, c.Client, node)
-	names := lo.FilterMap(pods, func(p *corev1.Pod, _ int) (string, bool) { return p.Namespace + "/" + p.Name, objects.IsWorkload(p) })
+	pods, err := lookup.Pods(ctx, c.Client, node)
+	names := lo.FilterMap(pods, func(p *corev1.Pod, _ int) (string, bool) { return p.Namespace + "/" + p.Name, machine.IsWorkload(p) })
 	slices.Sort(names)
 	return names, listError("pods", err)
 }

@@ -14,15 +14,15 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 // State is the controller's view of the cluster, as nearly as it can be had from outside.
 type State struct {
-	plan.World
+	decide.World
 	// NoPools and NoMachines say why that part is missing, if it is.
 	NoPools, NoMachines error
 	// AllNodePools is set if the controller gives every pool the default block.
@@ -42,7 +42,7 @@ func (c *Cluster) State(ctx context.Context) (*State, error) {
 	if s.Pools, s.NoPools = c.Pools(ctx); fatal(s.NoPools) {
 		return nil, s.NoPools
 	}
-	s.AllNodePools = lo.SomeBy(lo.Values(s.Pools), func(p *plan.Pool) bool { return p.Implied })
+	s.AllNodePools = lo.SomeBy(lo.Values(s.Pools), func(p *nodepool.Pool) bool { return p.Implied })
 	return s, nil
 }
 
@@ -52,40 +52,40 @@ func fatal(err error) bool {
 }
 
 // Machines pairs the NodeClaims with their Nodes.
-func (c *Cluster) Machines(ctx context.Context) (plan.World, error) {
-	world, err := snapshot.Take(ctx, c.Client, nil)
-	if err != nil {
-		resource := lo.Ternary(strings.HasPrefix(err.Error(), "listing nodeclaims"), "nodeclaims.karpenter.sh", "nodes")
-		return plan.World{}, listError(resource, errors.Unwrap(err))
+func (c *Cluster) Machines(ctx context.Context) (decide.World, error) {
+	machines, others, err := lookup.All(ctx, c.Client)
+	if failed, ok := errors.AsType[*lookup.ListError](err); ok {
+		return decide.World{}, listError(failed.Resource, failed.Err)
 	}
+	world := decide.World{Machines: machines, OtherNodes: others}
 	for i := range world.Machines {
 		// The mark itself is in the controller's memory. These are its traces.
 		m := &world.Machines[i]
-		m.Marked = objects.Is(m.Claim, v1.ConditionTypeDisruptionReason) || m.Node != nil && objects.HasTaint(m.Node, v1.DisruptedTaintKey)
+		m.Marked = machine.Is(m.Claim, v1.ConditionTypeDisruptionReason) || m.Node != nil && machine.HasTaint(m.Node, v1.DisruptedTaintKey)
 	}
 	return world, nil
 }
 
 // Pools reads every NodePool, and takes from its RepairReady condition what only the controller knows.
-func (c *Cluster) Pools(ctx context.Context) (map[string]*plan.Pool, error) {
+func (c *Cluster) Pools(ctx context.Context) (map[string]*nodepool.Pool, error) {
 	list := &unstructured.UnstructuredList{}
-	list.SetGroupVersionKind(pools.Kind.GroupVersion().WithKind(pools.Kind.Kind + "List"))
+	list.SetGroupVersionKind(nodepool.Kind.GroupVersion().WithKind(nodepool.Kind.Kind + "List"))
 	if err := c.Client.List(ctx, list); err != nil {
-		return map[string]*plan.Pool{}, listError("nodepools.karpenter.sh", err)
+		return map[string]*nodepool.Pool{}, listError("nodepools.karpenter.sh", err)
 	}
-	all := map[string]*plan.Pool{}
+	all := map[string]*nodepool.Pool{}
 	for _, object := range lo.ToSlicePtr(list.Items) {
 		pool, err := ParsePool(object, false)
 		if err != nil {
 			c.Warn(fmt.Sprintf("NodePool %s cannot be read: %v", object.GetName(), err))
 			continue
 		}
-		switch ready := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady); {
+		switch ready := machine.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairReady); {
 		case ready.Reason == v1alpha1.RepairDefaulted:
 			pool = lo.Must(ParsePool(object, true))
 		case ready.Reason == v1alpha1.RepairSchemaMissing, ready.Reason == v1alpha1.RepairSchemaUnknown:
-			pools.Disable(pool, errors.New(ready.Message))
-		case ready.Type == "" && pool.Ours():
+			nodepool.Disable(pool, errors.New(ready.Message))
+		case ready.Type == "" && pool.OptedIn():
 			c.Warn(fmt.Sprintf("NodePool %s has a repair block and no RepairReady condition; check that the karpenter-repair controller is running", pool.Name))
 		}
 		all[pool.Name] = pool
@@ -94,20 +94,22 @@ func (c *Cluster) Pools(ctx context.Context) (map[string]*plan.Pool, error) {
 }
 
 // ParsePool reads a NodePool with its provider's policies, as they are under the default feature gates.
-func ParsePool(object *unstructured.Unstructured, allNodePools bool) (*plan.Pool, error) {
-	defaults := pools.Defaults{AllNodePools: allNodePools}
+func ParsePool(object *unstructured.Unstructured, allNodePools bool) (*nodepool.Pool, error) {
+	defaults := nodepool.Defaults{AllNodePools: allNodePools}
 	if group, _, _ := unstructured.NestedString(object.Object, "spec", "template", "spec", "nodeClassRef", "group"); group == awsapis.Group {
 		defaults.Policies = new(awscloud.CloudProvider).RepairPolicies()
 	}
-	return pools.Parse(object, defaults)
+	return nodepool.Parse(object, defaults)
 }
 
 // Named returns the machines that go by a node name, NodeClaim name, instance ID or provider ID, newest first.
-func (s *State) Named(name string) []plan.Machine {
-	found := lo.Filter(s.Machines, func(m plan.Machine, _ int) bool {
+func (s *State) Named(name string) []machine.Machine {
+	found := lo.Filter(s.Machines, func(m machine.Machine, _ int) bool {
 		return m.Node != nil && m.Node.Name == name || Matches(name, m.Claim.Status.NodeName, m.Claim.Name, m.Claim.Status.ProviderID)
 	})
-	slices.SortFunc(found, func(a, b plan.Machine) int { return b.Claim.CreationTimestamp.Compare(a.Claim.CreationTimestamp.Time) })
+	slices.SortFunc(found, func(a, b machine.Machine) int {
+		return b.Claim.CreationTimestamp.Compare(a.Claim.CreationTimestamp.Time)
+	})
 	return found
 }
 

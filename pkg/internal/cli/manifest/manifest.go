@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 // File is what a file holds.
@@ -70,12 +70,12 @@ func (f *File) add(document json.RawMessage) error {
 				return err
 			}
 		}
-	case head.Kind != pools.Kind.Kind || kind.Group != "" && kind.Group != pools.Kind.Group:
+	case head.Kind != nodepool.Kind.Kind || kind.Group != "" && kind.Group != nodepool.Kind.Group:
 		f.Notes = append(f.Notes, fmt.Sprintf("skipped %s %s, which is not a Karpenter NodePool", head.Kind, head.Metadata.Name))
 	case head.Metadata.Name == "":
 		return errors.New("a NodePool has no metadata.name")
-	case kind != pools.Kind:
-		return fmt.Errorf("NodePool %s: apiVersion must be %s, not %q", head.Metadata.Name, pools.Kind.GroupVersion(), head.APIVersion)
+	case kind != nodepool.Kind:
+		return fmt.Errorf("NodePool %s: apiVersion must be %s, not %q", head.Metadata.Name, nodepool.Kind.GroupVersion(), head.APIVersion)
 	default:
 		if err := f.addPool(document); err != nil {
 			return fmt.Errorf("NodePool %s: %w", head.Metadata.Name, err)

@@ -14,7 +14,7 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/config"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 const defaultBudget = "10%"
@@ -30,14 +30,14 @@ func (f *File) addPool(document json.RawMessage) error {
 		return err
 	}
 	// These may belong to a later Karpenter, or be a repair block at the wrong depth.
-	for _, field := range lo.Without(unknown, config.Path) {
+	for _, field := range lo.Without(unknown, nodepool.Path) {
 		f.Notes = append(f.Notes, fmt.Sprintf("NodePool %s: ignored the unknown field %s", pool.Name, field))
 	}
-	switch block, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(config.Path, ".")...); {
+	switch block, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(nodepool.Path, ".")...); {
 	case found && block == nil:
-		f.Notes = append(f.Notes, fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", pool.Name, config.Path))
+		f.Notes = append(f.Notes, fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", pool.Name, nodepool.Path))
 	case found:
-		unknown, err := unknownFields(config.Path+".", lo.Must(json.Marshal(block)), &v1alpha1.Repair{})
+		unknown, err := unknownFields(nodepool.Path+".", lo.Must(json.Marshal(block)), &v1alpha1.Repair{})
 		if err != nil {
 			return err
 		} else if len(unknown) > 0 {

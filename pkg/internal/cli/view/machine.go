@@ -10,9 +10,9 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // Machine identifies a node, live or gone.
@@ -31,7 +31,7 @@ type Machine struct {
 func (m Machine) Name() string { return cmp.Or(m.Node, m.NodeClaim, record.InstanceID(m.ProviderID)) }
 
 // Live identifies a machine that still has its NodeClaim.
-func Live(m plan.Machine) Machine {
+func Live(m machine.Machine) Machine {
 	claim, node := m.Claim, m.Claim.Status.NodeName
 	if m.Node != nil {
 		node = m.Node.Name

@@ -10,11 +10,11 @@ import (
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // Outlook is what is wrong with a machine, and what happens to it next.
@@ -24,7 +24,7 @@ type Outlook struct {
 	Reason string    `json:"reason,omitempty"`
 	Detail string    `json:"detail,omitempty"`
 	Since  time.Time `json:"since,omitzero"`
-	// Action is a plan.Action, or None.
+	// Action is a decide.Action, or None.
 	Action   string    `json:"action"`
 	Why      string    `json:"why"`
 	Obstacle string    `json:"obstacle,omitempty"`
@@ -40,9 +40,9 @@ type Node struct {
 }
 
 // NodesOf lists the plan's steps in their order, and then the machines that are worth a line without having one.
-func NodesOf(world plan.World, decided plan.Plan, now time.Time) []Node {
-	nodes := lo.Map(decided.Steps, func(step plan.Step, _ int) Node { return Node{Live(step.Machine), outlookOf(step)} })
-	planned := lo.Keyify(lo.Map(decided.Steps, func(step plan.Step, _ int) string { return step.Claim.Name }))
+func NodesOf(world decide.World, decided decide.Plan, now time.Time) []Node {
+	nodes := lo.Map(decided.Steps, func(step decide.Step, _ int) Node { return Node{Live(step.Machine), outlookOf(step)} })
+	planned := lo.Keyify(lo.Map(decided.Steps, func(step decide.Step, _ int) string { return step.Claim.Name }))
 	for _, m := range world.Machines {
 		if _, ok := planned[m.Claim.Name]; ok || m.Deleting() {
 			continue
@@ -54,34 +54,34 @@ func NodesOf(world plan.World, decided plan.Plan, now time.Time) []Node {
 	return nodes
 }
 
-func outlookOf(step plan.Step) Outlook {
+func outlookOf(step decide.Step) Outlook {
 	o := Outlook{
-		State: "Healthy", Action: string(step.Action), Why: clean(step.Why), Obstacle: string(step.Obstacle),
+		State: "Healthy", Action: string(step.Action), Why: clean(step.Why()), Obstacle: string(step.Obstacle),
 		At: instant(step.At), DryRun: step.DryRun, Preserve: step.Preserve,
 	}
 	if f := step.Verdict.Fault; f != nil {
 		o.Reason, o.Detail, o.Since = string(f.Reason), clean(f.Detail), instant(f.Since)
 		o.State = lo.If(step.Verdict.Due, string(f.Kind)).ElseIf(step.Verdict.Initialized, "Unhealthy").Else("Starting")
 	}
-	if p := stored.PreservationOf.Get(step.Claim); p != nil {
+	if p := machine.PreservationOf.Get(step.Claim); p != nil {
 		o.State, o.Reason, o.Detail = "Preserved", clean(string(p.Reason)), clean(p.Detail)
 	}
-	if obstacle, why := plan.Forbidden(step.Machine, step.Pool); step.Action == plan.Wait && obstacle != "" {
-		o.Obstacle, o.Why = string(obstacle), clean(o.Why+", and will be held: "+why)
+	if obstacle := decide.Forbidden(step.Machine, step.Pool); step.Action == decide.Wait && obstacle != "" {
+		o.Obstacle, o.Why = string(obstacle), clean(o.Why+", and will be held: "+step.Describe(obstacle))
 	}
 	return o
 }
 
-func unplanned(m plan.Machine, pool *plan.Pool, now time.Time) (Outlook, bool) {
-	if pool.Ours() {
+func unplanned(m machine.Machine, pool *nodepool.Pool, now time.Time) (Outlook, bool) {
+	if pool.OptedIn() {
 		verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
 		if verdict.Fault == nil {
 			return Outlook{}, false
 		}
 		at := verdict.Fault.DueAt
-		return outlookOf(plan.Step{Machine: m, Pool: pool, Verdict: verdict, Action: plan.Wait, Why: "it times out at " + text.Time(at), At: at}), true
+		return outlookOf(decide.Step{Machine: m, Pool: pool, Verdict: verdict, Action: decide.Wait, Note: "it times out at " + text.Time(at), At: at}), true
 	}
-	if m.Node == nil || !objects.Is(m.Claim, v1.ConditionTypeInitialized) || objects.Ready(m.Node) == corev1.ConditionTrue {
+	if m.Node == nil || !machine.Is(m.Claim, v1.ConditionTypeInitialized) || machine.Ready(m.Node) == corev1.ConditionTrue {
 		return Outlook{}, false
 	}
 	ready := nodeutils.GetCondition(m.Node, corev1.NodeReady)

@@ -8,11 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // The modes of a pool, beside those of a repair block.
@@ -65,9 +66,9 @@ type Hold struct {
 }
 
 // ModeOf names how a pool is repaired.
-func ModeOf(pool *plan.Pool) string {
+func ModeOf(pool *nodepool.Pool) string {
 	switch {
-	case !pool.Ours():
+	case !pool.OptedIn():
 		return ModeStock
 	case pool.Invalid != nil:
 		return ModeInvalid
@@ -75,7 +76,7 @@ func ModeOf(pool *plan.Pool) string {
 	return string(pool.Config.Mode)
 }
 
-func basePool(pool *plan.Pool) Pool {
+func basePool(pool *nodepool.Pool) Pool {
 	p := Pool{Name: clean(pool.Name), Mode: ModeOf(pool), Defaulted: pool.Implied}
 	if pool.Invalid != nil {
 		p.Problem = clean(pool.Invalid.Error())
@@ -83,17 +84,17 @@ func basePool(pool *plan.Pool) Pool {
 	return p
 }
 
-func plannedPool(pool *plan.Pool, planned *plan.PoolPlan, nodes int, now time.Time) Pool {
+func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, nodes int, now time.Time) Pool {
 	p := basePool(pool)
 	if p.Nodes = &nodes; planned == nil {
 		return p
 	}
 	p.Budget = &Budget{Allowed: planned.Budget.Allowed, InUse: planned.Budget.InUse, Binding: planned.Budget.Binding}
-	if planned.Storm != "" {
-		p.Storm = &Storm{Since: instant(planned.State.Storm.Since.Time), AtATime: planned.Window, Message: clean(planned.Storm)}
+	if planned.InStorm() {
+		p.Storm = &Storm{Since: instant(planned.State.Storm.Since.Time), AtATime: planned.Window, Message: clean(planned.DescribeStorm())}
 	}
-	if len(planned.Gate.Holds) > 0 {
-		p.Backoff = &Backoff{Message: clean(planned.Gate.Describe(now)), Holds: lo.Map(planned.Gate.Holds, func(h backoff.Hold, _ int) Hold {
+	if len(planned.Backoff.Delays) > 0 {
+		p.Backoff = &Backoff{Message: clean(planned.Backoff.Describe(now)), Holds: lo.Map(planned.Backoff.Delays, func(h backoff.Delay, _ int) Hold {
 			return Hold{Zone: clean(h.Zone), InstanceType: clean(h.InstanceType), Failures: h.Failures, Until: instant(h.Until), Probing: h.Probing}
 		})}
 	}
@@ -101,12 +102,12 @@ func plannedPool(pool *plan.Pool, planned *plan.PoolPlan, nodes int, now time.Ti
 }
 
 // reportedPool repeats the pool's conditions, for a user who cannot see its machines.
-func reportedPool(pool *plan.Pool) Pool {
+func reportedPool(pool *nodepool.Pool) Pool {
 	p := basePool(pool)
-	if c := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairStorm); c.Status == metav1.ConditionTrue {
+	if c := machine.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairStorm); c.Status == metav1.ConditionTrue {
 		p.Storm = &Storm{Since: instant(c.LastTransitionTime.Time), Message: clean(c.Message)}
 	}
-	if c := objects.Condition(pool.Status.Conditions, v1alpha1.ConditionLaunchBackoff); c.Status == metav1.ConditionTrue {
+	if c := machine.Condition(pool.Status.Conditions, v1alpha1.ConditionLaunchBackoff); c.Status == metav1.ConditionTrue {
 		p.Backoff = &Backoff{Message: clean(c.Message)}
 	}
 	return p

@@ -9,7 +9,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/rates"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // Report answers `report`.

@@ -9,7 +9,9 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 // Status answers `status`.
@@ -21,8 +23,8 @@ type Status struct {
 }
 
 // NewStatus describes a decision.
-func NewStatus(world plan.World, decided plan.Plan, now time.Time) Status {
-	sizes := lo.CountValuesBy(world.Machines, plan.Machine.PoolName)
+func NewStatus(world decide.World, decided decide.Plan, now time.Time) Status {
+	sizes := lo.CountValuesBy(world.Machines, machine.Machine.PoolName)
 	return Status{
 		Time: instant(now), Nodes: NodesOf(world, decided, now),
 		Pools: lo.Map(slices.Sorted(maps.Keys(world.Pools)), func(name string, _ int) Pool {
@@ -32,7 +34,7 @@ func NewStatus(world plan.World, decided plan.Plan, now time.Time) Status {
 }
 
 // PoolsOnly is the status that can be told without the machines.
-func PoolsOnly(pools map[string]*plan.Pool, now time.Time) Status {
+func PoolsOnly(pools map[string]*nodepool.Pool, now time.Time) Status {
 	return Status{Time: instant(now), Pools: lo.Map(slices.Sorted(maps.Keys(pools)), func(name string, _ int) Pool { return reportedPool(pools[name]) })}
 }
 

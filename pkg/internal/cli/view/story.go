@@ -8,10 +8,9 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/record"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // Story answers `why`.
@@ -32,7 +31,7 @@ type Story struct {
 
 // Subject is one machine: its objects, its record, or both while it is on its way out.
 type Subject struct {
-	Machine *plan.Machine
+	Machine *machine.Machine
 	Record  *v1alpha1.NodeTermination
 }
 
@@ -48,8 +47,8 @@ func (s Subject) Identity() Machine {
 func NewStory(subject Subject) Story {
 	story := Story{Machine: subject.Identity(), Live: subject.Machine != nil}
 	if m := subject.Machine; m != nil {
-		story.Replaces, story.Replacements = cleanAll(stored.Replaces.Value(m.Claim)), cleanAll(stored.RepairOf.Value(m.Claim).Replacements)
-		if cause := stored.CauseOf.Get(m.Claim); cause != nil && m.Deleting() {
+		story.Replaces, story.Replacements = cleanAll(machine.Replaces.Value(m.Claim)), cleanAll(machine.RepairOf.Value(m.Claim).Replacements)
+		if cause := machine.CauseOf.Get(m.Claim); cause != nil && m.Deleting() {
 			story.Ended = &Ending{Time: instant(cause.At.Time), Reason: clean(string(cause.Reason)), Detail: clean(cause.Detail), Initiator: clean(cause.Initiator)}
 		}
 	}

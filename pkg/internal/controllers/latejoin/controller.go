@@ -20,10 +20,10 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 const (
@@ -32,15 +32,10 @@ const (
 )
 
 // Controller reconciles the Nodes that Karpenter has not registered.
-type Controller struct {
-	karpenter *upstream.Karpenter
-}
-
-// NewController returns the controller.
-func NewController(k *upstream.Karpenter) *Controller { return &Controller{karpenter: k} }
+type Controller struct{ controllers.Env }
 
 // Register implements operatorpkg's Controller.
-func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+func (c Controller) Register(_ context.Context, m manager.Manager) error {
 	return controllerruntime.NewControllerManagedBy(m).Named(name).
 		For(&corev1.Node{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool {
 			node, ok := o.(*corev1.Node)
@@ -51,40 +46,39 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 
 func unregistered(node *corev1.Node) bool {
 	return node.DeletionTimestamp.IsZero() && node.Spec.ProviderID != "" && node.Labels[v1.NodeRegisteredLabelKey] == "" &&
-		(objects.HasTaint(node, v1.UnregisteredTaintKey) || node.Labels[v1.NodePoolLabelKey] != "")
+		(machine.HasTaint(node, v1.UnregisteredTaintKey) || node.Labels[v1.NodePoolLabelKey] != "")
 }
 
 // Reconcile deletes the Node once it has no NodeClaim, no kubelet, no instance and nothing on it.
-func (c *Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
-	k := c.karpenter
+func (c Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
 	ctx = injection.WithControllerName(ctx, name)
 	// Custom user data may leave the pool's label out.
-	ours := k.Pools.Of(ctx, node).Enabled() || node.Labels[v1.NodePoolLabelKey] == "" && lo.SomeBy(lo.Values(k.Pools.All(ctx)), (*plan.Pool).Enabled)
-	if !unregistered(node) || !ours || node.Annotations[v1.DoNotRepairAnnotationKey] == "true" {
+	enabled := c.Pools.Of(ctx, node).Enabled() || node.Labels[v1.NodePoolLabelKey] == "" && lo.SomeBy(lo.Values(c.Pools.All(ctx)), (*nodepool.Pool).Enabled)
+	if !unregistered(node) || !enabled || node.Annotations[v1.DoNotRepairAnnotationKey] == "true" {
 		return reconcile.Result{}, nil
 	}
 	// An older Node is looked at less often: the cloud is asked each time.
-	again := reconcile.Result{RequeueAfter: max(pollPeriod, min(k.Clock.Since(node.CreationTimestamp.Time)/4, 10*time.Minute))}
-	claims, err := nodeutils.GetNodeClaims(ctx, k.Client, node)
+	again := reconcile.Result{RequeueAfter: max(pollPeriod, min(c.Clock.Since(node.CreationTimestamp.Time)/4, 10*time.Minute))}
+	claims, err := nodeutils.GetNodeClaims(ctx, c.Client, node)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	load, err := snapshot.LoadOf(ctx, k.Client, node.Name)
+	load, err := lookup.LoadOf(ctx, c.Client, node.Name)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if len(claims) > 0 || load != (plan.Load{}) || !c.gone(ctx, node) {
+	if len(claims) > 0 || load != (machine.Load{}) || !c.gone(ctx, node) {
 		return again, nil
 	}
 	log.FromContext(ctx).Info("deleting node, which joined after its nodeclaim was given up", "provider-id", node.Spec.ProviderID)
-	return reconcile.Result{}, client.IgnoreNotFound(k.Client.Delete(ctx, node, client.Preconditions{UID: &node.UID}))
+	return reconcile.Result{}, client.IgnoreNotFound(c.Client.Delete(ctx, node, client.Preconditions{UID: &node.UID}))
 }
 
-func (c *Controller) gone(ctx context.Context, node *corev1.Node) bool {
+func (c Controller) gone(ctx context.Context, node *corev1.Node) bool {
 	// A very new instance may not be found yet, but its kubelet is not silent.
-	if objects.Ready(node) != corev1.ConditionUnknown {
+	if machine.Ready(node) != corev1.ConditionUnknown {
 		return false
 	}
-	_, err := c.karpenter.Cloud.Get(ctx, node.Spec.ProviderID)
+	_, err := c.Cloud.Get(ctx, node.Spec.ProviderID)
 	return cloudprovider.IsNodeClaimNotFoundError(err)
 }

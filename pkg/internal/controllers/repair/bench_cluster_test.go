@@ -28,6 +28,7 @@ import (
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -46,10 +47,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/state/prediction"
 	"sigs.k8s.io/karpenter/pkg/test"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
 
@@ -96,11 +98,11 @@ func newBenchCluster(b *testing.B, nodes, due int, pods workload) *benchCluster 
 	}
 
 	m := c.startCache(b)
-	registry := pools.NewRegistry(m.GetCache(), c.api, c.cloud, pools.Defaults{Policies: c.cloud.RepairPolicies()})
+	registry := registry.New(m.GetCache(), c.api, c.cloud, nodepool.Defaults{Policies: c.cloud.RepairPolicies()})
 	c.Expect(registry.Start(c.ctx)).To(Succeed())
 	var err error
 	c.karpenter, err = upstream.Assemble(c.ctx, &operator.Operator{
-		Manager: m, Clock: clocktesting.NewFakeClock(model.Now), EventRecorder: events.NewRecorder(&record.FakeRecorder{}),
+		Manager: m, Clock: clocktesting.NewFakeClock(testutil.Now), EventRecorder: events.NewRecorder(&record.FakeRecorder{}),
 		InstanceTypeStore: nodeoverlay.NewInstanceTypeStore(), PredictionStore: prediction.NewStore(),
 	}, c.api, c.cloud, registry)
 	c.Expect(err).NotTo(HaveOccurred())
@@ -113,7 +115,7 @@ func newBenchCluster(b *testing.B, nodes, due int, pods workload) *benchCluster 
 }
 
 func (c *benchCluster) controller() *Controller {
-	return NewController(c.karpenter, notify.New(&record.FakeRecorder{}), installedSchema{})
+	return NewController(c.karpenter, notify.New(&record.FakeRecorder{}, clock.RealClock{}), installedSchema{})
 }
 
 type installedSchema struct{}
@@ -121,10 +123,10 @@ type installedSchema struct{}
 func (installedSchema) Missing(context.Context) (bool, error) { return false, nil }
 
 func (c *benchCluster) addMachine(name string, due bool, pods workload) {
-	m := model.Machine(name, model.InPool(c.pool.Name), model.InZone("test-zone-1"))
+	m := testutil.Machine(name, testutil.InPool(c.pool.Name), testutil.InZone("test-zone-1"))
 	if due { // by the provider's policy, which both methods follow
 		policy := c.cloud.RepairPolicies()[0]
-		model.Condition(policy.ConditionType, policy.ConditionStatus, "Broken", policy.TolerationDuration+time.Minute)(&m)
+		testutil.Condition(policy.ConditionType, policy.ConditionStatus, "Broken", policy.TolerationDuration+time.Minute)(&m)
 		c.due = append(c.due, name)
 	}
 	c.complete(m)
@@ -145,7 +147,7 @@ func (c *benchCluster) addMachine(name string, due bool, pods workload) {
 }
 
 // complete adds what upstream needs of a machine, and the model leaves out.
-func (c *benchCluster) complete(m plan.Machine) {
+func (c *benchCluster) complete(m machine.Machine) {
 	claim, node, ref, kind := m.Claim, m.Node, c.pool.Spec.Template.Spec.NodeClassRef, c.cloud.InstanceTypes[0]
 	claim.UID, node.UID = types.UID("claim-"+claim.Name), types.UID(node.Name)
 	claim.Spec.NodeClassRef, claim.Status.NodeName, node.Spec.ProviderID = ref, node.Name, claim.Status.ProviderID
@@ -201,7 +203,7 @@ func (c *benchCluster) newInformer(_ toolscache.ListerWatcher, kind runtime.Obje
 		source.list, source.changes = &v1.NodePoolList{Items: []v1.NodePool{*c.pool}}, c.api.pools
 	case *unstructured.Unstructured: // the registry's NodePools
 		pool := unstructured.Unstructured{Object: lo.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(c.pool))}
-		pool.SetGroupVersionKind(pools.Kind)
+		pool.SetGroupVersionKind(nodepool.Kind)
 		lo.Must0(unstructured.SetNestedMap(pool.Object, map[string]any{}, "spec", "disruption", "repair"))
 		source.list = &unstructured.UnstructuredList{Items: []unstructured.Unstructured{pool}}
 	}

@@ -12,8 +12,6 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
-
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/method"
 )
 
 // BenchmarkPass measures one pass of the repair method, ours beside stock's, at sizes too large to simulate.

@@ -6,8 +6,9 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
 
@@ -19,17 +20,17 @@ func TestASlowPassDoesNotDelayTheNextByASecond(t *testing.T) {
 
 func TestOnlyAFirstAttemptInterruptsStock(t *testing.T) {
 	for name, tc := range map[string]struct {
-		action  plan.Action
-		setback *plan.Setback
+		action  decide.Action
+		setback *machine.Setback
 		want    upstream.Urgency
 	}{
-		"a fence":                   {plan.Fence, nil, upstream.Now},
-		"a fence that has failed":   {plan.Fence, &plan.Setback{Due: true}, upstream.WhenFree},
-		"a replacement":             {plan.Replace, nil, upstream.Soon},
-		"a replacement that failed": {plan.Replace, &plan.Setback{Due: true}, upstream.WhenFree},
-		"after a needless prewarm":  {plan.Replace, &plan.Setback{}, upstream.Soon},
+		"a fence":                   {decide.Fence, nil, upstream.Now},
+		"a fence that has failed":   {decide.Fence, &machine.Setback{}, upstream.WhenFree},
+		"a replacement":             {decide.Replace, nil, upstream.Soon},
+		"a replacement that failed": {decide.Replace, &machine.Setback{}, upstream.WhenFree},
+		"after a needless prewarm":  {decide.Replace, &machine.Setback{Early: true}, upstream.Soon},
 	} {
-		step := plan.Step{Machine: plan.Machine{Setback: tc.setback}, Action: tc.action, Verdict: diagnosis.Verdict{Due: true}}
+		step := decide.Step{Machine: machine.Machine{Setback: tc.setback}, Action: tc.action, Verdict: diagnosis.Verdict{Due: true}}
 		NewWithT(t).Expect(urgency(step)).To(Equal(tc.want), name)
 	}
 }

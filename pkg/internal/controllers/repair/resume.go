@@ -8,77 +8,95 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/method"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
-// unheld reports whether a repair that is to go on lacks its command: after a restart, or when it was prewarmed.
-func (c *Controller) unheld(step plan.Step) bool {
-	if step.Action != plan.Await && step.Action != plan.Keep && step.Action != plan.Commit || stored.RepairOf.Get(step.Claim) == nil {
+// resume makes Karpenter's memory agree with the stored repairs, which a restart, a prewarmed node falling due or a
+// person can each set apart.
+func (c *Controller) resume(ctx context.Context, world decide.World, plan decide.Plan) error {
+	for _, m := range plan.Needed {
+		c.Queue.Nominate(ctx, m.Claim)
+	}
+	var errs []error
+	for _, m := range world.Machines {
+		if _, prewarmed := c.prewarmed.Load(m.Claim.UID); prewarmed && m.Deleting() {
+			c.prewarmed.Delete(m.Claim.UID)
+		} else if live := (&v1.NodeClaim{}); m.Marked && (prewarmed || c.Queue.UnderRepair(m.Claim)) && machine.Staying(m.Claim) &&
+			c.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), live) == nil && machine.Staying(live) {
+			errs = append(errs, c.unmark(ctx, m)) // someone has removed its record
+		}
+	}
+	return errors.Join(append(errs, c.each(ctx, lo.Filter(plan.Steps, func(step decide.Step, _ int) bool { return c.needsCommand(step) }), c.requeue))...)
+}
+
+func (c *Controller) needsCommand(step decide.Step) bool {
+	goesOn := step.Action == decide.Await || step.Action == decide.Keep || step.Action == decide.Commit
+	if !goesOn || step.Pool == nil || machine.RepairOf.Get(step.Claim) == nil || !c.Queue.Synced() {
 		return false
 	}
-	if prewarmed(step) && !step.Verdict.Due {
+	if step.Phase() == machine.Prewarming && !step.Verdict.Due {
 		return !step.Marked
 	}
-	return c.karpenter.CommandOf(step.Claim) == nil
+	return !c.Queue.HasCommand(step.Claim)
 }
 
-// resume gives each of those repairs its command, or only its mark while its node is not yet due.
-func (c *Controller) resume(ctx context.Context, p plan.Plan, steps []plan.Step) error {
-	steps = lo.Filter(steps, func(step plan.Step, _ int) bool { return step.Pool != nil })
-	if len(steps) == 0 || !c.karpenter.Cluster.HasSynced() {
-		return nil
-	}
-	m := method.New(c.karpenter, p, steps)
-	var errs []error
-	for _, candidate := range m.Candidates(ctx, steps) {
-		step := m.Step(candidate)
-		errs = append(errs, c.settle(step, c.hold(withMachine(ctx, step), step, new(method.Command(candidate)))))
-	}
-	return errors.Join(errs...)
-}
-
-func (c *Controller) hold(ctx context.Context, step plan.Step, cmd *disruption.Command) error {
+// requeue gives a repair its command, or only its mark while its node is not yet due.
+func (c *Controller) requeue(ctx context.Context, step decide.Step) error {
 	switch {
-	case !prewarmed(step):
-		log.FromContext(ctx).Info("resuming repair", "cause", cause(step))
-	case step.Verdict.Due:
-		if err := c.promote(ctx, step); err != nil {
-			return err
-		}
-	default:
+	case step.Phase() != machine.Prewarming:
+		log.FromContext(ctx).Info("resuming repair", "cause", step.Cause())
+	case !step.Verdict.Due:
 		c.mark(step.Claim)
 		return nil
+	default:
+		record := machine.RepairOf.Value(step.Claim)
+		record.Prewarm, record.DrainBound.Duration = false, step.Verdict.Fault.DrainBound
+		if err := kube.PatchAndAwait(ctx, c.Client, step.Claim, func(claim *v1.NodeClaim) { machine.RepairOf.Set(claim, record) }); err != nil {
+			return err
+		}
+		controllers.LogRepair(ctx, step, record.Replacements)
 	}
-	return c.enqueue(ctx, cmd)
+	return c.method.Resume(ctx, step)
 }
 
-// releaseForgotten is the reverse of resume: it lets go of machines whose record someone has removed.
-func (c *Controller) releaseForgotten(ctx context.Context, machines []plan.Machine) error {
-	k := c.karpenter
-	var errs []error
-	for _, m := range machines {
-		if !m.Marked {
-			continue
-		}
-		if _, prewarmed := c.prewarmed.Load(m.Claim.UID); m.Deleting() {
-			c.prewarmed.Delete(m.Claim.UID)
-		} else if live := (&v1.NodeClaim{}); (prewarmed || k.UnderRepair(m.Claim)) && stored.Staying(m.Claim) &&
-			k.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), live) == nil && stored.Staying(live) {
-			errs = append(errs, c.release(ctx, m))
-		}
-	}
-	return errors.Join(errs...)
+// mark keeps a prewarmed node out of the queue, which would taint it. In cluster state alone, the mark takes the slot
+// from stock's methods and keeps a static pool from seeing a surplus.
+func (c *Controller) mark(claim *v1.NodeClaim) {
+	c.prewarmed.Store(claim.UID, struct{}{})
+	c.Queue.Mark(claim)
 }
 
-func (c *Controller) release(ctx context.Context, m plan.Machine) error {
-	if err := c.karpenter.Release(ctx, m); err != nil {
+func (c *Controller) unmark(ctx context.Context, m machine.Machine) error {
+	if err := c.Queue.Unmark(ctx, m); err != nil {
 		return err
 	}
 	c.prewarmed.Delete(m.Claim.UID)
 	c.wake.Raise("")
 	return nil
+}
+
+func (c *Controller) callOff(ctx context.Context, step decide.Step) error {
+	if err := c.withdraw(ctx, step); err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("called off repair", "detail", step.Why())
+	c.Events.Normal(step.Machine, v1alpha1.EventCalledOff, "The node is kept: "+step.Why())
+	return nil
+}
+
+// withdraw removes the record last, so that a crash before that leads here again.
+func (c *Controller) withdraw(ctx context.Context, step decide.Step) error {
+	if err := c.unmark(ctx, step.Machine); err != nil {
+		return err
+	}
+	claim, err := kube.Annotate(ctx, c.Client, step.Claim, machine.RepairOf, machine.Repair{})
+	if err != nil {
+		return err
+	}
+	return kube.AwaitCached(ctx, c.Client, claim)
 }

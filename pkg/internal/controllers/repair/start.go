@@ -4,159 +4,95 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"sync"
-	"time"
+	"slices"
 
-	"github.com/google/uuid"
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
-	"sigs.k8s.io/karpenter/pkg/metrics"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/method"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// briefly is how long a repair may be held by something passing before an event says so.
-const briefly = 10 * time.Second
-
 // start takes the steps that spend budget. Only the disruption loop calls it.
-func (c *Controller) start(ctx context.Context, p plan.Plan, steps []plan.Step) (err error) {
-	k := c.karpenter
-	defer func() {
-		if err != nil {
-			c.loopRestUntil = k.Clock.Now().Add(2 * retryDelay)
-		}
-	}()
-	deletions, repairs := lo.FilterReject(steps, func(s plan.Step, _ int) bool { return s.Action == plan.Discard || s.Action == plan.GiveBack })
-	if err = c.take(ctx, p, deletions); len(repairs) == 0 {
+func (c *Controller) start(ctx context.Context, plan decide.Plan, steps []decide.Step) error {
+	deletions, repairs := lo.FilterReject(steps, func(s decide.Step, _ int) bool { return s.Action == decide.Discard || s.Action == decide.GiveBack })
+	err := c.throughGate(ctx, deletions)
+	if len(repairs) == 0 {
 		return err
 	}
-	m := method.New(k, p, repairs)
-	commands, computeErr := c.compute(ctx, m, repairs)
-	var mu sync.Mutex
-	run := func(cmd *disruption.Command) error {
-		step := m.Step(cmd.Candidates[0])
-		err := c.run(withMachine(ctx, step), m, step, cmd)
-		if err != nil {
-			mu.Lock()
-			defer mu.Unlock()
-			m.Refused[step.Claim.Name] = method.Refusal{Why: "it could not be started: " + text.Clean(err.Error(), 2*text.Quote), Brief: kube.Raced(err)}
-		}
-		return lo.Ternary(kube.Raced(err), nil, err)
-	}
-	// Replacements first: once a node is marked, the provisioner would launch for its pods if it saw no room for them.
-	launching, others := lo.FilterReject(lo.ToSlicePtr(commands), func(cmd *disruption.Command, _ int) bool { return len(cmd.Replacements) > 0 })
-	err = errors.Join(err, computeErr, kube.Each(launching, run), kube.Each(others, run))
+	commands, refusals, methodErr := c.method.Commands(ctx, plan, repairs)
 	for _, step := range repairs {
-		if refusal, refused := m.Refused[step.Claim.Name]; refused {
-			c.refused(step, refusal)
+		if setback, refused := refusals[step.Claim.Name]; refused {
+			c.refused(step, setback)
 		}
 	}
-	return err
-}
-
-func (c *Controller) compute(ctx context.Context, m *method.Unhealthy, steps []plan.Step) ([]disruption.Command, error) {
-	k := c.karpenter
-	reason := strings.ToLower(string(m.Reason()))
-	defer metrics.Measure(disruption.EvaluationDurationSeconds, map[string]string{metrics.ReasonLabel: reason, disruption.ConsolidationTypeLabel: ""})()
-	candidates := m.Candidates(ctx, steps)
-	budgets, err := disruption.BuildDisruptionBudgetMapping(ctx, k.Cluster, k.Clock, k.Client, k.Cloud, k.Recorder, m.Reason())
-	if err != nil {
-		return nil, fmt.Errorf("building disruption budgets, %w", err)
-	}
-	return m.ComputeCommands(ctx, budgets, candidates...)
-}
-
-func (c *Controller) refused(step plan.Step, refusal method.Refusal) {
-	now := c.karpenter.Clock.Now()
-	if !refusal.Brief {
-		c.setBack(step, refusal.Why)
-		if step.Action != plan.Fence { // which no setback holds
-			return
+	reboots, commands := lo.FilterReject(commands, func(cmd upstream.Command, _ int) bool { return cmd.Step.Action == decide.Reboot })
+	// Replacements first: once a node is marked, the provisioner would launch for its pods if it saw no room for them.
+	launching, others := lo.FilterReject(commands, func(cmd upstream.Command, _ int) bool { return cmd.Launches })
+	run := func(cmd upstream.Command) error { return c.run(controllers.WithMachine(ctx, cmd.Step.Machine), cmd) }
+	errs := slices.Concat(kube.Each(launching, run), kube.Each(others, run), c.Take(ctx, c.observe, stepsOf(reboots)))
+	commands = slices.Concat(launching, others, reboots)
+	var dead []decide.Step
+	for i, cmd := range commands {
+		switch step := cmd.Step; {
+		case errs[i] != nil:
+			c.loopRestUntil = c.Clock.Now().Add(retryDelay)
+		case step.Action == decide.Reboot:
+			errs[i] = cmd.Start(ctx) // which only logs and counts it
+		case step.Action == decide.Fence:
+			step.Action, step.TakesSlot = decide.Commit, false
+			dead = append(dead, step)
 		}
 	}
-	c.loopRestUntil = now.Add(retryDelay)
-	if now.Sub(step.Verdict.Fault.DueAt) > briefly || step.Verdict.Fault.Requested {
-		c.blocked(step, refusal.Why)
-	}
+	return errors.Join(err, methodErr, c.settleAll(stepsOf(commands), errs), c.throughGate(ctx, dead))
+}
+
+func stepsOf(commands []upstream.Command) []decide.Step {
+	return lo.Map(commands, func(cmd upstream.Command, _ int) decide.Step { return cmd.Step })
 }
 
 // run stores the repair, and only then starts its command.
-func (c *Controller) run(ctx context.Context, m *method.Unhealthy, step plan.Step, cmd *disruption.Command) error {
-	if cmd.Reboot {
-		return c.reboot(ctx, step, cmd)
+func (c *Controller) run(ctx context.Context, cmd upstream.Command) error {
+	step := cmd.Step
+	record := machine.Repair{
+		StartedAt: metav1.NewTime(c.Clock.Now()), DrainBound: metav1.Duration{Duration: step.Verdict.Fault.DrainBound},
+		Replacements: cmd.Replacements, Prewarm: step.Action == decide.Prewarm, Silent: step.Verdict.Fault.Kind == diagnosis.Dead,
 	}
-	k := c.karpenter
-	record := stored.Repair{
-		StartedAt: metav1.NewTime(k.Clock.Now()), DrainBound: metav1.Duration{Duration: step.Verdict.Fault.DrainBound},
-		Replacements: m.Awaited[step.Claim.Name], Prewarm: step.Action == plan.Prewarm,
-		Silent: step.Verdict.Fault.Kind == diagnosis.Dead,
-	}
-	claim, err := kube.Patch(ctx, k.Client, step.Claim, func(claim *v1.NodeClaim) { stored.RepairOf.Set(claim, record) })
+	claim, err := kube.Patch(ctx, c.Client, step.Claim, func(claim *v1.NodeClaim) { machine.RepairOf.Set(claim, record) })
 	if err != nil {
-		m.Abandon(cmd)
+		cmd.Abandon()
 		return err
 	}
-	logRepair(ctx, step, record.Replacements)
-	candidate, event := cmd.Candidates[0], v1alpha1.EventStarted
-	if record.Prewarm {
-		event, err = v1alpha1.EventPrewarming, c.prewarm(ctx, step, cmd)
-	} else {
-		err = c.enqueue(ctx, cmd)
-	}
-	if err != nil && step.Action == plan.Fence && len(cmd.Replacements) > 0 {
+	controllers.LogRepair(ctx, step, record.Replacements)
+	if err = cmd.Start(ctx); err != nil && step.Action == decide.Fence && cmd.Launches {
 		log.FromContext(ctx).Error(err, "failed launching a replacement, fencing without one")
 		record.Replacements = nil
-		err = c.enqueue(ctx, new(method.Command(candidate)))
+		if claim, err = kube.Annotate(ctx, c.Client, claim, machine.RepairOf, record); err == nil {
+			err = c.method.Resume(ctx, step)
+		}
 	}
 	if err != nil {
 		return errors.Join(err, c.withdraw(ctx, step))
 	}
-	if cmd.TerminateFirstReason != "" {
-		step.Why = "a drain of at most " + text.Duration(record.DrainBound.Duration) + ", then its replacement"
+	event, outlook := v1alpha1.EventStarted, "No machine is launched for it: its pods go wherever there is room"
+	if record.Prewarm {
+		event = v1alpha1.EventPrewarming
+		c.mark(claim)
 	}
-	c.notifier.Normal(step.Machine, event, fmt.Sprintf("%s. Will %s. %s", cause(step), intent(step), outlook(cmd, record)))
-	if step.Action == plan.Fence {
-		if err := c.end(ctx, step); err != nil && !kube.Raced(err) {
-			return err
-		}
+	if len(record.Replacements) > 0 {
+		outlook = "Replacement: " + text.List(record.Replacements)
+	} else if cmd.GoesFirst {
+		step.Note = "a drain of at most " + text.Duration(record.DrainBound.Duration) + ", then its replacement"
+		outlook = "There is no room for a replacement, so under TerminateFirstRepair it goes first"
 	}
-	// The record must show, with the replacements that it names, or the next pass would take them for lost.
-	return kube.Await(ctx, func() bool {
-		var cached v1.NodeClaim
-		return (k.Client.Get(ctx, client.ObjectKeyFromObject(claim), &cached) != nil || kube.AtLeast(&cached, claim)) &&
-			lo.EveryBy(cmd.Replacements, func(r *disruption.Replacement) bool {
-				return r.Name == "" || !k.Cluster.NodeClaimExists(r.Name) || k.Client.Get(ctx, client.ObjectKey{Name: r.Name}, &v1.NodeClaim{}) == nil
-			})
-	})
-}
-
-func (c *Controller) enqueue(ctx context.Context, cmd *disruption.Command) error {
-	cmd.ID, cmd.CreationTimestamp = uuid.New(), c.karpenter.Clock.Now()
-	return c.karpenter.Queue.StartCommand(ctx, cmd)
-}
-
-func outlook(cmd *disruption.Command, record stored.Repair) string {
-	switch {
-	case len(record.Replacements) > 0:
-		return "Replacement: " + text.List(record.Replacements)
-	case cmd.TerminateFirstReason != "":
-		return "There is no room for a replacement, so under TerminateFirstRepair it goes first"
-	}
-	return "No machine is launched for it: its pods go wherever there is room"
-}
-
-func logRepair(ctx context.Context, step plan.Step, replacements []string) {
-	fault := step.Verdict.Fault
-	log.FromContext(ctx).Info("repairing node", "action", step.Action, "reason", fault.Reason, "detail", fault.Detail, "replacements", replacements)
+	c.Events.Normal(step.Machine, event, fmt.Sprintf("%s. Will %s. %s", step.Cause(), step.Intent(), outlook))
+	return kube.AwaitCached(ctx, c.Client, claim)
 }

@@ -17,28 +17,27 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 var ownConditions = []string{v1alpha1.ConditionRepairReady, v1alpha1.ConditionRepairStorm, v1alpha1.ConditionLaunchBackoff}
 
 // updateStatus takes a nil plan for a pool that has no repair block.
-func (c *Controller) updateStatus(ctx context.Context, name string, planned *plan.PoolPlan) error {
-	k := c.karpenter
+func (c *Controller) updateStatus(ctx context.Context, name string, planned *decide.PoolPlan) error {
 	pool := &v1.NodePool{}
-	if err := k.Client.Get(ctx, client.ObjectKey{Name: name}, pool); err != nil {
+	if err := c.Client.Get(ctx, client.ObjectKey{Name: name}, pool); err != nil {
 		return err
 	}
 	var wanted []metav1.Condition
 	if planned != nil {
-		wanted = conditionsOf(planned, k.Clock.Now())
+		wanted = conditionsOf(planned, c.Clock.Now())
 	}
 	// Not through operatorpkg, which would work Ready out again.
-	written, err := kube.PatchStatus(ctx, k.Client, pool, func(pool *v1.NodePool) {
+	written, err := kube.PatchStatus(ctx, c.Client, pool, func(pool *v1.NodePool) {
 		conditions := lo.Map(pool.Status.Conditions, func(c status.Condition, _ int) metav1.Condition { return metav1.Condition(c) })
 		conditions = slices.DeleteFunc(conditions, func(c metav1.Condition) bool {
 			return slices.Contains(ownConditions, c.Type) && meta.FindStatusCondition(wanted, c.Type) == nil
@@ -55,24 +54,24 @@ func (c *Controller) updateStatus(ctx context.Context, name string, planned *pla
 	return err
 }
 
-func conditionsOf(pool *plan.PoolPlan, now time.Time) []metav1.Condition {
+func conditionsOf(pool *decide.PoolPlan, now time.Time) []metav1.Condition {
 	ready := condition(v1alpha1.ConditionRepairReady, true, lo.Ternary(pool.Implied, v1alpha1.RepairDefaulted, string(pool.Config.Mode)), "")
 	if pool.Invalid != nil {
-		reason := lo.If(errors.Is(pool.Invalid, pools.ErrSchemaMissing), v1alpha1.RepairSchemaMissing).
-			ElseIf(errors.Is(pool.Invalid, pools.ErrSchemaUnknown), v1alpha1.RepairSchemaUnknown).Else(v1alpha1.RepairInvalid)
+		reason := lo.If(errors.Is(pool.Invalid, registry.ErrSchemaMissing), v1alpha1.RepairSchemaMissing).
+			ElseIf(errors.Is(pool.Invalid, registry.ErrSchemaUnknown), v1alpha1.RepairSchemaUnknown).Else(v1alpha1.RepairInvalid)
 		ready = condition(v1alpha1.ConditionRepairReady, false, reason, "Repair is off for this pool: "+pool.Invalid.Error())
 	}
 	storm := condition(v1alpha1.ConditionRepairStorm, false, "Calm", "")
-	if pool.Storm != "" {
-		storm = condition(v1alpha1.ConditionRepairStorm, true, "ProceedingOnProof", pool.Storm)
+	if pool.InStorm() {
+		storm = condition(v1alpha1.ConditionRepairStorm, true, "ProceedingOnProof", pool.DescribeStorm())
 	}
 	backoff := condition(v1alpha1.ConditionLaunchBackoff, false, "Launching", "")
-	if len(pool.Gate.Holds) > 0 {
-		backoff = condition(v1alpha1.ConditionLaunchBackoff, true, string(pool.Gate.Holds[0].Reason), pool.Gate.Describe(now))
+	if len(pool.Backoff.Delays) > 0 {
+		backoff = condition(v1alpha1.ConditionLaunchBackoff, true, string(pool.Backoff.Delays[0].Reason), pool.Backoff.Describe(now))
 	}
 	conditions := []metav1.Condition{ready, storm, backoff}
 	// Stock sets this when its own registration timeout fires, which here it never does.
-	if hold, held := pool.Gate.Pool(); held && hold.Reason == v1alpha1.ReasonRegistrationTimeout && hold.Until.After(now) {
+	if delay, held := pool.Backoff.Pool(); held && delay.Reason == v1alpha1.ReasonRegistrationTimeout && delay.Until.After(now) {
 		conditions = append(conditions, condition(v1.ConditionTypeNodeRegistrationHealthy, false, "RegistrationFailed", "New nodes did not join within registrationTimeout"))
 	}
 	return conditions
@@ -96,17 +95,17 @@ func (c *Controller) announcePool(ctx context.Context, before, after *v1.NodePoo
 		{v1alpha1.ConditionRepairStorm, metav1.ConditionTrue, v1alpha1.EventStorm, v1alpha1.EventStormEnded, "The storm is over, and repairs need no more proof"},
 		{v1alpha1.ConditionLaunchBackoff, metav1.ConditionTrue, v1alpha1.EventBackoff, v1alpha1.EventBackoffLifted, "Launches are no longer held"},
 	} {
-		was, is := objects.Condition(before.Status.Conditions, watched.condition), objects.Condition(after.Status.Conditions, watched.condition)
+		was, is := machine.Condition(before.Status.Conditions, watched.condition), machine.Condition(after.Status.Conditions, watched.condition)
 		logger := log.FromContext(ctx).WithValues("NodePool", klog.KObj(after), "condition", watched.condition)
 		switch {
 		case is.Status == watched.bad:
 			// The counts in a storm change with every node, and client-go would soon drop all events of the pool.
-			fresh := was.Status != is.Status || c.notifier.Due(after, watched.condition, time.Minute)
-			if fresh && c.notifier.Event(after, corev1.EventTypeWarning, watched.began, is.Message) {
+			fresh := was.Status != is.Status || c.Events.Due(after, watched.condition, time.Minute)
+			if fresh && c.Events.Event(after, corev1.EventTypeWarning, watched.began, is.Message) {
 				logger.Info("nodepool needs attention", "detail", is.Message)
 			}
 		case was.Status == watched.bad && watched.ended != "" && is.Type != "":
-			c.notifier.Event(after, corev1.EventTypeNormal, watched.ended, watched.relief+", as of "+text.Time(is.LastTransitionTime.Time))
+			c.Events.Event(after, corev1.EventTypeNormal, watched.ended, watched.relief+", as of "+text.Time(is.LastTransitionTime.Time))
 			logger.Info("nodepool is back to normal")
 		}
 	}

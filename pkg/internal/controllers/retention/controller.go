@@ -3,6 +3,7 @@ package retention
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -19,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/options"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 )
 
 const (
@@ -73,9 +74,9 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	c.unavailable = false
 	o := options.FromContext(ctx)
 	expired, next := sweep(records, o.RecordRetention, o.RecordLimit, c.sweptAt)
-	return reconciler.Result{RequeueAfter: lo.Clamp(next, shortestGap, longestGap)}, kube.Each(expired, func(r metav1.ObjectMeta) error {
+	return reconciler.Result{RequeueAfter: lo.Clamp(next, shortestGap, longestGap)}, errors.Join(kube.Each(expired, func(r metav1.ObjectMeta) error {
 		return client.IgnoreNotFound(c.client.Delete(ctx, &v1alpha1.NodeTermination{ObjectMeta: r}))
-	})
+	})...)
 }
 
 // sweep returns the records that must go, and how long it is until the next one must.

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/config"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 const pollPeriod = 15 * time.Second
@@ -77,10 +77,10 @@ func (c *Controller) check(ctx context.Context, afresh bool) (bool, error) {
 	was, recovered := c.last.missing, c.failure.Swap(nil) != nil
 	c.last = now
 	if now.missing && !was {
-		log.FromContext(ctx).Error(errors.New("the NodePool CRD has no "+config.Path),
+		log.FromContext(ctx).Error(errors.New("the NodePool CRD has no "+nodepool.Path),
 			"repair cannot be configured, and any repair block has been dropped; install the karpenter-repair CRDs, then apply the NodePools again")
 	} else if was && !now.missing {
-		log.FromContext(ctx).Info("the NodePool CRD now has " + config.Path)
+		log.FromContext(ctx).Info("the NodePool CRD now has " + nodepool.Path)
 	}
 	if now.missing != was || recovered {
 		c.changed(ctx)

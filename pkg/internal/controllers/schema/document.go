@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/openapi"
 	"k8s.io/client-go/openapi3"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/pools"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 // answer is what one version of the document says.
@@ -27,7 +27,7 @@ func read(ctx context.Context, api openapi.ClientWithContext, known answer) (ans
 	if err != nil {
 		return answer{}, fmt.Errorf("getting the OpenAPI index, %w", err)
 	}
-	path := "apis/" + pools.Kind.GroupVersion().String()
+	path := "apis/" + nodepool.Kind.GroupVersion().String()
 	entry, listed := index[path]
 	if !listed {
 		return answer{}, errors.New("the OpenAPI index has no " + path)
@@ -39,7 +39,7 @@ func read(ctx context.Context, api openapi.ClientWithContext, known answer) (ans
 	if fetched.body, err = entry.SchemaWithContext(ctx, "application/json"); err != nil {
 		return answer{}, fmt.Errorf("getting the OpenAPI document, %w", err)
 	}
-	spec, err := openapi3.NewRoot(fetched).GVSpec(pools.Kind.GroupVersion())
+	spec, err := openapi3.NewRoot(fetched).GVSpec(nodepool.Kind.GroupVersion())
 	if err != nil {
 		return answer{}, fmt.Errorf("reading the OpenAPI document, %w", err)
 	}

@@ -4,77 +4,48 @@ import (
 	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// claimPoll is slower than a fence's own pace, as no pod waits for it.
 const claimPoll = 2 * time.Second
 
-type claimReconciler struct{ *Controller }
+// Claims looks after a deleted NodeClaim that leads to no deleted Node: the Node was removed by force, or the API server
+// refuses to delete it.
+type Claims struct{ Controller }
 
-// Reconcile looks after a deleted NodeClaim that leads to no deleted Node: the Node was removed by force, or the
-// API server refuses to delete it.
-func (c claimReconciler) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
-	k := c.karpenter
-	pool := k.Pools.Of(ctx, claim)
-	if claim.DeletionTimestamp.IsZero() || !pool.Enabled() || !objects.Is(claim, v1.ConditionTypeRegistered) {
+// Reconcile implements reconcile.ObjectReconciler.
+func (c Claims) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
+	pool := c.Pools.Of(ctx, claim)
+	if claim.DeletionTimestamp.IsZero() || !pool.Enabled() || !machine.Is(claim, v1.ConditionTypeRegistered) {
 		return reconcile.Result{}, nil
 	}
-	ctx = withClaim(injection.WithControllerName(ctx, k.Termination.Name()), claim)
-	m, err := snapshot.MachineOf(ctx, k.Client, claim)
+	ctx = injection.WithControllerName(ctx, name)
+	m, err := lookup.MachineOf(ctx, c.Client, claim)
 	if err != nil || m.Node != nil && !m.Node.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, err
 	}
-	now, again := k.Clock.Now(), reconcile.Result{RequeueAfter: claimPoll}
-	dead := diagnosis.Diagnose(pool.Config, claim, m.Node, now).Dead() && !objects.Vetoed(claim, m.Node)
+	phase, dead := m.Phase(), decide.MayRemove(m, pool) && decide.MustFence(m, pool.Config, c.Clock.Now())
 	switch {
-	case m.Node == nil && dead:
-		return c.fenceNodeless(ctx, m)
-	case m.Node == nil:
+	case m.Node == nil && !dead:
 		return reconcile.Result{}, nil
-	case now.Sub(claim.DeletionTimestamp.Time) < patience:
-		return again, nil
+	case m.Node != nil && c.Clock.Since(claim.DeletionTimestamp.Time) < gate.Patience:
+		return reconcile.Result{RequeueAfter: claimPoll}, nil
+	case phase == machine.Draining && dead || phase == machine.Fencing || phase == machine.Releasing:
+		return c.fence(ctx, m, false)
 	}
-	if progress := stored.FenceOf.Get(m.Node); dead && progress == nil || progress != nil && progress.ReleasedAt.IsZero() {
-		return c.fence(ctx, m, pool)
-	}
-	again.RequeueAfter = explainPeriod
-	if err := k.Client.Delete(ctx, m.Node.DeepCopy(), client.DryRunAll); err != nil && !kube.Raced(err) {
-		return kube.RetryRaces(again, c.await(ctx, m, stored.Wait{For: stored.AwaitAPIServer, Error: refusalOf(err)}))
+	again := reconcile.Result{RequeueAfter: explainPeriod}
+	if err := c.Client.Delete(ctx, m.Node.DeepCopy(), client.DryRunAll); err != nil && !kube.Raced(err) {
+		return kube.RetryRaces(again, c.await(ctx, m, machine.Wait{For: machine.AwaitAPIServer, Error: text.Error(err)}))
 	}
 	return again, nil
 }
-
-// fenceNodeless only hastens the instance's end. Its pods are left to Kubernetes, as the Node's name may be another's by now.
-func (c *Controller) fenceNodeless(ctx context.Context, m plan.Machine) (reconcile.Result, error) {
-	if state, err := c.karpenter.Fencer.State(ctx, m.Claim); err == nil && state != fencing.Alive {
-		return reconcile.Result{}, nil // as at the end of every fence
-	}
-	c.notifier.Normal(m, v1alpha1.EventFencing, "Terminating the instance, whose Node no longer exists")
-	_, err := c.karpenter.Fencer.Terminate(ctx, m.Claim)
-	return kube.RetryRaces(reconcile.Result{RequeueAfter: claimPoll}, c.await(ctx, m, c.cloudWait(m, stored.Fence{TerminatingAt: m.Claim.DeletionTimestamp.Time}, err)))
-}
-
-// standIn describes the instance of a Node whose NodeClaim was removed by force. It has no name, and is never written.
-func standIn(node *corev1.Node) *v1.NodeClaim {
-	return &v1.NodeClaim{
-		ObjectMeta: metav1.ObjectMeta{Labels: node.Labels, DeletionTimestamp: node.DeletionTimestamp},
-		Status:     v1.NodeClaimStatus{ProviderID: node.Spec.ProviderID, NodeName: node.Name},
-	}
-}
-
-func claimless(m plan.Machine) bool { return m.Claim.Name == "" }

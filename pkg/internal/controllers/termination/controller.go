@@ -1,5 +1,5 @@
-// Package termination stands in front of stock's node termination. It fences dead nodes, bounds the drain of sick
-// ones, and hands everything else on. It adds no finalizer: stock's holds the Node, as stock sees it only through here.
+// Package termination stands in front of stock's node termination. It has dead nodes fenced and the drain of sick ones
+// bounded, and hands everything else on. It adds no finalizer: stock's keeps the Node, as stock sees it only through here.
 package termination
 
 import (
@@ -10,174 +10,122 @@ import (
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
 	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	controllerutils "sigs.k8s.io/karpenter/pkg/utils/controller"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/kube"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/notify"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/objects"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/plan"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/snapshot"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/stored"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
+// name and the pace below are those of the controller that this one stands in for.
+const name = "node.termination"
+
 // Controller reconciles Nodes.
-type Controller struct {
-	karpenter *upstream.Karpenter
-	notifier  *notify.Notifier
-	// wary is stock's controller, kept from acting on the cloud's first word that an instance is gone.
-	wary *termination.Controller
-}
+type Controller struct{ *gate.Gate }
 
-// NewController returns the controller.
-func NewController(k *upstream.Karpenter, notifier *notify.Notifier) *Controller {
-	return &Controller{
-		karpenter: k, notifier: notifier,
-		wary: termination.NewController(k.Clock, k.Client, waryCloud{k.Cloud}, k.Terminator, k.Recorder),
-	}
-}
-
-// Register takes the name and the pace of the controller that it stands in for.
-func (c *Controller) Register(ctx context.Context, m manager.Manager) error {
+// Register adds the controller, and its twin for NodeClaims.
+func (c Controller) Register(ctx context.Context, m manager.Manager) error {
 	const fewest, most = 100, 5000
 	workers := controllerutils.LinearScaleReconciles(controllerutils.CPUCount(ctx), fewest, most)
 	perSecond, burst := controllerutils.GetTypedBucketConfigs(10, fewest, workers)
 	limiter := workqueue.NewTypedMaxOfRateLimiter(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second),
 		&workqueue.TypedBucketRateLimiter[reconcile.Request]{Limiter: rate.NewLimiter(rate.Limit(perSecond), burst)})
-	err := controllerruntime.NewControllerManagedBy(m).Named("repair.nodeclaim.termination").
-		For(&v1.NodeClaim{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return !o.GetDeletionTimestamp().IsZero() }))).
-		WithOptions(controller.Options{MaxConcurrentReconciles: fewest}).
-		Complete(reconcile.AsReconciler(m.GetClient(), claimReconciler{c}))
-	if err != nil {
-		return err
-	}
-	return controllerruntime.NewControllerManagedBy(m).Named(c.karpenter.Termination.Name()).
-		For(&corev1.Node{}, builder.WithPredicates(nodeutils.IsManagedPredicateFuncs(c.karpenter.Cloud))).
-		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: limiter}).
-		Complete(reconcile.AsReconciler(m.GetClient(), c))
+	return errors.Join(
+		controllerruntime.NewControllerManagedBy(m).Named(name).For(&corev1.Node{}, builder.WithPredicates(nodeutils.IsManagedPredicateFuncs(c.Cloud))).
+			WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: limiter}).Complete(reconcile.AsReconciler(m.GetClient(), c)),
+		controllerruntime.NewControllerManagedBy(m).Named("repair.nodeclaim.termination").For(&v1.NodeClaim{}, builder.WithPredicates(kube.Deleting)).
+			WithOptions(controller.Options{MaxConcurrentReconciles: fewest}).Complete(reconcile.AsReconciler(m.GetClient(), Claims{c})),
+	)
 }
 
 // Reconcile implements reconcile.ObjectReconciler.
-func (c *Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
-	k := c.karpenter
+func (c Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
 	if node.DeletionTimestamp.IsZero() || !controllerutil.ContainsFinalizer(node, v1.TerminationFinalizer) {
 		return reconcile.Result{}, nil
 	}
-	ctx = injection.WithControllerName(ctx, k.Termination.Name())
-	claim, err := nodeutils.NodeClaimForNode(ctx, k.Client, node)
+	ctx = injection.WithControllerName(ctx, name)
+	claim, err := nodeutils.NodeClaimForNode(ctx, c.Client, node)
+	m := machine.Machine{Claim: claim, Node: node}
 	if nodeutils.IsNodeClaimNotFoundError(err) && node.Spec.ProviderID != "" {
-		claim = standIn(node)
+		m = machine.Claimless(node)
 	} else if err != nil {
-		return k.Termination.Reconcile(ctx, node)
+		return c.Termination.Finalize(ctx, node, upstream.Finalizing{})
 	}
-	m, pool := plan.Machine{Claim: claim, Node: node}, k.Pools.Of(ctx, claim)
-	if fence := stored.FenceOf.Get(node); fence != nil {
-		if !fence.ReleasedAt.IsZero() {
-			return k.Termination.Reconcile(upstream.Overdue(ctx), node)
-		}
-		return c.fence(ctx, m, pool) // the instance is beyond saving, whatever has been set since
+	switch phase, pool := m.Phase(), c.Pools.Of(ctx, m.Claim); {
+	case phase == machine.Fencing || phase == machine.Releasing:
+		return c.fence(ctx, m, false) // the instance is beyond saving, whatever has been set since
+	case phase == machine.Released || !pool.OptedIn():
+		return c.Termination.Finalize(ctx, node, upstream.Finalizing{Overdue: phase == machine.Released})
+	case decide.MayRemove(m, pool):
+		return c.supervise(ctx, m, pool)
 	}
-	if !pool.Ours() {
-		return k.Termination.Reconcile(ctx, node)
-	}
-	if !pool.Enabled() || objects.Vetoed(claim, node) {
-		result, err := k.Termination.Reconcile(ctx, node)
-		return c.explainDrain(ctx, m, result, err)
-	}
-	return c.supervise(ctx, m, pool)
+	result, err := c.Termination.Finalize(ctx, node, upstream.Finalizing{})
+	return c.explainDrain(ctx, m, result, err)
 }
 
-func (c *Controller) supervise(ctx context.Context, m plan.Machine, pool *plan.Pool) (reconcile.Result, error) {
-	k := c.karpenter
-	load, err := snapshot.LoadOf(ctx, k.Client, m.Node.Name)
-	if err != nil {
-		return reconcile.Result{}, err
-	}
+func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *nodepool.Pool) (reconcile.Result, error) {
 	// The instance may have another Node, with a live kubelet.
-	current, err := snapshot.MachineOf(ctx, k.Client, m.Claim)
-	if err != nil {
+	current, err := lookup.MachineOf(ctx, c.Client, m.Claim)
+	load, loadErr := lookup.LoadOf(ctx, c.Client, m.Node.Name)
+	if err = errors.Join(err, loadErr); err != nil {
 		return reconcile.Result{}, err
 	}
-	now := k.Clock.Now()
-	verdict := diagnosis.Diagnose(pool.Config, m.Claim, current.Node, now)
-	if mustFence(m, verdict, load) {
-		return c.fence(ctx, m, pool)
+	current.Load = &load
+	now, loaded, silent := c.Clock.Now(), load != machine.Load{}, machine.Ready(current.Node) == corev1.ConditionUnknown
+	switch {
+	case decide.MustFence(current, pool.Config, now):
+		return c.fence(ctx, m, false)
+	case loaded && silent && c.looksGone(ctx, m.Claim):
+		return c.fence(ctx, m, true)
+	case loaded && silent && !m.HasClaim():
+		return reconcile.Result{RequeueAfter: claimPoll}, nil // stock would let go of the Node, and leave its instance running
 	}
-	if err := c.tighten(ctx, m, drainDeadline(m, pool.Config, verdict, now)); err != nil {
+	if err := c.BoundDrain(ctx, current, m.Node.DeletionTimestamp.Time); err != nil {
 		return kube.RetryRaces(reconcile.Result{}, err)
 	}
-	stock := k.Termination
-	if load != (plan.Load{}) {
-		stock = c.wary
-		silent := objects.Ready(current.Node) == corev1.ConditionUnknown
-		if silent && c.looksGone(ctx, m.Claim) {
-			return c.fence(ctx, m, pool)
-		}
-		if silent && claimless(m) {
-			// With no NodeClaim, stock would let go of the Node and leave its instance running.
-			return reconcile.Result{RequeueAfter: slowPoll}, nil
-		}
-	}
-	drainCtx := ctx
-	if deadline := deadlineOf(m.Claim); !deadline.IsZero() && !deadline.After(now) {
-		drainCtx = upstream.Overdue(ctx)
-	}
-	result, err := stock.Reconcile(drainCtx, m.Node.DeepCopy())
-	if errors.Is(err, errUnconfirmed) {
-		return c.fence(ctx, m, pool)
+	result, err := c.Termination.Finalize(ctx, m.Node.DeepCopy(), upstream.Finalizing{Confirm: loaded, Overdue: !m.Deadline().IsZero() && !m.Deadline().After(now)})
+	if errors.Is(err, upstream.ErrUnconfirmed) {
+		return c.fence(ctx, m, true)
 	}
 	return c.explainDrain(ctx, m, result, err)
 }
 
 // looksGone asks twice, the provider's cache first: fencing begins by terminating whatever is still there.
-func (c *Controller) looksGone(ctx context.Context, claim *v1.NodeClaim) bool {
-	if _, err := c.karpenter.Cloud.Get(ctx, claim.Status.ProviderID); !cloudprovider.IsNodeClaimNotFoundError(err) {
+func (c Controller) looksGone(ctx context.Context, claim *v1.NodeClaim) bool {
+	if _, err := c.Cloud.Get(ctx, claim.Status.ProviderID); !cloudprovider.IsNodeClaimNotFoundError(err) {
 		return false
 	}
-	state, err := c.karpenter.Fencer.State(ctx, claim)
+	state, err := c.Fencer.State(ctx, claim)
 	return err == nil && state != fencing.Alive
 }
 
-func withClaim(ctx context.Context, claim *v1.NodeClaim) context.Context {
-	return log.IntoContext(ctx, log.FromContext(ctx).WithValues("NodeClaim", klog.KObj(claim), "provider-id", claim.Status.ProviderID))
-}
-
-var errUnconfirmed = errors.New("the cloud cannot find the instance")
-
-// waryCloud keeps NotFound from stock, which would let go of the Node at once, and Kubernetes would then release
-// its pods and volumes, though the answer may be a mistake.
-type waryCloud struct {
-	cloudprovider.CloudProvider
-}
-
-// Get is asked before each round of the drain, which goes on: a kubelet that still posts outweighs the cloud's word.
-func (c waryCloud) Get(ctx context.Context, providerID string) (*v1.NodeClaim, error) {
-	claim, err := c.CloudProvider.Get(ctx, providerID)
-	return claim, cloudprovider.IgnoreNodeClaimNotFoundError(err)
-}
-
-func (c waryCloud) Delete(ctx context.Context, claim *v1.NodeClaim) error {
-	err := c.CloudProvider.Delete(ctx, claim)
-	if cloudprovider.IsNodeClaimNotFoundError(err) {
-		return errUnconfirmed
+// fence takes the fence one step further, and says what it then waits for.
+func (c Controller) fence(ctx context.Context, m machine.Machine, gone bool) (reconcile.Result, error) {
+	ctx = controllers.WithMachine(ctx, m)
+	pause, wait, err := c.Fence(ctx, m, gone)
+	if err != nil {
+		wait = machine.Wait{For: machine.AwaitAPIServer, Error: text.Error(err)}
 	}
-	return err
+	if !kube.Raced(err) {
+		err = errors.Join(err, c.await(ctx, m, wait))
+	}
+	return kube.RetryRaces(reconcile.Result{RequeueAfter: pause}, err)
 }

@@ -10,8 +10,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/fake"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/model"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 // answering is a fencer that can only be asked.
@@ -40,11 +41,11 @@ func TestAnInstanceLooksGoneOnlyIfBothAnswersSaySo(t *testing.T) {
 		"the first question fails": {firstErr: throttled, second: answering{state: fencing.NotFound}},
 		"the second one fails":     {second: answering{state: fencing.NotFound, err: throttled}},
 	} {
-		cloud, claim := fake.NewCloudProvider(), model.Machine("m").Claim
+		cloud, claim := fake.NewCloudProvider(), testutil.Machine("m").Claim
 		if cloud.NextGetErr = tc.firstErr; tc.listed {
 			cloud.CreatedNodeClaims[claim.Status.ProviderID] = claim
 		}
-		c := &Controller{karpenter: &upstream.Karpenter{Cloud: cloud, Fencer: tc.second}}
+		c := Controller{&gate.Gate{Env: controllers.Env{Cloud: cloud}, Fencer: tc.second}}
 		NewWithT(t).Expect(c.looksGone(t.Context(), claim)).To(Equal(tc.want), name)
 	}
 }

@@ -1,0 +1,51 @@
+// Package controllers holds what the controllers beneath it share. Each of them reads, asks decide, and writes.
+package controllers
+
+import (
+	"context"
+
+	"github.com/samber/lo"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
+)
+
+// Env is how a controller sees the cluster.
+type Env struct {
+	Clock clock.Clock
+	// Client reads from the cache, and Live past it.
+	Client client.Client
+	Live   client.Reader
+	Cloud  cloudprovider.CloudProvider
+	Pools  Pools
+	Events *notify.Notifier
+}
+
+// Pools is the registry of NodePools.
+type Pools interface {
+	All(ctx context.Context) map[string]*nodepool.Pool
+	Of(ctx context.Context, member client.Object) *nodepool.Pool
+	// Planned returns every pool with all that a plan needs to know of it.
+	Planned(ctx context.Context) map[string]*nodepool.Pool
+	// Refresh reads one pool past the cache.
+	Refresh(ctx context.Context, name string) error
+	OnChange(listener func(ctx context.Context, name string))
+}
+
+// WithMachine has the log name the machine.
+func WithMachine(ctx context.Context, m machine.Machine) context.Context {
+	return log.IntoContext(ctx, log.FromContext(ctx).WithValues("NodeClaim", klog.KObj(m.Claim), "NodePool", klog.KRef("", m.PoolName()),
+		"Node", klog.KRef("", lo.FromPtr(m.Node).Name), "provider-id", m.Claim.Status.ProviderID))
+}
+
+// LogRepair writes the line that every repair begins with.
+func LogRepair(ctx context.Context, step decide.Step, replacements []string) {
+	log.FromContext(ctx).Info("repairing node", "action", step.Action, "reason", step.Verdict.Fault.Reason, "detail", step.Verdict.Fault.Detail, "replacements", replacements)
+}

@@ -1,0 +1,129 @@
+// Package gate is the only code that ends, drains or reboots a machine. Before it does, it reads the machine and its
+// NodePool past the cache, which may be arbitrarily stale, and has the decision made again.
+package gate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+)
+
+// ErrChanged is a conflict, which the caller answers by looking again.
+var ErrChanged = apierrors.NewConflict(schema.GroupResource{Resource: "nodeclaims"}, "", errors.New("the machine changed after the decision was made"))
+
+// Gate is safe for concurrent use.
+type Gate struct {
+	controllers.Env
+	Queue       upstream.Queue
+	Termination upstream.Termination
+	Fencer      fencing.Fencer
+	// Decide is decide.Decide, unless a test has sabotaged it.
+	Decide func(decide.World, time.Time) decide.Plan
+}
+
+// Observer takes a snapshot of the cluster.
+type Observer func(context.Context) (decide.World, error)
+
+// Take carries out those of the steps that a plan on a fresh read still has, and returns an error for each step.
+func (g *Gate) Take(ctx context.Context, observe Observer, steps []decide.Step) []error {
+	// A plan for each step would be quadratic, and one for thousands would be stale before its last step.
+	const batchSize = 200
+	return lo.FlatMap(lo.Chunk(steps, batchSize), func(steps []decide.Step, _ int) []error {
+		admitted, err := g.admit(ctx, observe, steps)
+		return kube.Each(steps, func(step decide.Step) error {
+			fresh, ok := admitted[step.Claim.UID]
+			if !ok || fresh.Action != step.Action || fresh.DryRun || fresh.TakesSlot && !step.TakesSlot || !decide.Allowed(fresh.Phase(), fresh.Action) {
+				return cmp.Or[error](err, ErrChanged)
+			}
+			return g.take(controllers.WithMachine(ctx, fresh.Machine), fresh)
+		})
+	})
+}
+
+// admit returns the fresh plan's steps for those of the machines that could be read.
+func (g *Gate) admit(ctx context.Context, observe Observer, steps []decide.Step) (map[types.UID]decide.Step, error) {
+	if err := errors.Join(kube.Each(lo.UniqMap(steps, func(s decide.Step, _ int) string { return s.PoolName() }), func(pool string) error {
+		return g.Pools.Refresh(ctx, pool)
+	})...); err != nil {
+		return nil, err
+	}
+	read := make([]machine.Machine, len(steps))
+	errs := kube.Each(lo.Range(len(steps)), func(i int) (err error) {
+		read[i], err = g.read(ctx, steps[i].Machine)
+		return err
+	})
+	world, err := observe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fresh := lo.KeyBy(lo.Filter(read, func(_ machine.Machine, i int) bool { return errs[i] == nil }), func(m machine.Machine) types.UID { return m.Claim.UID })
+	for i := range world.Machines {
+		if m, ok := fresh[world.Machines[i].Claim.UID]; ok {
+			world.Machines[i].Claim, world.Machines[i].Node, world.Machines[i].Load = m.Claim, m.Node, m.Load
+		}
+	}
+	return lo.FilterSliceToMap(g.Decide(world, g.Clock.Now()).Steps, func(s decide.Step) (types.UID, decide.Step, bool) {
+		return s.Claim.UID, s, lo.HasKey(fresh, s.Claim.UID)
+	}), cmp.Or(errs...)
+}
+
+// admitRemoval returns a deleting machine as it is now, with its pool, if repair may hasten its removal.
+func (g *Gate) admitRemoval(ctx context.Context, m machine.Machine) (machine.Machine, *nodepool.Pool, error) {
+	if err := g.Pools.Refresh(ctx, m.PoolName()); err != nil {
+		return m, nil, err
+	}
+	fresh, err := g.read(ctx, m)
+	pool := g.Pools.Of(ctx, m.Claim)
+	if err == nil && (!decide.MayRemove(fresh, pool) || machine.Vetoed(m.Claim, m.Node)) {
+		err = ErrChanged
+	}
+	return fresh, pool, err
+}
+
+// read returns the machine as the API server has it now.
+func (g *Gate) read(ctx context.Context, m machine.Machine) (machine.Machine, error) {
+	fresh := machine.Machine{Claim: m.Claim}
+	if m.HasClaim() {
+		fresh.Claim = &v1.NodeClaim{}
+		if err := g.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), fresh.Claim); err != nil || fresh.Claim.UID != m.Claim.UID {
+			return m, cmp.Or[error](err, ErrChanged)
+		}
+	}
+	cached, err := lookup.MachineOf(ctx, g.Client, fresh.Claim)
+	// A Node that the cache lacks may be there all the same, and one with the right name may be another machine's.
+	name, node := cmp.Or(lo.FromPtr(cached.Node).Name, fresh.Claim.Status.NodeName), &corev1.Node{}
+	if err != nil || name == "" {
+		return fresh, err
+	}
+	if err := g.Live.Get(ctx, client.ObjectKey{Name: name}, node); err != nil || node.Spec.ProviderID != fresh.Claim.Status.ProviderID {
+		return fresh, client.IgnoreNotFound(err)
+	}
+	fresh.Node = node
+	load, err := lookup.LoadOf(ctx, g.Client, name)
+	if err == nil && !load.Workload { // an empty node may go without a replacement, so that must be certain
+		var pods []*corev1.Pod
+		pods, err = lookup.Pods(ctx, g.Live, name)
+		load.Workload = slices.ContainsFunc(pods, machine.IsWorkload)
+	}
+	fresh.Load = &load
+	return fresh, err
+}

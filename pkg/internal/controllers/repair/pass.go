@@ -1,0 +1,148 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/karpenter/pkg/utils/pretty"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+)
+
+// pass is one whole round of repair. It returns the steps that spend budget, which it takes only in the disruption loop.
+func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []decide.Step, error) {
+	c.engaged.Store(true) // a change during this pass may come too late for it
+
+	// 1. Observe the cluster.
+	began := c.Clock.Now()
+	world, err := c.observe(ctx)
+	if err != nil {
+		return decide.Plan{}, nil, err
+	}
+
+	// 2. Decide what happens next to each machine.
+	plan := c.Decide(world, c.Clock.Now())
+	c.restUntil = c.Clock.Now().Add(restAfter(c.Clock.Since(began)))
+	c.settled.Store(c.resumed && !lo.SomeBy(plan.Steps, func(s decide.Step) bool { return !s.DryRun && (s.TakesSlot || s.Obstacle == decide.NoBudget) }))
+
+	// 3. Store what each pool has learned, before the machines that are the evidence go.
+	unstored, poolErr := c.updatePools(ctx, world.Pools, plan)
+
+	// 4. Report every step, and sort out those that call for an action.
+	metrics.Publish(plan)
+	work := c.sort(plan.Steps, unstored)
+
+	// 5. Bring Karpenter's queue in line with the repairs under way, and call off those that must not go on.
+	err = errors.Join(poolErr, c.resume(ctx, world, plan), c.each(ctx, work.callOff, c.callOff))
+
+	// 6. End or drain the machines that have waited for all that they had to. The gate checks each again.
+	err = errors.Join(err, c.throughGate(ctx, work.end))
+
+	// 7. Start new repairs, within the budget.
+	if inLoop && len(work.start) > 0 {
+		err = errors.Join(err, c.start(ctx, plan, work.start))
+	}
+
+	c.publishSetbacks(ctx, world, plan)
+	c.engaged.Store(err != nil || len(plan.Steps) > 0 || len(plan.Needed) > 0 || lo.SomeBy(lo.Values(plan.Pools), remembers))
+	return plan, work.start, err
+}
+
+func restAfter(planning time.Duration) time.Duration { return min(restRatio*planning, longestRest) }
+
+func remembers(pool *decide.PoolPlan) bool {
+	return pool.InStorm() || len(pool.State.Launches.Failures) > 0
+}
+
+func (c *Controller) observe(ctx context.Context) (world decide.World, err error) {
+	now := c.Clock.Now()
+	c.awakeSince = lo.CoalesceOrEmpty(c.awakeSince, now)
+	world = decide.World{Pools: c.Pools.Planned(ctx), AwakeSince: c.awakeSince, Shifted: map[string]bool{}}
+	world.Machines, world.OtherNodes, err = lookup.All(ctx, c.Client)
+	marked := c.Queue.Marked()
+	for i := range world.Machines {
+		m := &world.Machines[i]
+		m.Marked = marked.Has(m.Claim.Name)
+		if setback, ok := c.setbacks[m.Claim.UID]; ok {
+			m.Setback = &setback
+		}
+		if _, asked := world.Shifted[m.Zone()]; !asked && m.Zone() != "" {
+			world.Shifted[m.Zone()] = fencing.ReporterOf(c.Fencer).ZoneShifted(ctx, m.Claim)
+		}
+		if decide.NeedsLoad(*m, world.Pools[m.PoolName()], now) {
+			if load, err := lookup.LoadOf(ctx, c.Client, m.Node.Name); err == nil {
+				m.Load = &load
+			}
+		}
+	}
+	return world, err
+}
+
+// work is the steps of a plan that call for an action.
+type work struct {
+	callOff, end, start []decide.Step
+}
+
+// sort writes the events that need no action. unstored says why a pool's state could not be stored, if it could not.
+func (c *Controller) sort(steps []decide.Step, unstored map[string]error) (w work) {
+	for _, step := range steps {
+		if step.Action != decide.Keep && step.Action != decide.Expire && step.Action != decide.Leave {
+			c.Events.Fault(step.Machine, step.Verdict)
+		}
+		switch step.Action {
+		case decide.Hold:
+			c.blocked(step, step.Why())
+		case decide.Leave:
+			if obstacle := decide.Forbidden(step.Machine, step.Pool); step.Verdict.Due && obstacle != "" {
+				c.blocked(step, step.Describe(obstacle))
+			} else if step.DryRun && step.Verdict.Dead() {
+				c.Events.Normal(step.Machine, v1alpha1.EventDryRun, step.Cause()+". Would fence the node, which is already being deleted")
+			}
+		case decide.Await:
+			c.Events.Normal(step.Machine, v1alpha1.EventWaiting, pretty.Sentence(step.Why()))
+		case decide.Keep:
+			p := machine.PreservationOf.Value(step.Claim)
+			c.Events.Normal(step.Machine, v1alpha1.EventPreserved, fmt.Sprintf("%s: %s. %s", p.Reason, p.Detail, pretty.Sentence(step.Note)))
+			if step.Drain {
+				w.end = append(w.end, step)
+			}
+		case decide.CallOff:
+			w.callOff = append(w.callOff, step)
+		case decide.Prewarm, decide.Replace, decide.Fence, decide.Reboot, decide.Discard, decide.Commit, decide.GiveBack, decide.Expire:
+			switch err := unstored[step.PoolName()]; {
+			case step.DryRun:
+				c.Events.Normal(step.Machine, v1alpha1.EventDryRun, fmt.Sprintf("%s. Would %s", step.Cause(), step.Intent()))
+			case err != nil:
+				_ = c.settle(step, err) // the pool's error is returned already
+			case step.TakesSlot:
+				w.start = append(w.start, step)
+			default:
+				w.end = append(w.end, step)
+			}
+		case decide.Wait, decide.Terminate, decide.Release:
+		}
+	}
+	return w
+}
+
+func (c *Controller) blocked(step decide.Step, why string) {
+	c.Events.Warning(step.Machine, v1alpha1.EventBlocked, fmt.Sprintf("Repair is held: %s. %s", why, step.Cause()))
+}
+
+func (c *Controller) throughGate(ctx context.Context, steps []decide.Step) error {
+	return c.settleAll(steps, c.Take(ctx, c.observe, steps))
+}
+
+func (c *Controller) each(ctx context.Context, steps []decide.Step, act func(context.Context, decide.Step) error) error {
+	return c.settleAll(steps, kube.Each(steps, func(step decide.Step) error { return act(controllers.WithMachine(ctx, step.Machine), step) }))
+}

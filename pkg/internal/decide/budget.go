@@ -1,0 +1,84 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/robfig/cron/v3"
+	"github.com/samber/lo"
+	"k8s.io/utils/clock"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// Budget is a pool's Unhealthy disruption budget.
+type Budget struct {
+	Allowed int
+	// InUse counts every disruption of the pool, whatever its reason.
+	InUse int
+	// Stalled counts the machines that stock takes for disruptions, and that hold no slot because the cloud will not end them.
+	Stalled int
+	// Binding names the entry of spec.disruption.budgets that sets Allowed.
+	Binding string
+	// Until is when that entry's schedule ends, if it has one.
+	Until time.Time
+}
+
+// frozenClock lets upstream's budget code be asked about a given instant.
+type frozenClock struct {
+	clock.RealClock
+	now time.Time
+}
+
+func (c frozenClock) Now() time.Time { return c.now }
+
+// budgetOf counts as stock does, and adds the repairs that stock cannot see: those of nodes that never initialized,
+// and those that a restart has dropped from its memory.
+func budgetOf(pool *nodepool.Pool, members []*subject, now time.Time) Budget {
+	var b Budget
+	total := 0
+	for _, s := range members {
+		if machine.Is(s.Claim, v1.ConditionTypeInstanceTerminating) || s.preservation.Parked() {
+			continue
+		}
+		rebooting := machine.Is(s.Claim, v1.ConditionTypeRebooting)
+		counted := rebooting || s.Node != nil && s.Node.Labels[v1.NodeInitializedLabelKey] == "true"
+		if counted {
+			total++
+		}
+		switch {
+		case s.stalled():
+			b.Stalled++
+		case s.repair != nil || counted && (rebooting || s.Marked || s.leaving()):
+			b.InUse++
+		}
+	}
+	// A percentage of no nodes is zero, which would leave a pool's first node stuck for good.
+	total = max(total, 1)
+	clk := frozenClock{now: now}
+	b.Allowed = pool.MustGetAllowedDisruptions(clk, total, v1.DisruptionReasonUnhealthy)
+	for i, budget := range pool.Spec.Disruption.Budgets {
+		allowed, err := budget.GetAllowedDisruptions(clk, total)
+		applies := budget.Reasons == nil || slices.Contains(budget.Reasons, v1.DisruptionReasonUnhealthy)
+		if err != nil || applies && allowed == b.Allowed && b.Binding == "" {
+			b.Binding = fmt.Sprintf("spec.disruption.budgets[%d] (nodes: %s%s)", i, text.Clean(budget.Nodes, text.Quote), lo.Ternary(err != nil, ", unreadable", ""))
+			b.Until = scheduleEnd(budget, now)
+		}
+	}
+	return b
+}
+
+func scheduleEnd(budget v1.Budget, now time.Time) time.Time {
+	if budget.Schedule == nil || budget.Duration == nil {
+		return time.Time{}
+	}
+	schedule, err := cron.ParseStandard("TZ=UTC " + *budget.Schedule)
+	if err != nil {
+		return time.Time{}
+	}
+	return schedule.Next(now.UTC().Add(-budget.Duration.Duration)).Add(budget.Duration.Duration)
+}

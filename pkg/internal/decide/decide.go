@@ -1,0 +1,197 @@
+package decide
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
+)
+
+// subject is a machine with all that is known about it.
+type subject struct {
+	machine.Machine
+	pool         *nodepool.Pool
+	phase        machine.Phase
+	verdict      diagnosis.Verdict
+	repair       *machine.Repair
+	preservation *machine.Preservation
+	replaces     []string
+}
+
+func examine(m machine.Machine, pool *nodepool.Pool, now time.Time) *subject {
+	s := &subject{
+		Machine: m, pool: pool, phase: m.Phase(), repair: machine.RepairOf.Get(m.Claim),
+		preservation: machine.PreservationOf.Get(m.Claim), replaces: machine.Replaces.Value(m.Claim),
+	}
+	if pool.OptedIn() {
+		s.verdict = diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
+	}
+	return s
+}
+
+// leaving reports whether the machine is out of service for good.
+func (s *subject) leaving() bool {
+	return s.Deleting() || s.preservation != nil
+}
+
+// rebooted reports whether the machine is rebooting, or ever was. However new it looks, it is an old one.
+func (s *subject) rebooted() bool {
+	return machine.Condition(s.Claim.Status.Conditions, v1.ConditionTypeRebooting).Type != ""
+}
+
+// unavailable reports whether the machine is not in service, and cannot be counted on to be soon.
+func (s *subject) unavailable(now time.Time) bool {
+	const longestUnboundedBoot = 15 * time.Minute
+	if s.verdict.Initialized || machine.Is(s.Claim, v1.ConditionTypeInitialized) && !machine.Is(s.Claim, v1.ConditionTypeRebooting) {
+		return false
+	}
+	return s.rebooted() || s.verdict.Fault == nil && now.Sub(s.Claim.CreationTimestamp.Time) > longestUnboundedBoot
+}
+
+func (s *subject) step(action Action, note string) Step {
+	return Step{
+		Machine: s.Machine, Pool: s.pool, Verdict: s.verdict, Action: action, Note: note,
+		DryRun: s.pool.OptedIn() && s.pool.Config.Mode == v1alpha1.ModeDryRun && action != CallOff,
+	}
+}
+
+func (s *subject) hold(obstacle Obstacle, until time.Time) Step {
+	step := s.step(Hold, "")
+	step.Obstacle, step.At = obstacle, until
+	return step
+}
+
+func (s *subject) holdInStorm(rule StormHold, until time.Time) Step {
+	step := s.hold(InStorm, until)
+	step.Storm = rule
+	return step
+}
+
+// stalled reports whether the machine serves nothing, and only the cloud keeps it from going. It holds no slot, so
+// that one instance cannot delay the repair of all others.
+func (s *subject) stalled() bool {
+	return s.Deleting() && machine.WaitOf.Value(s.Claim).For == machine.AwaitCloud
+}
+
+// decider holds the running totals of one decision.
+type decider struct {
+	world    World
+	now      time.Time
+	subjects []*subject
+	byName   map[string]*subject
+	// awaited names the replacements that repairs under way rely on.
+	awaited map[string]bool
+	pools   map[string]*poolTally
+	plan    Plan
+}
+
+// Decide plans the next step for every machine.
+func Decide(world World, now time.Time) Plan {
+	d := &decider{world: world, now: now, byName: make(map[string]*subject, len(world.Machines)), awaited: map[string]bool{}}
+	for _, m := range world.Machines {
+		s := examine(m, world.Pools[m.PoolName()], now)
+		d.allowCatchingUp(s)
+		d.subjects = append(d.subjects, s)
+		d.byName[m.Claim.Name] = s
+		if s.repair != nil {
+			for _, name := range s.repair.Replacements {
+				d.awaited[name] = true
+			}
+		}
+	}
+	d.tallyPools()
+
+	var underWay, waiting []*subject
+	for _, s := range d.subjects {
+		d.note(s)
+		switch {
+		case s.leaving() || s.repair != nil:
+			underWay = append(underWay, s)
+		case s.verdict.Due || s.verdict.Unhealthy || d.spare(s):
+			waiting = append(waiting, s)
+		}
+	}
+	for _, s := range sorted(underWay) {
+		d.add(d.advance(s))
+	}
+	for _, s := range sorted(waiting) {
+		d.add(d.begin(s))
+	}
+	return d.plan
+}
+
+// allowCatchingUp gives upstream a moment, after a restart, to notice a Node that came up while nobody was looking.
+func (d *decider) allowCatchingUp(s *subject) {
+	const moment = 10 * time.Second
+	v, until := &s.verdict, d.world.AwakeSince.Add(moment)
+	if v.Due && v.Fault.Kind == diagnosis.Stuck && !v.Fault.Requested && s.Node != nil && s.repair == nil && until.After(d.now) {
+		v.Due, v.LaunchFailed, v.RecheckAt = false, false, until
+	}
+}
+
+func (d *decider) add(step Step, ok bool) {
+	if ok {
+		step.PoolPlan = d.plan.Pools[step.PoolName()]
+		d.plan.Steps = append(d.plan.Steps, step)
+		d.recheck(step.At)
+	}
+}
+
+func (d *decider) recheck(at ...time.Time) {
+	d.plan.RecheckAt = times.Soonest(d.now, append(at, d.plan.RecheckAt)...)
+}
+
+// note records what the machine means for other machines' repairs.
+func (d *decider) note(s *subject) {
+	if s.leaving() {
+		return
+	}
+	d.recheck(s.verdict.RecheckAt)
+	if s.verdict.Unhealthy || s.verdict.Due || s.unavailable(d.now) {
+		d.plan.Unfit = append(d.plan.Unfit, s.Machine)
+	}
+	tally := d.pools[s.PoolName()]
+	if tally != nil && (len(s.replaces) > 0 || len(tally.State.Launches.Failures) > 0) {
+		d.recheck(s.verdict.ProvenAt)
+	}
+	onTrial := len(s.replaces) > 0 && d.plan.Pools[s.PoolName()].InStorm() && !s.verdict.Proven(d.now)
+	if d.awaited[s.Claim.Name] || onTrial {
+		d.plan.Needed = append(d.plan.Needed, s.Machine)
+	}
+}
+
+// sorted puts the most urgent first: those that are due, then by priority, then the dead, then whichever has waited longest.
+func sorted(subjects []*subject) []*subject {
+	slices.SortFunc(subjects, func(a, b *subject) int {
+		x, y := lo.FromPtr(a.verdict.Fault), lo.FromPtr(b.verdict.Fault)
+		return cmp.Or(
+			cmp.Compare(lo.Ternary(a.verdict.Due, 0, 1), lo.Ternary(b.verdict.Due, 0, 1)),
+			cmp.Compare(y.Priority, x.Priority),
+			cmp.Compare(lo.Ternary(x.Kind == diagnosis.Dead, 0, 1), lo.Ternary(y.Kind == diagnosis.Dead, 0, 1)),
+			x.DueAt.Compare(y.DueAt),
+			cmp.Compare(a.Claim.Name, b.Claim.Name),
+		)
+	})
+	return subjects
+}
+
+// Forbidden returns what the operator has set that stops any repair of the machine, if anything.
+func Forbidden(m machine.Machine, pool *nodepool.Pool) Obstacle {
+	switch {
+	case pool.OptedIn() && pool.Invalid != nil:
+		return Invalid
+	case !pool.OptedIn() || pool.Config.Mode == v1alpha1.ModeDisabled:
+		return Disabled
+	case machine.Vetoed(m.Claim, m.Node):
+		return Veto
+	}
+	return ""
+}

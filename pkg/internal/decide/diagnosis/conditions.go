@@ -1,0 +1,110 @@
+package diagnosis
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+const (
+	rebootWindow     = 24 * time.Hour
+	rebootsPerWindow = 2
+)
+
+// conditionFaults returns a fault for each condition that a policy matches, and for each that flaps.
+func conditionFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, history machine.History, now time.Time) []Fault {
+	var faults []Fault
+	for _, condition := range node.Status.Conditions {
+		seen := history[condition.Type]
+		if policy := cfg.Match(condition); policy != nil {
+			faults = append(faults, policyFault(policy, claim, node, condition, seen.BadSince.Time, now))
+		}
+		if n := len(seen.Changes); n >= cfg.FlappingTransitions {
+			faults = append(faults, Fault{
+				Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Condition: condition.Type, DrainBound: cfg.DrainBound,
+				Detail: fmt.Sprintf("%s is flapping: it changed %d times within %s",
+					text.Clean(string(condition.Type), text.Quote), cfg.FlappingTransitions, text.Duration(cfg.FlappingWindow)),
+				Since: seen.Changes[0].Time,
+				// The clock that stamped the change may run ahead of ours.
+				DueAt: lo.Earliest(seen.Changes[cfg.FlappingTransitions-1].Time, now),
+			})
+		}
+	}
+	return faults
+}
+
+func policyFault(policy *nodepool.Policy, claim *v1.NodeClaim, node *corev1.Node, condition corev1.NodeCondition, badSince, now time.Time) Fault {
+	// A toleration runs only while policies apply. Ready needs no such floor: it was True when the node initialized.
+	since := lo.Latest(badSince, rebootedAt(claim))
+	if condition.Type != corev1.NodeReady {
+		since = lo.Latest(since, servingSince(claim, node, now))
+	}
+	fault := Fault{
+		Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Detail: describe(condition), Condition: condition.Type,
+		Since: since, DueAt: since.Add(policy.Toleration), DrainBound: policy.DrainBound, Priority: policy.Priority,
+	}
+	if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionUnknown {
+		fault.Kind = Dead
+	}
+	if policy.Action == v1alpha1.ActionReboot {
+		switch {
+		case badSince.Before(rebootedAt(claim)):
+			fault.Detail += ", which a reboot did not cure"
+		case len(RecentReboots(claim, now)) >= rebootsPerWindow:
+			fault.Detail += fmt.Sprintf(", after %d reboots within %s", rebootsPerWindow, text.Duration(rebootWindow))
+		default:
+			fault.Reboot = true
+		}
+	}
+	return fault
+}
+
+// RecentReboots returns the reboots that count toward escalation. A reboot is noted before it is asked for, so a note
+// that is newer than the Rebooting condition was cut short by a crash and never happened.
+func RecentReboots(claim *v1.NodeClaim, now time.Time) []metav1.Time {
+	return lo.Filter(machine.Reboots.Value(claim), func(t metav1.Time, _ int) bool {
+		return now.Sub(t.Time) < rebootWindow && !t.After(rebootedAt(claim))
+	})
+}
+
+// silent reports whether the kubelet has stopped posting, and the pool does not ignore that.
+func silent(cfg *nodepool.Config, node *corev1.Node) bool {
+	ready := nodeutils.GetCondition(node, corev1.NodeReady)
+	return ready.Status == corev1.ConditionUnknown && cfg.Match(ready) != nil
+}
+
+func describe(c corev1.NodeCondition) string {
+	state := text.Clean(fmt.Sprintf("%s is %s", c.Type, c.Status), text.Quote)
+	why := c.Reason
+	if c.Message != "" {
+		why = lo.Ternary(why == "", c.Message, why+": "+c.Message)
+	}
+	if why = text.Clean(why, text.Quote); why == "" {
+		return state
+	}
+	return fmt.Sprintf("%s (%s)", state, why)
+}
+
+// missingNode stands in for a Node that was removed by force. Nothing more will be heard from its kubelet, so it is
+// silent, from when that was first seen. A deleted NodeClaim outlives its Node in the ordinary way, and gets none.
+func missingNode(claim *v1.NodeClaim, now time.Time) *corev1.Node {
+	const reason = "NodeNotFound"
+	seen := machine.HistoryOf.Value(claim)[corev1.NodeReady]
+	if !claim.DeletionTimestamp.IsZero() && seen.BadSince.IsZero() {
+		return nil
+	}
+	at := lo.Ternary(seen.Status == corev1.ConditionUnknown, seen.At, metav1.NewTime(now.Truncate(time.Second)))
+	return &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
+		{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, Reason: reason, Message: "the Node object no longer exists", LastTransitionTime: at},
+	}}}
+}

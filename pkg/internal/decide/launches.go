@@ -1,0 +1,43 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+// BackoffOf returns what a pool may launch now, from its stored failures and its own machines alone.
+func BackoffOf(pool *nodepool.Pool, machines []machine.Machine, now time.Time) backoff.Backoff {
+	subjects := lo.Map(machines, func(m machine.Machine, _ int) *subject { return examine(m, pool, now) })
+	launches := launchesOf(subjects, nil, now)
+	state := backoff.Update(nodepool.StateOf.Value(pool).Launches, pool.Config, pool.Fingerprint, false, launches, now)
+	return backoff.Decide(state, pool.Config, launches)
+}
+
+func launchesOf(members []*subject, failingZones []string, now time.Time) []backoff.Launch {
+	return lo.FilterMap(members, func(s *subject, _ int) (backoff.Launch, bool) {
+		launch := backoff.Launch{Zone: s.Zone(), InstanceType: s.Claim.Labels[corev1.LabelInstanceTypeStable], At: s.Claim.CreationTimestamp.Time}
+		switch v := s.verdict; {
+		case s.leaving():
+			return launch, false
+		case v.LaunchFailed:
+			launch.Outcome, launch.FailedAt, launch.Reason = backoff.Failed, v.Fault.DueAt, v.Fault.Reason
+			launch.Cause = fmt.Sprintf("%s on %s: %s", v.Fault.Reason, s.Claim.Name, v.Fault.Detail)
+			launch.InFailingZone = slices.Contains(failingZones, s.Zone())
+		case v.Proven(now):
+			launch.Outcome = backoff.Proven
+		case v.Healthy():
+			launch.Outcome = backoff.Healthy
+		case v.Due || v.Fault == nil && s.Claim.Status.ProviderID != "":
+			return launch, false // no timer will decide it, so it must not hold the pool as a probe
+		}
+		return launch, true
+	})
+}

@@ -1,0 +1,137 @@
+package decide
+
+import (
+	"time"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/storm"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+// Action is what happens next to a machine.
+type Action string
+
+// The actions.
+const (
+	// Wait: the machine is unhealthy and not yet due.
+	Wait Action = "Wait"
+	// Prewarm: it will be due by the time that a machine has booted. Launch its replacement, and leave it as it is.
+	Prewarm Action = "Prewarm"
+	// Hold: it is due, and something stands in the way.
+	Hold Action = "Hold"
+	// Fence: it is dead. Delete it and launch its replacement at once.
+	Fence Action = "Fence"
+	// Replace: start a repair that brings up the replacement first.
+	Replace Action = "Replace"
+	// Reboot: hand it to upstream's reboot controller.
+	Reboot Action = "Reboot"
+	// Discard: it never served and carries nothing. Delete it.
+	Discard Action = "Discard"
+	// Await: its repair waits for a replacement.
+	Await Action = "Await"
+	// Commit: its repair has what it waited for. Delete it.
+	Commit Action = "Commit"
+	// CallOff: end its repair and keep it.
+	CallOff Action = "CallOff"
+	// GiveBack: it was launched for a repair that has been called off. Delete it.
+	GiveBack Action = "GiveBack"
+	// Keep: it is preserved for debugging.
+	Keep Action = "Keep"
+	// Expire: it has been preserved for long enough. Delete it.
+	Expire Action = "Expire"
+	// Leave: it is faulty and already being deleted.
+	Leave Action = "Leave"
+	// Terminate and Release are the two halves of a fence. They follow from a deletion, and are in no plan.
+	Terminate Action = "Terminate"
+	Release   Action = "Release"
+)
+
+// Obstacle is what holds a repair. It is a metric label, so the set is small and fixed.
+type Obstacle string
+
+// The obstacles.
+const (
+	Veto          Obstacle = "veto"
+	Disabled      Obstacle = "disabled"
+	Invalid       Obstacle = "invalid"
+	NoBudget      Obstacle = "budget"
+	InStorm       Obstacle = "storm"
+	BackingOff    Obstacle = "backoff"
+	NoReplacement Obstacle = "no_replacement"
+	Disrupting    Obstacle = "disrupting"
+	ZonalShift    Obstacle = "zonal_shift"
+)
+
+// Obstacles lists them all.
+var Obstacles = []Obstacle{Veto, Disabled, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift}
+
+// StormHold is the rule by which a storm holds a repair.
+type StormHold int
+
+// The ways in which a storm holds a repair.
+const (
+	TakingTurns StormHold = iota
+	NodesReturning
+	ProofFailed
+)
+
+// Step is the decision about one machine.
+type Step struct {
+	machine.Machine
+	// Pool is nil if the NodePool is gone, and PoolPlan if it has no repair block.
+	PoolPlan *PoolPlan
+	Pool     *nodepool.Pool
+	Verdict  diagnosis.Verdict
+	Action   Action
+	// Obstacle is what stands in the way. A step that has none has a Note, which completes the action for people.
+	Obstacle Obstacle
+	Storm    StormHold
+	Note     string
+	// At is when the step is expected to change, if that is known.
+	At time.Time
+	// DryRun steps are reported and not taken.
+	DryRun bool
+	// TakesSlot steps spend budget, so only the disruption loop may take them.
+	TakesSlot bool
+	// OnProof is set on a Replace in a storm: it must launch a node in the machine's own pool.
+	OnProof bool
+	// Preserve keeps the machine for debugging where it would have been deleted.
+	Preserve bool
+	// Drain is set on a Keep while the machine has pods to lose.
+	Drain bool
+}
+
+// PoolPlan is the state of a pool that has a repair block.
+type PoolPlan struct {
+	*nodepool.Pool
+	// State must be stored before any step of the pool is taken, as the steps delete the evidence for it.
+	State   nodepool.State
+	Budget  Budget
+	Backoff backoff.Backoff
+	// Now is the instant of the decision.
+	Now     time.Time
+	reading storm.Reading
+	// Window is how many repairs the storm allows at a time.
+	Window int
+	// FailingZones are where launches should not go if they can go elsewhere.
+	FailingZones []string
+}
+
+// InStorm reports whether the pool repairs only on proof. It may be asked of nil.
+func (p *PoolPlan) InStorm() bool { return p != nil && p.State.Storm != nil }
+
+// Plan is everything that was decided at one instant.
+type Plan struct {
+	Pools map[string]*PoolPlan
+	// Steps covers the machines that are not simply well. Those of repairs under way come first, and then the others
+	// in the order of their claim to the budget.
+	Steps []Step
+	// Unfit machines must not count as room for the pods of others.
+	Unfit []machine.Machine
+	// Needed machines are empty for now, and must not be consolidated away.
+	Needed []machine.Machine
+	// RecheckAt is when time alone will change the plan, or zero if it never will.
+	RecheckAt time.Time
+}

@@ -1,0 +1,178 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// This file words decisions for events and the command line. No decision reads what it writes.
+
+// Why completes the step's action, in words that stay the same for as long as the situation does.
+func (s Step) Why() string {
+	switch {
+	case s.Action == Hold && s.Obstacle == NoReplacement:
+		return s.Describe(NoReplacement) + "; it is tried again every " + text.Duration(machine.SetbackDelay)
+	case s.Obstacle != "":
+		return s.Describe(s.Obstacle)
+	case s.Setback != nil && s.Verdict.Due && !s.Setback.Early && s.Action != CallOff && s.Action != Await:
+		return s.Note + "; at the last attempt, " + s.Describe(NoReplacement)
+	}
+	return s.Note
+}
+
+// Describe says how the obstacle stands in the step's way, and until when.
+func (s Step) Describe(obstacle Obstacle) string {
+	switch obstacle {
+	case Veto:
+		return `the annotation karpenter.sh/do-not-repair is "true", until it is removed`
+	case Disabled:
+		return lo.Ternary(s.Pool.OptedIn(), "the NodePool's repair mode is Disabled, until that is changed", "the NodePool has no repair block")
+	case Invalid:
+		return "the NodePool's repair block is invalid, until it is corrected: " + text.Clean(s.Pool.Invalid.Error(), 2*text.Quote)
+	case NoBudget:
+		b, until := s.PoolPlan.Budget, "another disruption in the pool has finished"
+		if b.Allowed == 0 {
+			until = lo.Ternary(b.Until.IsZero(), "it is changed", text.Time(b.Until))
+		}
+		return fmt.Sprintf("the disruption budget %s allows %s at a time, until %s", b.Binding, text.Count(b.Allowed, "node"), until)
+	case InStorm:
+		return s.describeStorm()
+	case BackingOff:
+		until := lo.Ternary(s.At.After(s.PoolPlan.Now), text.Time(s.At), "a probe has come up healthy")
+		return fmt.Sprintf("the pool's launches are backing off, until %s: %s", until, s.PoolPlan.Backoff.Describe(s.PoolPlan.Now))
+	case NoReplacement:
+		return s.describeSetback()
+	case Disrupting:
+		return "another disruption of this node is under way, until that ends"
+	case ZonalShift:
+		return fmt.Sprintf("zone %s is under a zonal shift, in which no instance can be terminated, until the shift ends", s.Zone())
+	}
+	return string(obstacle)
+}
+
+func (s Step) describeStorm() string {
+	switch s.Storm {
+	case NodesReturning:
+		return "a storm is on and silent nodes are coming back by themselves, until none has for " + text.Duration(s.Pool.Config.Probation)
+	case ProofFailed:
+		return "a storm is on and its last replacement failed, so repairs back off until " + text.Time(s.At)
+	case TakingTurns:
+	}
+	return "a storm is on, so repairs take turns, until a replacement ahead of this one has proved healthy"
+}
+
+var setbacks = map[machine.SetbackCause]string{
+	machine.NoRoom:            "the pod $name would have nowhere to go: $error",
+	machine.NoProof:           "a storm is on, and no new node can be launched as proof: $error",
+	machine.CannotLaunch:      "no replacement can be launched: $error",
+	machine.AtNodeLimit:       "the static pool is at limits.nodes, which leaves no room for a replacement, until that is raised$remedy",
+	machine.Surplus:           "the static pool has more nodes than replicas, until it has scaled down",
+	machine.NotSynced:         "Karpenter cannot schedule, until every NodeClaim in the cluster has launched",
+	machine.NotSimulated:      "scheduling could not be simulated: $error",
+	machine.NotDisruptable:    "Karpenter will not disrupt it: $error",
+	machine.OthersFirst:       "other repairs went first",
+	machine.BudgetInUse:       "the disruption budget is in use, until another disruption in the pool has finished",
+	machine.NothingToLaunch:   "its pods fit on other nodes, so there is nothing to launch early",
+	machine.ReplacementGone:   "its replacement $name is gone",
+	machine.ReplacementFailed: "its replacement $name failed: $error",
+	machine.AttemptFailed:     "an attempt failed: $error",
+}
+
+func (s Step) describeSetback() string {
+	cause, pool := s.Setback.Cause, lo.FromPtr(s.PoolPlan)
+	remedy := lo.Ternary(pool.State.Storm != nil, ": in a storm no node goes first", " or the TerminateFirstRepair gate is on")
+	why := strings.NewReplacer("$name", s.Setback.Name, "$error", s.Setback.Error, "$remedy", remedy).Replace(cmp.Or(setbacks[cause], string(cause)))
+	if !slices.Contains([]machine.SetbackCause{machine.NoRoom, machine.NoProof, machine.CannotLaunch, machine.NotSimulated}, cause) {
+		return why
+	}
+	if s.Claim.Labels[v1.CapacityTypeLabelKey] == v1.CapacityTypeReserved && pool.State.Storm == nil {
+		why += ". If its capacity reservation is full, the TerminateFirstRepair gate lets it go first"
+	}
+	if len(pool.Backoff.Delays) > 0 {
+		why = fmt.Sprintf("the pool's launches are backing off (%s), and %s", pool.Backoff.Describe(pool.Now), why)
+	}
+	return why
+}
+
+// Cause gives the reason for the step's repair, and then its evidence.
+func (s Step) Cause() string {
+	if s.Verdict.Fault == nil {
+		return "The node has no fault"
+	}
+	return fmt.Sprintf("%s: %s", s.Verdict.Fault.Reason, s.Verdict.Fault.Detail)
+}
+
+// Intent completes "would" and "will".
+func (s Step) Intent() string {
+	if s.Action == Prewarm {
+		return "launch its replacement early: " + s.Note
+	}
+	verb := lo.If(s.Action == Fence || s.Action == Replace || s.Action == Reboot, strings.ToLower(string(s.Action))).ElseIf(s.Preserve, "preserve").Else("delete")
+	return fmt.Sprintf("%s the node: %s", verb, s.Note)
+}
+
+// DescribeStorm gives the counts, the pace and the zones of the pool's storm.
+func (p *PoolPlan) DescribeStorm() string {
+	counts := "Unhealthy nodes: " + strings.Join(p.reading.Scopes, ", ")
+	if calm := p.State.Storm.CalmSince; !calm.IsZero() {
+		counts = "Unhealthy nodes are below the threshold, and the storm ends at " + text.Time(calm.Add(p.Config.Probation)) + " if they stay so"
+	}
+	story := fmt.Sprintf("%s. Repairing %d at a time, replacement first: a dead node goes once its replacement has initialized, "+
+		"a sick one once its replacement has been healthy for %s", counts, p.Window, text.Duration(p.Config.Probation))
+	if len(p.FailingZones) > 0 {
+		story += ". Launches that can go elsewhere avoid " + text.List(p.FailingZones)
+	}
+	return story
+}
+
+// DescribeWait completes "it waits".
+func DescribeWait(w machine.Wait) string {
+	until := lo.Ternary(w.Until.IsZero(), "with no deadline", "until "+text.Time(w.Until.Time))
+	switch w.For {
+	case machine.AwaitPods, machine.AwaitVolumes:
+		return fmt.Sprintf("for %s, %s", DescribeBlockers(w), until)
+	case machine.AwaitCloud:
+		return "until the cloud terminates the instance, which it refuses to do: " + w.Error
+	case machine.AwaitShutdown:
+		return "until the instance has shut down" + shutdowns[w.Shutdown]
+	case machine.AwaitConfirmation:
+		return "because the cloud cannot find the instance, which counts as gone if that is still so at " + text.Time(w.Until.Time)
+	case machine.AwaitAPIServer:
+		return "until the API server accepts a write: " + w.Error
+	}
+	return "for " + string(w.For) // from a later version
+}
+
+var shutdowns = map[fencing.Shutdown]string{
+	fencing.Graceful: ", as its type cannot skip the operating system's shutdown",
+	fencing.Forced:   ", which is now forced",
+}
+
+// DescribeBlockers lists the pods or VolumeAttachments of a wait.
+func DescribeBlockers(w machine.Wait) string {
+	list := strings.Join(lo.Map(w.Blockers, func(b machine.Blocker, _ int) string { return describeBlocker(w.For, b) }), ", ")
+	return list + lo.Ternary(w.More > 0, fmt.Sprintf(" and %d more", w.More), "")
+}
+
+func describeBlocker(awaited machine.Awaited, b machine.Blocker) string {
+	switch {
+	case awaited == machine.AwaitVolumes:
+		return "the VolumeAttachment " + b.Name
+	case b.Denied != "":
+		return fmt.Sprintf("the pod %s (%s)", b.Name, b.Denied)
+	case b.DoNotDisrupt:
+		return fmt.Sprintf("the pod %s (%s)", b.Name, v1.DoNotDisruptAnnotationKey)
+	case len(b.Budgets) > 0:
+		return fmt.Sprintf("the pod %s (PodDisruptionBudget %s)", b.Name, text.List(b.Budgets))
+	}
+	return fmt.Sprintf("the pod %s to stop", b.Name)
+}

@@ -1,0 +1,37 @@
+// Package decide says what happens next to every machine, as a pure function of the cluster's objects and the time.
+// The controllers carry the plan out; the command line only prints it.
+package decide
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+// World is a snapshot of the cluster. Deciding changes none of it.
+type World struct {
+	Pools    map[string]*nodepool.Pool
+	Machines []machine.Machine
+	// OtherNodes have no NodeClaim. They count toward the storms of their zone and of the cluster.
+	OtherNodes []*corev1.Node
+	// AwakeSince is when the controller began to lead, if that is known.
+	AwakeSince time.Time
+	// Shifted is true for the zones in which the cloud terminates nothing for now.
+	Shifted map[string]bool
+}
+
+// NeedsLoad reports whether the plan may depend on what the machine carries. Few do, and looking it up is not free.
+func NeedsLoad(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
+	if m.Node == nil || m.Deleting() || !pool.OptedIn() {
+		return false
+	}
+	if m.Phase() == machine.Preserving || !machine.Is(m.Claim, v1.ConditionTypeInitialized) {
+		return true
+	}
+	return machine.Replaces.Get(m.Claim) != nil && !diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now).Proven(now)
+}

@@ -1,0 +1,37 @@
+// Package nodepool is what we know of one NodePool, and what we store on it. Upstream's Go type has no field for the
+// repair block, so this package reads and checks that itself.
+package nodepool
+
+import (
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+)
+
+// Pool is a NodePool with its repair block.
+type Pool struct {
+	*v1.NodePool
+	// Config is nil for a pool that is left to stock Karpenter.
+	Config *Config
+	// Implied is set if the pool has no block, and Config holds the defaults because all pools are to be repaired.
+	Implied bool
+	// Invalid is set if the block cannot be used. Config then holds the defaults, Disabled.
+	Invalid error
+	// Fingerprint changes with the template and the NodeClass. It is empty if the NodeClass cannot be read.
+	Fingerprint string
+}
+
+// OptedIn reports whether the pool has a repair block. It may be asked of nil.
+func (p *Pool) OptedIn() bool {
+	return p != nil && p.Config != nil
+}
+
+// Enabled reports whether repair may act on the pool. It may be asked of nil.
+func (p *Pool) Enabled() bool {
+	return p.OptedIn() && p.Config.Mode == v1alpha1.ModeEnabled
+}
+
+// Static reports whether the pool keeps a set number of nodes.
+func (p *Pool) Static() bool {
+	return p.Spec.Replicas != nil
+}

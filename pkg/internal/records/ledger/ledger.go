@@ -1,0 +1,155 @@
+// Package ledger gives every termination a reason, and three outlets: the log, an event and a NodeTermination. It sits
+// between all controllers and both the API server and the cloud, and never holds a termination up.
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/patrickmn/go-cache"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	karpentermetrics "sigs.k8s.io/karpenter/pkg/metrics"
+	"sigs.k8s.io/karpenter/pkg/utils/pretty"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+)
+
+// memory is how long a machine is remembered after its record is complete, in case a stale cache brings it up again.
+const memory = 30 * time.Minute
+
+// Config is what a Ledger needs.
+type Config struct {
+	Clock clock.Clock
+	// Client reads from the cache, and Live past it. Neither is decorated.
+	Client   client.Client
+	Live     client.Reader
+	Cloud    cloudprovider.CloudProvider
+	Notifier *notify.Notifier
+	// Explain says why the controller in the context deletes a NodeClaim. launchErr is the cloud's last refusal of it.
+	Explain func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause
+	// Created is told of each new record.
+	Created func()
+}
+
+// Ledger is safe for concurrent use.
+type Ledger struct {
+	Config
+	// activeSince is when this process began to lead: the time of the first call.
+	activeSince func() time.Time
+	wake        kube.Signal
+	// entries holds an *entry by the record's name, intents a machine.Cause and launchErrors an error by UID, and users
+	// a name by kind and object name.
+	entries, intents, launchErrors, users *cache.Cache
+	// instances holds the provider IDs of the NodeClaims that have been announced.
+	instances *cache.Cache
+	// lastSeen holds deleting NodeClaims by UID and deleting Nodes by provider ID, for a while after they have gone.
+	lastSeen *cache.Cache
+	// pausedUntil, in Unix nanoseconds, holds all writes back while the CRD or the RBAC is missing.
+	pausedUntil atomic.Int64
+	// failing is set from a failed write until one succeeds.
+	failing atomic.Bool
+}
+
+// entry is a termination that this process has announced.
+type entry struct {
+	announce, announceInstance sync.Once
+	// unlaunched is what was announced, if the NodeClaim had no instance by then.
+	unlaunched *v1alpha1.NodeTerminationSpec
+
+	mu    sync.Mutex
+	claim *v1.NodeClaim
+	// wanted is the record as it should be. stored is how many of its steps are known to be written.
+	wanted   *v1alpha1.NodeTermination
+	stored   int
+	retryAt  time.Time
+	complete bool
+}
+
+// New returns a Ledger.
+func New(cfg Config) *Ledger {
+	remember := func(d time.Duration) *cache.Cache { return cache.New(d, time.Minute) }
+	return &Ledger{
+		Config: cfg, activeSince: sync.OnceValue(cfg.Clock.Now),
+		entries: remember(memory), intents: remember(memory), launchErrors: remember(memory), instances: remember(memory),
+		users: remember(2 * time.Minute), lastSeen: remember(time.Minute),
+	}
+}
+
+func recall[T any](c *cache.Cache, key string) (T, bool) {
+	value, _ := c.Get(key)
+	typed, ok := value.(T)
+	return typed, ok
+}
+
+// Announce logs the end of a machine, and returns only when that is done. The record follows in the background. The line
+// is repeated only for a launch that finishes after its NodeClaim was deleted, to name the instance.
+func (l *Ledger) Announce(ctx context.Context, claim *v1.NodeClaim) {
+	if _, announced := l.instances.Get(claim.Status.ProviderID); announced && claim.UID == "" {
+		return // an instance that outlives its NodeClaim looks like an orphan, and has its reason already
+	}
+	name := record.Name(claim)
+	_ = l.entries.Add(name, &entry{}, cache.NoExpiration) // it fails if the machine has one already
+	e, ok := recall[*entry](l.entries, name)
+	if !ok {
+		return
+	}
+	e.announce.Do(func() {
+		if err := kube.Guard(func() error { l.announce(ctx, e, claim); return nil }); err != nil {
+			log.FromContext(ctx).Error(err, "failed explaining a termination")
+		}
+		l.wake.Raise(name)
+	})
+	if e.unlaunched != nil && claim.Status.ProviderID != "" {
+		e.announceInstance.Do(func() {
+			e.unlaunched.ProviderID = claim.Status.ProviderID
+			l.say(e.unlaunched)
+		})
+	}
+}
+
+func (l *Ledger) say(r *v1alpha1.NodeTerminationSpec) {
+	// Not the caller's logger, which has some of these keys already.
+	log.Log.Info("terminating node", "reason", r.Reason, "detail", r.Detail, "initiator", r.Initiator,
+		"NodeClaim", klog.KRef("", r.NodeClaim), "Node", klog.KRef("", r.Node), "NodePool", klog.KRef("", r.NodePool), "provider-id", r.ProviderID)
+	if r.NodeClaim != "" && r.ProviderID != "" {
+		l.instances.SetDefault(r.ProviderID, nil)
+	}
+}
+
+func (l *Ledger) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
+	m, _ := lookup.MachineOf(ctx, l.Client, claim.DeepCopy()) // without its Node the record is only poorer
+	var pods []*corev1.Pod
+	if m.Node != nil {
+		pods, _ = lookup.Pods(ctx, l.Client, m.Node.Name)
+	}
+	r := record.New(m, l.causeOf(ctx, m), pods)
+	if l.say(&r.Spec); r.Spec.ProviderID == "" {
+		e.unlaunched = r.Spec.DeepCopy()
+	}
+	l.Notifier.Normal(machine.Machine{Claim: lo.Ternary(claim.UID == "", nil, m.Claim), Node: m.Node}, v1alpha1.EventTerminating,
+		fmt.Sprintf("%s: %s (initiator: %s)", r.Spec.Reason, r.Spec.Detail, r.Spec.Initiator))
+	if !r.Spec.Time.Time.Before(l.activeSince().Truncate(time.Second)) { // or an earlier process has counted it
+		metrics.Terminations.Inc(map[string]string{
+			karpentermetrics.NodePoolLabel: r.Labels[v1.NodePoolLabelKey], karpentermetrics.ReasonLabel: pretty.ToSnakeCase(string(r.Spec.Reason)),
+		})
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.claim, e.wanted = m.Claim, r
+}

@@ -1,0 +1,141 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+)
+
+const (
+	workers = 20
+	// followPeriod is how often the cache is read for a machine's next step.
+	followPeriod = time.Second
+	retryPeriod  = 10 * time.Second
+)
+
+// Register adds two controllers: one announces deletions from outside, and one writes the records. No watch is put on
+// NodeTerminations, so the controller runs without their CRD.
+func (l *Ledger) Register(_ context.Context, m manager.Manager) error {
+	options := controller.Options{MaxConcurrentReconciles: workers}
+	announced := func() []string {
+		l.activeSince()
+		return lo.Keys(l.entries.Items())
+	}
+	return errors.Join(
+		controllerruntime.NewControllerManagedBy(m).Named("repair.deletions").WithOptions(options).
+			For(&v1.NodeClaim{}, builder.WithPredicates(kube.Deleting, nodeclaimutils.IsManagedPredicateFuncs(l.Cloud))).
+			Complete(reconcile.AsReconciler(l.Client, l)),
+		controllerruntime.NewControllerManagedBy(m).Named("repair.records").WithOptions(options).
+			WatchesRawSource(&l.wake).WatchesRawSource(kube.OnStart(announced)).
+			Watches(&v1.NodeClaim{}, l.witness()).Watches(&corev1.Node{}, l.witness()).
+			Complete(reconcile.Func(l.write)),
+	)
+}
+
+// Reconcile implements reconcile.ObjectReconciler.
+func (l *Ledger) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
+	if !claim.DeletionTimestamp.IsZero() {
+		l.Announce(ctx, claim)
+		l.wake.Raise(record.Name(claim))
+	}
+	return reconcile.Result{}, nil
+}
+
+// write follows one machine until it is gone and its replacements are ready.
+func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	e, ok := recall[*entry](l.entries, req.Name)
+	if !ok {
+		return reconcile.Result{}, nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.wanted == nil || e.complete {
+		return reconcile.Result{}, nil
+	}
+	now := l.Clock.Now()
+	awaiting := l.follow(ctx, e, now)
+	removedAt := record.TimeOf(e.wanted.Spec.Steps, v1alpha1.StepRemoved)
+	overdue := !removedAt.IsZero() && now.Sub(removedAt) > memory
+	if !overdue && !l.flush(ctx, e, now) {
+		return reconcile.Result{RequeueAfter: followPeriod}, nil
+	}
+	if removedAt.IsZero() || awaiting && !overdue {
+		return reconcile.Result{RequeueAfter: followPeriod}, nil
+	}
+	observeRecovery(e.wanted)
+	e.complete, e.claim, e.wanted = true, nil, nil
+	l.entries.SetDefault(req.Name, e)
+	return reconcile.Result{}, nil
+}
+
+// flush writes the steps that are new, unless it is too soon after a failure, and reports whether all are written.
+func (l *Ledger) flush(ctx context.Context, e *entry, now time.Time) bool {
+	if e.stored == len(e.wanted.Spec.Steps) {
+		return true
+	}
+	if now.Before(e.retryAt) || now.UnixNano() < l.pausedUntil.Load() {
+		return false
+	}
+	err := l.store(ctx, e.wanted)
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return false
+	}
+	if l.noteOutcome(ctx, err); err == nil {
+		e.stored = len(e.wanted.Spec.Steps)
+		return true
+	}
+	e.retryAt = now.Add(retryPeriod)
+	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		l.pausedUntil.Store(e.retryAt.UnixNano()) // the others would fail too, and there may be thousands
+	}
+	return false
+}
+
+// store creates the record, or adds its steps to the one that is there: the first cause wins.
+func (l *Ledger) store(ctx context.Context, wanted *v1alpha1.NodeTermination) error {
+	ctx, cancel := context.WithTimeout(ctx, retryPeriod)
+	defer cancel()
+	existing := &v1alpha1.NodeTermination{}
+	err := l.Live.Get(ctx, client.ObjectKeyFromObject(wanted), existing)
+	if apierrors.IsNotFound(err) {
+		defer l.Created()
+		return l.Client.Create(ctx, wanted.DeepCopy())
+	}
+	if err != nil {
+		return err
+	}
+	_, err = kube.Patch(ctx, l.Client, existing, func(r *v1alpha1.NodeTermination) {
+		r.Spec.Steps = record.Merge(r.Spec.Steps, wanted.Spec.Steps)
+		record.AddInstance(&r.Spec, wanted.Spec)
+	})
+	return err
+}
+
+// noteOutcome logs the first of a run of failures.
+func (l *Ledger) noteOutcome(ctx context.Context, err error) {
+	if err != nil {
+		metrics.RecordFailures.Inc(nil)
+	}
+	if was := l.failing.Swap(err != nil); err != nil && !was {
+		log.FromContext(ctx).Error(err, "failed writing a NodeTermination, so reasons reach only the log and events; are the karpenter-repair CRDs and RBAC installed?")
+	}
+}

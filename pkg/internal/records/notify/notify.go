@@ -1,0 +1,79 @@
+// Package notify writes our events.
+package notify
+
+import (
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// Source differs from stock's because client-go rations events for each source and object, and stock's many would
+// crowd ours out. For the same reason, terminations have a source of their own.
+const (
+	Source            = "karpenter-repair"
+	TerminationSource = "karpenter-termination"
+)
+
+// repeatAfter keeps a standing message in sight, as events last an hour, and stays within client-go's ration.
+const repeatAfter = 10 * time.Minute
+
+// Notifier writes each message once, and again now and then for as long as it is repeated.
+type Notifier struct {
+	recorder record.EventRecorder
+	mu       sync.Mutex
+	recent   *utilcache.Expiring
+}
+
+// New returns a Notifier.
+func New(recorder record.EventRecorder, clk clock.Clock) *Notifier {
+	return &Notifier{recorder: recorder, recent: utilcache.NewExpiringWithClock(clk)}
+}
+
+// Normal writes an event on the machine's NodeClaim and Node.
+func (n *Notifier) Normal(m machine.Machine, reason, message string) {
+	n.machine(m, corev1.EventTypeNormal, reason, message)
+}
+
+// Warning writes a warning on the machine's NodeClaim and Node.
+func (n *Notifier) Warning(m machine.Machine, reason, message string) {
+	n.machine(m, corev1.EventTypeWarning, reason, message)
+}
+
+func (n *Notifier) machine(m machine.Machine, eventType, reason, message string) {
+	if m.Claim != nil && m.Claim.Name != "" {
+		n.Event(m.Claim, eventType, reason, message)
+	}
+	if m.Node != nil {
+		n.Event(m.Node, eventType, reason, message)
+	}
+}
+
+// Event writes on any object, and reports whether the message was new.
+func (n *Notifier) Event(object client.Object, eventType, reason, message string) bool {
+	message = text.Clean(message, text.Message)
+	if !n.Due(object, reason+"/"+message, repeatAfter) {
+		return false
+	}
+	n.recorder.Event(object, eventType, reason, message)
+	return true
+}
+
+// Due returns true once in each period for an object and a topic. It paces messages that are costly to work out.
+func (n *Notifier) Due(object client.Object, topic string, period time.Duration) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	key := string(object.GetUID()) + "/" + topic
+	_, recent := n.recent.Get(key)
+	if !recent {
+		n.recent.Set(key, nil, period)
+	}
+	return !recent
+}

@@ -1,0 +1,192 @@
+package histories_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+type invariant string
+
+const (
+	withinBudget    invariant = "repairs stay within the budget"
+	onProof         invariant = "a storm costs no node without proof"
+	restartSafe     invariant = "a restart changes no decision"
+	noLeak          invariant = "nothing is left behind"
+	explained       invariant = "a due node says why it waits, and until when"
+	isolated        invariant = "one pool's bad block affects no other pool"
+	handsOff        invariant = "what the operator has ruled out is never touched"
+	healthyKept     invariant = "a node that is not due is kept"
+	launchesBounded invariant = "failing launches back off"
+	converges       invariant = "the cluster heals once the faults stop"
+)
+
+type violation struct {
+	invariant invariant
+	detail    string
+}
+
+func (c *cluster) violate(broken invariant, detail string) {
+	if c.violation == nil {
+		c.violation = &violation{broken, c.now.Format(time.DateTime) + ": " + detail + "\n" + c.describe()}
+	}
+}
+
+func (c *cluster) describe() string {
+	var b strings.Builder
+	for _, p := range c.pools {
+		fmt.Fprintf(&b, "%s enabled=%t pending=%d %v\n", p.Name, p.Enabled(), c.pending(p), p.Annotations)
+	}
+	for _, m := range c.machines {
+		fmt.Fprintf(&b, "%s %s/%s born=%s serving=%t faulty=%t workload=%t deleting=%t %v\n", m.Claim.Name, m.pool.Name, m.Zone(),
+			m.born.Format(time.TimeOnly), m.serving(), m.faulty(), m.workload, m.Deleting(), m.Claim.Annotations)
+	}
+	return b.String() + strings.Join(outline(c.decide(c.world(), c.now), ""), "\n")
+}
+
+// outline lists the steps outside one pool.
+func outline(decided decide.Plan, except string) []string {
+	var lines []string
+	for i := range decided.Steps {
+		if step := &decided.Steps[i]; step.PoolName() != except {
+			lines = append(lines, step.Claim.Name+" "+string(step.Action)+": "+step.Why)
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func (c *cluster) checkPlan(decided decide.Plan) {
+	taken := map[*pool]int{}
+	for _, m := range c.machines {
+		i := slices.IndexFunc(decided.Steps, func(s decide.Step) bool { return s.Claim == m.Claim })
+		due := m.pool.OptedIn() && m.surelyDue(c.now)
+		if i < 0 {
+			if due {
+				c.violate(explained, m.Claim.Name+" is due and has no step")
+			}
+			continue
+		}
+		step := &decided.Steps[i]
+		open := step.Action == decide.Hold && (step.Obstacle == "" || !step.At.After(c.now) && !strings.Contains(step.Why, "until"))
+		if step.Why == "" || open || due && step.Action == decide.Wait {
+			c.violate(explained, m.Claim.Name+" gives no reason or no end")
+		}
+		if !step.DryRun && c.checkStep(step.Action, m) {
+			taken[m.pool]++
+		}
+	}
+	for p, n := range taken {
+		if inFlight := n + c.count(p, (*host).holdsSlot); inFlight > c.allowance(p) {
+			c.violate(withinBudget, fmt.Sprintf("%s has %d in flight and allows %d", p.Name, inFlight, c.allowance(p)))
+		}
+	}
+}
+
+// checkStep judges a step that will be taken, and reports whether it adds a disruption.
+func (c *cluster) checkStep(action decide.Action, m *host) bool {
+	if action == decide.Prewarm {
+		if m.vetoed() || !m.pool.Enabled() || !m.pool.Config.Prewarm {
+			c.violate(handsOff, m.Claim.Name)
+		}
+		if !m.faulty() || c.aboveThreshold(m.pool) {
+			c.violate(launchesBounded, m.Claim.Name+" is prewarmed while it is well, or in a storm")
+		}
+		return true
+	}
+	starts := action == decide.Fence || action == decide.Replace
+	takesDown := action == decide.Commit || action == decide.Discard || action == decide.GiveBack || action == decide.Reboot
+	if action == decide.Expire && (m.vetoed() || m.pool.OptedIn() && !m.pool.Enabled()) {
+		c.violate(handsOff, m.Claim.Name)
+	}
+	if !starts && !takesDown {
+		return false
+	}
+	if m.vetoed() || !m.pool.Enabled() {
+		c.violate(handsOff, m.Claim.Name)
+	}
+	spare := m.replaces != "" && !m.workload
+	if !m.possiblyDue(c.now) && (!spare || starts) {
+		c.violate(healthyKept, m.Claim.Name)
+	}
+	counts := m.workload || !m.initializedAt.IsZero() && !spare
+	if takesDown && counts && (c.now.Sub(m.pool.stormSeenAt) < probation || c.aboveThreshold(m.pool)) && !c.proofFor(m) {
+		c.violate(onProof, m.Claim.Name)
+	}
+	return !m.holdsSlot() && (starts || !m.initializedAt.IsZero())
+}
+
+// checkRestart decides again from the objects alone, now that the plan's state and histories have been stored.
+func (c *cluster) checkRestart(decided decide.Plan) {
+	world := c.world()
+	for i, m := range c.machines {
+		// Setbacks only pace, and upstream's commands are its own to lose.
+		world.Machines[i].Marked = m.drifting
+	}
+	again := c.decide(world, c.now)
+	if before, after := outline(decided, ""), outline(again, ""); !slices.Equal(before, after) {
+		c.violate(restartSafe, fmt.Sprintf("%q became %q", before, after))
+	}
+}
+
+// checkIsolation compares a pool that is invalid with the same pool switched off on purpose.
+func (c *cluster) checkIsolation() {
+	for _, p := range c.pools {
+		if p.Invalid == nil {
+			continue
+		}
+		world, off := c.world(), *p.Pool
+		with := outline(c.decide(world, c.now), p.Name)
+		off.Invalid, world.Pools[p.Name] = nil, &off
+		if without := outline(c.decide(world, c.now), p.Name); !slices.Equal(with, without) {
+			c.violate(isolated, fmt.Sprintf("%q became %q", without, with))
+		}
+	}
+}
+
+// checkLaunch finds the longest run of failures in the zone, each launched after the last had failed, and the wait it earns.
+func (c *cluster) checkLaunch(p *pool, zone string) {
+	slices.SortFunc(p.failures, func(a, b failure) int { return a.dueAt.Compare(b.dueAt) })
+	var last time.Time
+	inARow := 0
+	for _, f := range p.failures {
+		if f.zone == zone && !f.born.Before(last) {
+			inARow, last = inARow+1, f.dueAt
+		}
+	}
+	if inARow >= 2 && c.now.Sub(last) < min(2*time.Minute<<min(inARow-2, 10), time.Hour) {
+		c.violate(launchesBounded, fmt.Sprintf("%s launched %s after failure %d", p.Name, c.now.Sub(last), inARow))
+	}
+}
+
+// unfinished returns what still stands between the cluster and rest.
+func (c *cluster) unfinished() (invariant, string) {
+	// Faulty nodes that nobody may repair can keep a zone or the cluster in a storm for good.
+	neglected := slices.ContainsFunc(c.machines, func(m *host) bool {
+		return !m.pool.Enabled() && m.faulty()
+	})
+	for _, m := range c.machines {
+		if m.pool.Enabled() && !m.leaving() && (!m.serving() || m.faulty() || m.requested()) {
+			return converges, m.Claim.Name + " is not well"
+		}
+	}
+	for _, p := range c.pools {
+		if p.Enabled() && c.pending(p) > 0 {
+			return converges, p.Name + " has pending pods"
+		}
+		if p.Enabled() && !neglected && nodepool.StateOf.Value(p).Storm != nil {
+			return noLeak, p.Name + " is still in a storm"
+		}
+	}
+	for _, m := range c.machines {
+		if m.Claim.Annotations[v1alpha1.RepairAnnotationKey] != "" || m.Marked || m.pool.Enabled() && m.leaving() {
+			return noLeak, m.Claim.Name + " is still held"
+		}
+	}
+	return "", ""
+}

@@ -1,0 +1,137 @@
+// Package launches enforces each pool's launch backoff and failing zones, wherever the launch comes from.
+package launches
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+)
+
+// Limiter steers scheduling by the backoffs of the latest plan, and checks each launch against a fresh one.
+type Limiter struct {
+	clock     clock.Clock
+	cache     client.Reader
+	pools     *registry.Registry
+	published atomic.Pointer[map[string]backoff.Backoff]
+	closed    map[string]int
+	// launching makes launches take turns while a pool has failures, so that only one is the probe.
+	launching sync.Mutex
+}
+
+// NewLimiter returns a limiter that limits nothing yet.
+func NewLimiter(clk clock.Clock, cache client.Reader, pools *registry.Registry) *Limiter {
+	return &Limiter{clock: clk, cache: cache, pools: pools}
+}
+
+// Publish replaces the backoffs of all pools, and returns the pools in which something has opened. One caller at a time.
+func (l *Limiter) Publish(backoffs map[string]backoff.Backoff) []string {
+	l.published.Store(&backoffs)
+	before := l.closed
+	l.closed = lo.MapValues(backoffs, func(b backoff.Backoff, _ string) int {
+		return lo.CountBy(b.Delays, func(d backoff.Delay) bool { return d.Closed(l.clock.Now()) })
+	})
+	return lo.Filter(lo.Keys(before), func(pool string, _ int) bool { return l.closed[pool] < before[pool] })
+}
+
+// Of returns the pool's backoff as last published.
+func (l *Limiter) Of(pool string) backoff.Backoff { return lo.FromPtr(l.published.Load())[pool] }
+
+// Mask returns the instance types with the offerings that are held shown as unavailable, as if they were sold out.
+func (l *Limiter) Mask(pool string, types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
+	held, now := l.Of(pool), l.clock.Now()
+	if len(held.Delays) == 0 {
+		return types
+	}
+	return lo.Map(types, func(original *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
+		closed := func(o *cloudprovider.Offering) bool { return o.Available && !held.Allows(o.Zone(), original.Name, now) }
+		if !lo.SomeBy(original.Offerings, closed) {
+			return original
+		}
+		masked := original.DeepCopy()
+		for _, offering := range masked.Offerings {
+			offering.Available = offering.Available && !closed(offering)
+		}
+		return masked
+	})
+}
+
+// Admit calls create if the NodeClaim may launch, having first steered it away from what is held. Refusing here and not
+// in the cloud matters: a NodeClaim that exists and cannot launch stalls the whole cluster.
+func (l *Limiter) Admit(ctx context.Context, claim *v1.NodeClaim, create func() error) error {
+	pool := l.pools.Of(ctx, claim)
+	if !pool.Enabled() || len(nodepool.StateOf.Value(pool).Launches.Failures) == 0 {
+		return create()
+	}
+	l.launching.Lock()
+	unlock := sync.OnceFunc(l.launching.Unlock)
+	defer unlock()
+	now := l.clock.Now()
+	held, err := l.fresh(ctx, pool, now)
+	if err != nil {
+		return err
+	}
+	if len(held.Delays) == 0 {
+		unlock()
+		return create()
+	}
+	if held.Closed(now) || !steer(claim, held, now) {
+		return fmt.Errorf("launches of nodepool %s are backing off: %s", pool.Name, held.Describe(now))
+	}
+	if err := create(); err != nil {
+		return err
+	}
+	_ = kube.AwaitCached(ctx, l.cache, claim) // it exists either way; at worst a second probe goes
+	return nil
+}
+
+func (l *Limiter) fresh(ctx context.Context, pool *nodepool.Pool, now time.Time) (backoff.Backoff, error) {
+	claims, err := lookup.Members(ctx, l.cache, pool.Name)
+	if err != nil {
+		return backoff.Backoff{}, err
+	}
+	machines := make([]machine.Machine, len(claims))
+	for i := range claims {
+		if machines[i], err = lookup.MachineOf(ctx, l.cache, &claims[i]); err != nil {
+			return backoff.Backoff{}, err
+		}
+	}
+	return decide.BackoffOf(l.pools.Fingerprinted(ctx, pool), machines, now), nil
+}
+
+// steer rules the held zones and types out, as the provider picks among them by itself. It reports whether any is left.
+func steer(claim *v1.NodeClaim, held backoff.Backoff, now time.Time) bool {
+	for _, delay := range held.Delays {
+		if !delay.Closed(now) {
+			continue
+		}
+		key, value := corev1.LabelTopologyZone, delay.Zone
+		if value == "" {
+			key, value = corev1.LabelInstanceTypeStable, delay.InstanceType
+		}
+		requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
+		requirements.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpNotIn, value))
+		if left := requirements.Get(key); left.Len() < lo.FromPtrOr(left.MinValues(), 1) {
+			return false
+		}
+		claim.Spec.Requirements = requirements.NodeSelectorRequirements()
+	}
+	return true
+}

@@ -1,0 +1,95 @@
+package launches
+
+import (
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	clocktesting "k8s.io/utils/clock/testing"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
+)
+
+const zone, size = corev1.LabelTopologyZone, corev1.LabelInstanceTypeStable
+
+var later = testutil.Now.Add(time.Minute)
+
+func TestSteer(t *testing.T) {
+	type requirement = v1.NodeSelectorRequirementWithMinValues
+	in := func(key string, values ...string) requirement {
+		return requirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: values}
+	}
+	two := in(size, "large", "small")
+	two.MinValues = new(2)
+	for name, tc := range map[string]struct {
+		hold  backoff.Delay
+		given requirement
+		// want is nil if the launch is refused.
+		want []requirement
+	}{
+		"away from a zone": {backoff.Delay{Zone: "a", Until: later}, in(zone, "a", "b"), []requirement{in(zone, "b")}},
+		"away from a type": {backoff.Delay{InstanceType: "large", Probing: true}, in(size, "large", "small"), []requirement{in(size, "small")}},
+		"any other zone": {backoff.Delay{Zone: "a", Until: later}, in(size, "large"), []requirement{
+			in(size, "large"), {Key: zone, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"a"}},
+		}},
+		"a probe may go":  {backoff.Delay{Zone: "a", Until: testutil.Now}, in(zone, "a"), []requirement{in(zone, "a")}},
+		"nowhere else":    {backoff.Delay{Zone: "a", Until: later}, in(zone, "a"), nil},
+		"below minValues": {backoff.Delay{InstanceType: "large", Until: later}, two, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := NewWithT(t)
+			claim := &v1.NodeClaim{Spec: v1.NodeClaimSpec{Requirements: []requirement{tc.given}}}
+			g.Expect(steer(claim, backoff.Backoff{Delays: []backoff.Delay{tc.hold}}, testutil.Now)).To(Equal(tc.want != nil))
+			if tc.want != nil {
+				g.Expect(claim.Spec.Requirements).To(ConsistOf(tc.want))
+			}
+		})
+	}
+}
+
+func TestMask(t *testing.T) {
+	var types []*cloudprovider.InstanceType
+	for _, name := range []string{"large", "small"} {
+		instanceType := &cloudprovider.InstanceType{Name: name, Overhead: &cloudprovider.InstanceTypeOverhead{}}
+		for _, z := range []string{"a", "b", "sold-out"} {
+			instanceType.Offerings = append(instanceType.Offerings,
+				&cloudprovider.Offering{Available: z != "sold-out", Requirements: scheduling.NewLabelRequirements(map[string]string{zone: z})})
+		}
+		types = append(types, instanceType)
+	}
+	all := []string{"large/a", "large/b", "small/a", "small/b"}
+	for name, tc := range map[string]struct {
+		hold backoff.Delay
+		want []string
+	}{
+		"pool":           {backoff.Delay{Until: later}, nil},
+		"zone":           {backoff.Delay{Zone: "a", Until: later}, []string{"large/b", "small/b"}},
+		"type":           {backoff.Delay{InstanceType: "large", Probing: true}, []string{"small/a", "small/b"}},
+		"a probe may go": {backoff.Delay{Until: testutil.Now}, all},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := NewWithT(t)
+			gates := NewLimiter(clocktesting.NewFakeClock(testutil.Now), nil, nil)
+			g.Expect(available(gates.Mask("pool", types))).To(Equal(all), "before any plan")
+			gates.Publish(map[string]backoff.Backoff{"pool": {Delays: []backoff.Delay{tc.hold}}})
+			g.Expect(available(gates.Mask("pool", types))).To(Equal(tc.want))
+			g.Expect(available(gates.Mask("other", types))).To(Equal(all))
+			g.Expect(available(types)).To(Equal(all), "the originals belong to the provider's cache")
+		})
+	}
+}
+
+func available(types []*cloudprovider.InstanceType) []string {
+	var names []string
+	for _, t := range types {
+		for _, offering := range t.Offerings.Available() {
+			names = append(names, t.Name+"/"+offering.Zone())
+		}
+	}
+	return names
+}

@@ -1,0 +1,66 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// replaceStatic stages one more node from the pool's template. The queue gives the reserved count back.
+func (u *unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) []disruption.Command {
+	pool, counts := c.NodePool, u.stock.Cluster.NodePoolState
+	if active, _, pending := counts.GetNodeCount(pool.Name); int64(active+pending) > *pool.Spec.Replicas {
+		return u.unreplaceable(ctx, c, machine.Setback{Cause: machine.Surplus, Brief: true})
+	}
+	claim, err := u.fromTemplate(ctx, c)
+	if err == nil {
+		err = followVolumes(claim, c)
+	}
+	if errors.Is(err, errSoldOut) && reserved(c) && u.mayTerminateFirst(ctx, c) {
+		return []disruption.Command{terminateFirst(c, disruption.TerminateFirstNoReservedCapacity)}
+	}
+	if err != nil {
+		return u.unreplaceable(ctx, c, machine.Setback{Cause: machine.CannotLaunch, Error: text.Error(err)})
+	}
+	limit := int64(math.MaxInt64)
+	if nodes, limited := pool.Spec.Limits[resources.Node]; limited {
+		limit = nodes.Value()
+	}
+	if counts.ReserveNodeCount(pool.Name, limit, 1) == 0 {
+		if u.mayTerminateFirst(ctx, c) {
+			return []disruption.Command{terminateFirst(c, disruption.TerminateFirstStaticAtLimit)}
+		}
+		return u.unreplaceable(ctx, c, machine.Setback{Cause: machine.AtNodeLimit})
+	}
+	cmd := bare(c)
+	u.attach(&cmd, claim, c)
+	return []disruption.Command{cmd}
+}
+
+// followVolumes keeps the replacement in the zone of the old node's volumes. No simulation looks at a static pool's
+// pods, and from another zone they could not reach their disks.
+func followVolumes(claim *provisioning.NodeClaim, c *disruption.Candidate) error {
+	zone := c.Labels()[corev1.LabelTopologyZone]
+	if zone == "" || len(c.Node.Status.VolumesAttached) == 0 || narrow(claim, corev1.NodeSelectorOpIn, zone) {
+		return nil
+	}
+	return fmt.Errorf("the pool can launch nothing in zone %s, where the node's volumes are", zone)
+}
+
+// abandon gives back what was reserved for a command that will not be started.
+func (u *unhealthy) abandon(cmd *disruption.Command) {
+	for _, replacement := range cmd.Replacements {
+		if replacement.IsStaticNodeClaim {
+			u.stock.Cluster.NodePoolState.ReleaseNodeCount(replacement.NodePoolName, 1)
+		}
+	}
+}
