@@ -84,7 +84,7 @@ test-nodes: node-tools control-plane build manifests .tools/csi-node ## Repair r
 
 # What test/release and the upgrade specs run.
 test-unit: test-image .tools/promtool
-test-e2e: .tools/stock-controller
+test-e2e: .tools/stock-controller .tools/released-controller
 
 # What test/moto runs.
 test-unit: .tools/moto_server
@@ -106,7 +106,7 @@ conformance: control-plane build manifests ## Run upstream's own end-to-end spec
 
 bench: control-plane build manifests .tools/stock-controller ## Measure repair beside the stock controller (BENCH_FLAGS=-h lists the choices)
 	go run ./test/bench -stock .tools/stock-controller $(BENCH_FLAGS)
-	go test -vet=off -run '^$$' -bench Pass -benchtime 5s ./pkg/internal/controllers/repair
+	go test -vet=off -run '^$$' -bench Pass -benchtime 5s ./pkg/internal/upstream
 
 vet: ## Run go vet
 	go vet ./...
@@ -135,6 +135,14 @@ clean: ## Remove bin/ and dist/; the tools in .tools/ stay
 .tools/stock-controller: go.mod go.sum
 	go build -ldflags '-s -w' -o $@ $(provider)/cmd/controller
 	@touch $@
+
+# The last release, which the specs upgrade from and roll back to.
+released := 9beeaa7
+.tools/released-controller:
+	@git cat-file -e '$(released)^{commit}' 2>/dev/null || { \
+		echo "$@ is built from commit $(released), which this copy lacks. In a shallow clone, run: git fetch --unshallow" >&2; exit 1; }
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $(released) | tar -x -C "$$source" && \
+		go -C "$$source" build -ldflags '-s -w' -o "$(CURDIR)/$@" ./cmd/controller
 
 .tools/moto_server:
 	hack/moto.sh
