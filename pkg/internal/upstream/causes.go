@@ -35,11 +35,11 @@ func (e Explainer) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr e
 	switch name {
 	case nameQueue:
 		e.explainCommand(claim, &cause)
-	case "nodeclaim.lifecycle":
+	case nameLifecycle:
 		cause.Reason, cause.Detail = explainLaunch(claim, launchErr)
 	case "nodeclaim.expiration":
 		cause.Reason, cause.Detail = v1alpha1.ReasonExpired, "it reached its expireAfter of "+text.Duration(lo.FromPtr(claim.Spec.ExpireAfter.Duration))
-	case "nodeclaim.garbagecollection":
+	case nameCollector:
 		cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "the cloud no longer lists its instance"
 	case "nodeclaim.reboot":
 		rebooting := machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +17,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream/launches"
 )
 
@@ -51,6 +55,9 @@ func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts
 		return err
 	}
 	err := c.Client.List(ctx, list, opts...)
+	if _, ok := list.(*v1.NodeClaimList); ok && injection.GetControllerName(ctx) == nameCollector {
+		c.stock.missing.nextRound()
+	}
 	if pods, ok := list.(*corev1.PodList); ok {
 		c.hideOverdue(ctx, pods)
 	}
@@ -122,4 +129,76 @@ func (c *decoratedCloud) GetInstanceTypes(ctx context.Context, pool *v1.NodePool
 		return c.launches.Mask(pool.Name, types), nil
 	}
 	return types, err
+}
+
+func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) error {
+	switch injection.GetControllerName(ctx) {
+	case nameQueue:
+		return c.stock.guardQueueDelete(ctx, claim)
+	case nameDeprovisioning:
+		return c.guardScaleDown(ctx, claim)
+	case nameCollector:
+		return c.guardCollection(ctx, claim)
+	}
+	return nil
+}
+
+// guardScaleDown keeps a static pool from taking a repair's replacement for a surplus, which it would while the node
+// under repair is not marked: just as the repair starts, and after a restart.
+func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClaim) error {
+	pool := c.stock.Pools.Of(ctx, claim)
+	if !pool.OptedIn() || !pool.Static() {
+		return nil
+	}
+	members, err := lookup.Members(ctx, c.Client, pool.Name)
+	if err != nil {
+		return err
+	}
+	staying := lo.CountBy(members, func(m v1.NodeClaim) bool { return machine.Staying(&m) })
+	if int64(staying) <= *pool.Spec.Replicas {
+		return fmt.Errorf("nodepool %s has no surplus once its repairs have ended", pool.Name)
+	}
+	return nil
+}
+
+// guardCollection checks that an instance is really gone. Stock deletes the NodeClaim of any unready node that one
+// listing leaves out, which would get round the veto, the budget and a storm's proof.
+func (c *decoratedClient) guardCollection(ctx context.Context, claim *v1.NodeClaim) error {
+	k := c.stock
+	if !k.Pools.Of(ctx, claim).OptedIn() {
+		return nil
+	}
+	switch state, err := k.Fencer.State(ctx, claim); {
+	case err != nil:
+	case state == fencing.Alive:
+		// To a fence, one that is shutting down is alive. Nothing can keep it, so it may be collected.
+		if instance, err := k.Cloud.Get(ctx, claim.Status.ProviderID); err == nil && !instance.DeletionTimestamp.IsZero() {
+			return nil
+		}
+	case state == fencing.Terminated || k.missing.note(claim.Name, k.Clock.Now()) >= k.Fencer.Doubt():
+		return nil
+	}
+	return skip(client.ObjectKeyFromObject(claim)) // until the collector's next round
+}
+
+// missing remembers since when the cloud has not found an instance. A round of the collector that does not miss it
+// again starts it over.
+type missing struct {
+	mu                   sync.Mutex
+	lastRound, thisRound map[string]time.Time
+}
+
+func (m *missing) nextRound() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lastRound, m.thisRound = m.thisRound, nil
+}
+
+// note returns for how long the NodeClaim's instance has been missing.
+func (m *missing) note(name string, now time.Time) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.thisRound = lo.CoalesceMapOrEmpty(m.thisRound)
+	m.thisRound[name] = lo.ValueOr(m.lastRound, name, now)
+	return now.Sub(m.thisRound[name])
 }

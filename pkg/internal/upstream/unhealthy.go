@@ -76,14 +76,12 @@ func (u *unhealthy) start(ctx context.Context, cmd *disruption.Command) (err err
 		names = lo.Map(cmd.Replacements, func(r *disruption.Replacement, _ int) string { return r.Annotations[nameHint] })
 		err = k.Queue.StartCommand(ctx, cmd)
 	}
-	if err == nil {
-		// They exist either way, and one that is taken for lost only calls its repair off.
-		_ = kube.Await(ctx, func() bool {
-			return lo.EveryBy(names, func(name string) bool {
-				return !k.Cluster.NodeClaimExists(name) || k.Client.Get(ctx, client.ObjectKey{Name: name}, &v1.NodeClaim{}) == nil
-			})
+	// Some may exist after an error too. One that is taken for lost only calls its repair off.
+	_ = kube.Await(ctx, func() bool {
+		return lo.EveryBy(names, func(name string) bool {
+			return !k.Cluster.NodeClaimExists(name) || k.Client.Get(ctx, client.ObjectKey{Name: name}, &v1.NodeClaim{}) == nil
 		})
-	}
+	})
 	return err
 }
 

@@ -12,9 +12,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	requirements "sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/shortlist"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
@@ -142,4 +144,33 @@ func (u *unhealthy) overLimit(ctx context.Context, name string) error {
 		return fmt.Errorf("the NodePool %s is over its limits", name)
 	}
 	return nil
+}
+
+// placeable reports whether capacity alone stands between the pod and a place: some pool could make a node that it
+// accepts, or some other node would do if it had room. Any other pod would hold its sick node for ever.
+func (u *unhealthy) placeable(ctx context.Context, pod *corev1.Pod, err error) bool {
+	if scheduling.IsDRAError(err) {
+		return false // upstream does not try these
+	}
+	for _, pool := range u.stock.Pools.All(ctx) {
+		if accepts(pod, scheduling.NewNodeClaimTemplate(pool.DeepCopy())) {
+			return true
+		}
+	}
+	for node := range u.stock.Cluster.Nodes() {
+		if node.Node != nil && node.Node.Name != pod.Spec.NodeName && shortlist.Admits(node.Node, pod) {
+			return true
+		}
+	}
+	return false
+}
+
+// accepts leaves the pool's taints out: whoever tainted a pool since the pod started there has not asked to lose the pod.
+func accepts(pod *corev1.Pod, template *scheduling.NodeClaimTemplate) bool {
+	required := lo.FromPtr(lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution)
+	return slices.ContainsFunc(lo.CoalesceSliceOrEmpty(required.NodeSelectorTerms, []corev1.NodeSelectorTerm{{}}), func(term corev1.NodeSelectorTerm) bool {
+		needs := requirements.NewLabelRequirements(pod.Spec.NodeSelector)
+		needs.Add(requirements.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
+		return len(term.MatchFields) == 0 && template.Requirements.IsCompatible(needs, requirements.AllowUndefinedWellKnownLabels)
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
@@ -35,6 +36,32 @@ func (k *stock) lifecycleView(ctx context.Context, _ client.ObjectKey, object cl
 		}
 	}
 	return nil
+}
+
+// restoringStatus takes the time that lifecycleView showed out of what stock writes, which is all conditions at once.
+type restoringStatus struct {
+	client.SubResourceWriter
+	cache client.Reader
+}
+
+func (c *decoratedClient) Status() client.SubResourceWriter {
+	return restoringStatus{c.Client.Status(), c.Client}
+}
+
+func (s restoringStatus) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
+	if claim, ok := object.(*v1.NodeClaim); ok && injection.GetControllerName(ctx) == nameLifecycle && !machine.Is(claim, v1.ConditionTypeRegistered) {
+		var stored v1.NodeClaim
+		if err := s.cache.Get(ctx, client.ObjectKeyFromObject(claim), &stored); err != nil {
+			return err
+		}
+		was := machine.Condition(stored.Status.Conditions, v1.ConditionTypeRegistered)
+		for i, c := range claim.Status.Conditions {
+			if c.Type == was.Type && c.Status == was.Status {
+				claim.Status.Conditions[i].LastTransitionTime = was.LastTransitionTime
+			}
+		}
+	}
+	return s.SubResourceWriter.Patch(ctx, object, patch, opts...)
 }
 
 // staticView leaves a static pool short while its launches are held, where stock would try and fail in a loop.

@@ -55,6 +55,15 @@ func TestStockRegistrationTimeout(t *testing.T) {
 	}
 }
 
+func TestTheShownRegistrationTimeIsNeverStored(t *testing.T) {
+	f := assemble(t)
+	m := f.machine("new", ourPool, testutil.Unregistered(time.Hour), testutil.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Hour))
+	reconcilerOf[*lifecycle.Controller](f)(m)
+	registered := machine.Condition(f.current(m).Status.Conditions, v1.ConditionTypeRegistered)
+	f.Expect(registered.Reason).To(Equal("NodeNotFound"), "stock must have written the conditions")
+	f.Expect(registered.LastTransitionTime.Time).To(BeTemporally("==", testutil.Ago(time.Hour).Time))
+}
+
 func TestLifecycleViewLeavesOtherClaimsAlone(t *testing.T) {
 	f := assemble(t)
 	waiting := testutil.ClaimCondition(v1.ConditionTypeRegistered, metav1.ConditionUnknown, time.Hour)

@@ -84,10 +84,7 @@ func (g *Gate) end(ctx context.Context, step decide.Step, cause machine.Cause) e
 			metav1.SetMetaDataLabel(&claim.ObjectMeta, v1alpha1.PreservedKey, "true")
 		})
 	}
-	// A replacement is named before it is created, which may have failed.
-	cause.Initiator, cause.Replacements = ledger.Repair, lo.Filter(machine.RepairOf.Value(claim).Replacements, func(name string, _ int) bool {
-		return g.Client.Get(ctx, client.ObjectKey{Name: name}, &v1.NodeClaim{}) == nil
-	})
+	cause.Initiator, cause.Replacements = ledger.Repair, g.Created(ctx, machine.RepairOf.Value(claim).Replacements)
 	if err := g.Client.Delete(ledger.WithCause(ctx, cause), claim, client.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}); err != nil {
 		return err
 	}
@@ -98,6 +95,13 @@ func (g *Gate) end(ctx context.Context, step decide.Step, cause machine.Cause) e
 	return kube.Await(ctx, func() bool {
 		var cached v1.NodeClaim
 		return g.Client.Get(ctx, client.ObjectKeyFromObject(claim), &cached) != nil || !cached.DeletionTimestamp.IsZero()
+	})
+}
+
+// Created returns those of the replacements that exist. Each is named before it is created, which may fail.
+func (g *Gate) Created(ctx context.Context, replacements []string) []string {
+	return lo.Filter(replacements, func(name string, _ int) bool {
+		return g.Client.Get(ctx, client.ObjectKey{Name: name}, &v1.NodeClaim{}) == nil
 	})
 }
 

@@ -62,6 +62,9 @@ func stepsOf(commands []upstream.Command) []decide.Step {
 // run stores the repair, and only then starts its command.
 func (c *Controller) run(ctx context.Context, cmd upstream.Command) error {
 	step := cmd.Step
+	if step.Action == decide.Fence && !cmd.Launches { // it goes on even if the launch that it shares has failed
+		cmd.Replacements = c.Created(ctx, cmd.Replacements)
+	}
 	record := machine.Repair{
 		StartedAt: metav1.NewTime(c.Clock.Now()), DrainBound: metav1.Duration{Duration: step.Verdict.Fault.DrainBound},
 		Replacements: cmd.Replacements, Prewarm: step.Action == decide.Prewarm, Silent: step.Verdict.Fault.Kind == diagnosis.Dead,
@@ -74,7 +77,7 @@ func (c *Controller) run(ctx context.Context, cmd upstream.Command) error {
 	controllers.LogRepair(ctx, step, record.Replacements)
 	if err = cmd.Start(ctx); err != nil && step.Action == decide.Fence && cmd.Launches {
 		log.FromContext(ctx).Error(err, "failed launching a replacement, fencing without one")
-		record.Replacements = nil
+		record.Replacements = c.Created(ctx, record.Replacements)
 		if claim, err = kube.Annotate(ctx, c.Client, claim, machine.RepairOf, record); err == nil {
 			err = c.method.Resume(ctx, step)
 		}
