@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
@@ -27,48 +25,18 @@ func (a *app) plan() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cmd.RunE = a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
-		objects, err := readPools(c, paths, cmd.InOrStdin())
+		objects, err := manifest.Read(paths, c.Warn)
 		if err != nil {
 			return nil, err
+		} else if len(objects) == 0 {
+			return nil, errors.New("the input has no NodePool")
 		}
 		return planOf(ctx, c, objects)
 	})
-	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "A YAML or JSON file, or - for standard input; may be repeated")
+	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, a URL, or - for standard input; may be repeated")
 	lo.Must0(cmd.MarkFlagRequired("filename"))
 	lo.Must0(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
 	return cmd
-}
-
-func readPools(c *cluster.Cluster, paths []string, stdin io.Reader) ([]*unstructured.Unstructured, error) {
-	var objects []*unstructured.Unstructured
-	for _, path := range paths {
-		var data []byte
-		var err error
-		if path == "-" {
-			path = "standard input"
-			data, err = io.ReadAll(stdin)
-		} else {
-			data, err = os.ReadFile(path)
-		}
-		if err != nil {
-			return nil, err
-		}
-		file, err := manifest.Read(data)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		for _, note := range file.Notes {
-			c.Warn(note)
-		}
-		objects = append(objects, file.Pools...)
-	}
-	if len(objects) == 0 {
-		return nil, errors.New("the input has no NodePool")
-	}
-	if twice := lo.FindDuplicatesBy(objects, (*unstructured.Unstructured).GetName); len(twice) > 0 {
-		return nil, fmt.Errorf("NodePool %s is given more than once", twice[0].GetName())
-	}
-	return objects, nil
 }
 
 func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Unstructured) (answer, error) {

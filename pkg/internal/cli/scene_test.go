@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -120,7 +123,12 @@ func (s *scene) client() client.Client {
 func (s *scene) runOn(c client.Client, args ...string) (stdout, stderr string, err error) {
 	root := (&app{now: func() time.Time { return testutil.Now }, connect: func() (client.Client, error) { return c, nil }}).root()
 	var out, errOut strings.Builder
-	root.SetIn(strings.NewReader(s.stdin))
+	if slices.Contains(args, "-") { // kubectl's reader takes the process's own
+		path := filepath.Join(s.TempDir(), "stdin")
+		lo.Must0(os.WriteFile(path, []byte(s.stdin), 0o600))
+		defer func(stdin *os.File) { os.Stdin.Close(); os.Stdin = stdin }(os.Stdin)
+		os.Stdin = lo.Must(os.Open(path))
+	}
 	root.SetOut(&out)
 	root.SetErr(&errOut)
 	root.SetArgs(args)

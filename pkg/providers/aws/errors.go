@@ -20,6 +20,7 @@ func codeOf(err error) string {
 	return ""
 }
 
+// mentions looks for the name of an API parameter. EC2 has no code that says which one it objects to.
 func mentions(err error, word string) bool {
 	api, ok := errors.AsType[smithy.APIError](err)
 	return ok && strings.Contains(api.ErrorMessage(), word)

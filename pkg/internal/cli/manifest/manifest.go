@@ -1,85 +1,66 @@
-// Package manifest finds the NodePools in a file, and does for them what the API server would: it refuses mistakes in
+// Package manifest finds the NodePools in files, and does for them what the API server would: it refuses mistakes in
 // the repair block and fills in the default budget.
 package manifest
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"os"
 
+	"github.com/samber/lo"
+	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/cli-runtime/pkg/resource"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
-// File is what a file holds.
-type File struct {
-	Pools []*unstructured.Unstructured
-	// Notes says what was skipped, or may not mean what its author thinks.
-	Notes []string
-}
-
-// Read takes YAML or JSON, with any number of documents and lists.
-func Read(data []byte) (*File, error) {
-	f := &File{}
-	documents, err := f.documents(decode(data))
+// Read takes what `kubectl apply -f` takes. note is told what was skipped, or may not mean what its author thinks.
+func Read(paths []string, note func(string)) ([]*unstructured.Unstructured, error) {
+	infos, err := resource.NewLocalBuilder().Unstructured().FilenameParam(false, &resource.FilenameOptions{Filenames: paths}).Flatten().Do().Infos()
 	if err != nil {
 		return nil, err
 	}
-	for i, document := range documents {
-		if err := f.add(document); err != nil {
-			return nil, fmt.Errorf("document %d: %w", i+1, err)
+	var pools []*unstructured.Unstructured
+	for _, info := range infos {
+		object := info.Object.(*unstructured.Unstructured)
+		switch kind := object.GroupVersionKind(); {
+		case kind.Kind != nodepool.Kind.Kind || kind.Group != "" && kind.Group != nodepool.Kind.Group:
+			note(fmt.Sprintf("skipped %s %s, which is not a Karpenter NodePool", kind.Kind, info.Name))
+		case info.Name == "":
+			return nil, fmt.Errorf("%s: a NodePool has no metadata.name", info.Source)
+		default:
+			if err := admit(object, note); err != nil {
+				return nil, fmt.Errorf("%s: NodePool %s: %w", info.Source, info.Name, err)
+			}
+			pools = append(pools, object)
 		}
 	}
-	return f, nil
+	for _, path := range lo.UniqMap(infos, func(info *resource.Info, _ int) string { return info.Source }) {
+		noteRepeatedKeys(path, note)
+	}
+	if twice := lo.FindDuplicatesBy(pools, (*unstructured.Unstructured).GetName); len(twice) > 0 {
+		return nil, fmt.Errorf("NodePool %s is given more than once", twice[0].GetName())
+	}
+	return pools, nil
 }
 
-func (f *File) add(document json.RawMessage) error {
-	var head struct {
-		APIVersion string `json:"apiVersion"`
-		Kind       string `json:"kind"`
-		Metadata   struct {
-			Name string `json:"name"`
-		} `json:"metadata"`
-		Items []json.RawMessage `json:"items"`
+// noteRepeatedKeys points out what kubectl takes in silence. It passes over a pipe, which cannot be read again.
+func noteRepeatedKeys(path string, note func(string)) {
+	if stat, err := os.Stat(path); err != nil || !stat.Mode().IsRegular() {
+		return
 	}
-	switch {
-	case string(document) == "null":
-		return nil
-	case bytes.HasPrefix(document, []byte("[")):
-		head.Kind = "List"
-		if err := json.Unmarshal(document, &head.Items); err != nil {
-			return err
-		}
-	case !bytes.HasPrefix(document, []byte("{")):
-		return errors.New("it is not a Kubernetes object")
-	default:
-		if err := json.Unmarshal(document, &head); err != nil {
-			return plainly("", err)
-		}
+	file, err := os.Open(path)
+	if err != nil {
+		return
 	}
-	switch kind := schema.FromAPIVersionAndKind(head.APIVersion, head.Kind); {
-	case head.Kind == "":
-		return errors.New("it has no kind")
-	case strings.HasSuffix(head.Kind, "List"):
-		for _, item := range head.Items {
-			if err := f.add(item); err != nil {
-				return err
-			}
-		}
-	case head.Kind != nodepool.Kind.Kind || kind.Group != "" && kind.Group != nodepool.Kind.Group:
-		f.Notes = append(f.Notes, fmt.Sprintf("skipped %s %s, which is not a Karpenter NodePool", head.Kind, head.Metadata.Name))
-	case head.Metadata.Name == "":
-		return errors.New("a NodePool has no metadata.name")
-	case kind != nodepool.Kind:
-		return fmt.Errorf("NodePool %s: apiVersion must be %s, not %q", head.Metadata.Name, nodepool.Kind.GroupVersion(), head.APIVersion)
-	default:
-		if err := f.addPool(document); err != nil {
-			return fmt.Errorf("NodePool %s: %w", head.Metadata.Name, err)
-		}
+	defer file.Close()
+	decoder := yaml.NewDecoder(file)
+	decoder.SetStrict(true)
+	for err == nil {
+		err = decoder.Decode(new(any))
 	}
-	return nil
+	if repeated, ok := errors.AsType[*yaml.TypeError](err); ok {
+		note(fmt.Sprintf("%s repeats a key, and the last value is used: %v", path, repeated))
+	}
 }

@@ -19,23 +19,23 @@ import (
 
 const defaultBudget = "10%"
 
-func (f *File) addPool(document json.RawMessage) error {
-	object := &unstructured.Unstructured{}
-	if err := object.UnmarshalJSON(document); err != nil {
-		return err
+// admit checks a NodePool, and fills in its defaults.
+func admit(object *unstructured.Unstructured, note func(string)) error {
+	if object.GroupVersionKind() != nodepool.Kind {
+		return fmt.Errorf("apiVersion must be %s, not %q", nodepool.Kind.GroupVersion(), object.GetAPIVersion())
 	}
 	var pool v1.NodePool
-	unknown, err := unknownFields("", document, &pool)
+	unknown, err := unknownFields("", lo.Must(object.MarshalJSON()), &pool)
 	if err != nil {
 		return err
 	}
 	// These may belong to a later Karpenter, or be a repair block at the wrong depth.
 	for _, field := range lo.Without(unknown, nodepool.Path) {
-		f.Notes = append(f.Notes, fmt.Sprintf("NodePool %s: ignored the unknown field %s", pool.Name, field))
+		note(fmt.Sprintf("NodePool %s: ignored the unknown field %s", pool.Name, field))
 	}
 	switch block, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(nodepool.Path, ".")...); {
 	case found && block == nil:
-		f.Notes = append(f.Notes, fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", pool.Name, nodepool.Path))
+		note(fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", pool.Name, nodepool.Path))
 	case found:
 		unknown, err := unknownFields(nodepool.Path+".", lo.Must(json.Marshal(block)), &v1alpha1.Repair{})
 		if err != nil {
@@ -44,7 +44,6 @@ func (f *File) addPool(document json.RawMessage) error {
 			return fmt.Errorf("unknown field %s", strings.Join(unknown, ", "))
 		}
 	}
-	f.Pools = append(f.Pools, object)
 	return defaultBudgets(object, pool.Spec.Disruption.Budgets)
 }
 

@@ -81,16 +81,30 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 	}
 	events = lo.Filter(events, func(e corev1.Event, _ int) bool { return subject.owns(&e, steps) })
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return cluster.FirstSeen(&a).Compare(cluster.FirstSeen(&b)) })
+	conditions := subject.conditionTypes(evidence)
 	// Most events are written on both the NodeClaim and the Node.
 	for _, e := range lo.UniqBy(events, func(e corev1.Event) string { return e.Reason + "/" + e.Message }) {
 		entries = append(entries, Entry{
 			Time: instant(cluster.FirstSeen(&e)), Source: "event", Name: clean(e.Reason), Message: clean(e.Message),
 			Warning: e.Type == corev1.EventTypeWarning, Count: lo.Ternary(e.Count > 1, e.Count, 0),
-			Routine: slices.Contains(routine, e.Reason) || strings.HasPrefix(e.Message, "Status condition transitioned"),
+			Routine: slices.Contains(routine, e.Reason) || e.Source.Component == "karpenter" && slices.Contains(conditions, e.Reason),
 		})
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
 	return entries
+}
+
+// conditionTypes are the reasons of the events in which stock echoes each change of a condition.
+func (s Subject) conditionTypes(evidence []v1alpha1.Evidence) []string {
+	node := lo.FromPtr(lo.FromPtr(s.Machine).Node)
+	return slices.Concat(
+		[]string{
+			v1.ConditionTypeDrifted, v1.ConditionTypeDrained, v1.ConditionTypeVolumesDetached, v1.ConditionTypeInstanceTerminating,
+			v1.ConditionTypeDisruptionReason, v1.ConditionTypeRebooting, "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable",
+		},
+		lo.Map(node.Status.Conditions, func(c corev1.NodeCondition, _ int) string { return string(c.Type) }),
+		lo.Map(evidence, func(e v1alpha1.Evidence, _ int) string { return e.Type }),
+	)
 }
 
 // owns tells the machine's events from those of a namesake. A Node's go by time, as kubelets do not give its UID.
