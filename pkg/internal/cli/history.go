@@ -3,8 +3,14 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -53,4 +59,47 @@ func (o *historyOptions) ask(ctx context.Context, c *cluster.Cluster, _ []string
 		at := r.Spec.Time.Time
 		return at.Before(since) || !until.IsZero() && at.After(until) || len(wanted) > 0 && !slices.Contains(wanted, r.Spec.Reason)
 	}))}, err
+}
+
+var reasons = []v1alpha1.TerminationReason{
+	v1alpha1.ReasonUnhealthy, v1alpha1.ReasonInitializationTimeout, v1alpha1.ReasonRegistrationTimeout, v1alpha1.ReasonLaunchTimeout,
+	v1alpha1.ReasonInsufficientCapacity, v1alpha1.ReasonNodeClassNotReady, v1alpha1.ReasonDrifted, v1alpha1.ReasonEmpty,
+	v1alpha1.ReasonUnderutilized, v1alpha1.ReasonExpired, v1alpha1.ReasonInterrupted, v1alpha1.ReasonReservationExpired,
+	v1alpha1.ReasonScaledDown, v1alpha1.ReasonRebootFailed, v1alpha1.ReasonInstanceGone, v1alpha1.ReasonOrphanedInstance,
+	v1alpha1.ReasonNodeDeleted, v1alpha1.ReasonNodeClaimDeleted, v1alpha1.ReasonNodePoolDeleted, v1alpha1.ReasonUnknown,
+}
+
+// parseReasons takes any case. A reason that a later controller has added is accepted if a record has it.
+func parseReasons(given []string, records []*v1alpha1.NodeTermination) ([]v1alpha1.TerminationReason, error) {
+	known := lo.Uniq(slices.Concat(reasons, lo.Map(records, func(r *v1alpha1.NodeTermination, _ int) v1alpha1.TerminationReason { return r.Spec.Reason })))
+	return lo.MapErr(given, func(name string, _ int) (v1alpha1.TerminationReason, error) {
+		reason, ok := lo.Find(known, func(r v1alpha1.TerminationReason) bool { return strings.EqualFold(string(r), strings.TrimSpace(name)) })
+		if !ok {
+			return "", fmt.Errorf("--reason must be one of %v, not %q", known, name)
+		}
+		return reason, nil
+	})
+}
+
+var daysAndRest = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
+
+// parseTime reads a duration before now, or a time, which is in UTC like all output unless it says otherwise.
+func parseTime(flag, value string, now time.Time) (time.Time, error) {
+	if value == "" {
+		return time.Time{}, nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, strings.Replace(value, " ", "T", 1)); err == nil {
+			return t, nil
+		}
+	}
+	days, rest := 0, value
+	if match := daysAndRest.FindStringSubmatch(value); match != nil {
+		days, rest = lo.Must(strconv.Atoi(match[1])), lo.CoalesceOrEmpty(match[2], "0")
+	}
+	d, err := time.ParseDuration(rest)
+	if err != nil || d < 0 {
+		return time.Time{}, fmt.Errorf("--%s must be a duration such as 90m or 7d, or a time such as 2030-01-07 or 2030-01-07T12:00:00Z, not %q", flag, value)
+	}
+	return now.Add(-d - time.Duration(days)*24*time.Hour), nil
 }

@@ -40,11 +40,8 @@ func (a *app) plan() *cobra.Command {
 }
 
 func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Unstructured) (answer, error) {
-	state, err := c.State(ctx)
+	state, err := c.WholeState(ctx)
 	if err != nil {
-		return nil, err
-	}
-	if err := state.Incomplete(); err != nil {
 		return nil, err
 	}
 	var result view.Plan

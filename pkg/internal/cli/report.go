@@ -52,12 +52,8 @@ func (o *reportOptions) ask(ctx context.Context, c *cluster.Cluster, _ []string)
 	if err != nil {
 		return nil, err
 	}
-	state, err := c.State(ctx)
+	state, err := c.WholeState(ctx) // without the survivors every rate would be wrong
 	if err != nil {
-		return nil, err
-	}
-	// Without the survivors every rate would be wrong.
-	if err := state.Incomplete(); err != nil {
 		return nil, err
 	}
 	records, err := c.Records(ctx, o.pool)

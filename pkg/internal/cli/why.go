@@ -63,9 +63,7 @@ func storyOf(ctx context.Context, c *cluster.Cluster, name string) (answer, erro
 		story.PodCount = len(story.Pods)
 	}
 	if subject.Machine != nil && state.Incomplete() == nil {
-		if story.Next, err = outlook(ctx, c, state.World, story.NodeClaim); err != nil {
-			return nil, err
-		}
+		story.Next = outlook(ctx, c, state.World, story.NodeClaim)
 	}
 	claimEvents, err := c.Events(ctx, "NodeClaim", story.NodeClaim)
 	if err != nil {
@@ -98,7 +96,7 @@ func unmanaged(name string, state *cluster.State) error {
 }
 
 // outlook returns what happens next to one machine, or nil if it is well.
-func outlook(ctx context.Context, c *cluster.Cluster, world decide.World, claim string) (*view.Outlook, error) {
+func outlook(ctx context.Context, c *cluster.Cluster, world decide.World, claim string) *view.Outlook {
 	node, found := lo.Find(view.NodesOf(world, c.Decide(ctx, world), c.Now), func(n view.Node) bool { return n.NodeClaim == claim })
-	return lo.Ternary(found, &node.Outlook, nil), nil
+	return lo.Ternary(found, &node.Outlook, nil)
 }

@@ -42,6 +42,7 @@ func (n Node) value(d Dimension) string {
 		return n.Image
 	case InstanceType:
 		return n.InstanceType
+	case Zone:
 	}
 	return n.Zone
 }
@@ -73,9 +74,6 @@ type Rate struct {
 	// P is corrected for the number of comparisons. It is unset if either side is too small to test.
 	P *float64 `json:"p,omitempty"`
 }
-
-// Rate is the share of the group that failed.
-func (r Rate) Rate() float64 { return r.Count.Rate() }
 
 // Finding is a group that stands out.
 type Finding struct {

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/samber/lo"
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -34,11 +35,7 @@ type Cell struct {
 
 // Cells makes plain cells.
 func Cells(texts ...string) []Cell {
-	cells := make([]Cell, len(texts))
-	for i, t := range texts {
-		cells[i].Text = t
-	}
-	return cells
+	return lo.Map(texts, func(t string, _ int) Cell { return Cell{Text: t} })
 }
 
 // Screen gathers a command's output.

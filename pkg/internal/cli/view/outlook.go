@@ -96,11 +96,8 @@ func (o Outlook) next() string {
 }
 
 func (o Outlook) color() screen.Color {
-	switch diagnosis.Kind(o.State) {
-	case diagnosis.Dead, diagnosis.Sick, diagnosis.Stuck:
-		return screen.Red
-	}
-	return screen.Yellow
+	due := lo.Contains([]diagnosis.Kind{diagnosis.Dead, diagnosis.Sick, diagnosis.Stuck}, diagnosis.Kind(o.State))
+	return lo.Ternary(due, screen.Red, screen.Yellow)
 }
 
 func drawNodes(s *screen.Screen, nodes []Node) {

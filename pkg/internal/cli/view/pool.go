@@ -50,14 +50,14 @@ type Storm struct {
 	Message string    `json:"message"`
 }
 
-// Backoff is what holds a pool's launches.
+// Backoff is what delays a pool's launches.
 type Backoff struct {
-	Holds   []Hold `json:"holds,omitempty"`
-	Message string `json:"message"`
+	Delays  []Delay `json:"holds,omitempty"`
+	Message string  `json:"message"`
 }
 
-// Hold covers one zone, one instance type, or with neither the whole pool.
-type Hold struct {
+// Delay covers one zone, one instance type, or with neither the whole pool.
+type Delay struct {
 	Zone         string    `json:"zone,omitempty"`
 	InstanceType string    `json:"instanceType,omitempty"`
 	Failures     int       `json:"failures"`
@@ -94,8 +94,8 @@ func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, nodes int, now t
 		p.Storm = &Storm{Since: instant(planned.State.Storm.Since.Time), AtATime: planned.Window, Message: clean(planned.DescribeStorm())}
 	}
 	if len(planned.Backoff.Delays) > 0 {
-		p.Backoff = &Backoff{Message: clean(planned.Backoff.Describe(now)), Holds: lo.Map(planned.Backoff.Delays, func(h backoff.Delay, _ int) Hold {
-			return Hold{Zone: clean(h.Zone), InstanceType: clean(h.InstanceType), Failures: h.Failures, Until: instant(h.Until), Probing: h.Probing}
+		p.Backoff = &Backoff{Message: clean(planned.Backoff.Describe(now)), Delays: lo.Map(planned.Backoff.Delays, func(h backoff.Delay, _ int) Delay {
+			return Delay{Zone: clean(h.Zone), InstanceType: clean(h.InstanceType), Failures: h.Failures, Until: instant(h.Until), Probing: h.Probing}
 		})}
 	}
 	return p
@@ -133,7 +133,7 @@ func drawPools(s *screen.Screen, pools []Pool) {
 			row[4] = screen.Cell{Text: "began " + s.Relative(p.Storm.Since), Color: screen.Red}
 		}
 		if p.Backoff != nil {
-			row[5] = screen.Cell{Text: text.Count(max(len(p.Backoff.Holds), 1), "hold"), Color: screen.Yellow}
+			row[5] = screen.Cell{Text: text.Count(max(len(p.Backoff.Delays), 1), "hold"), Color: screen.Yellow}
 		}
 		return row[:len(header)]
 	}))

@@ -1,5 +1,5 @@
 // Package ledger gives every termination a reason, and three outlets: the log, an event and a NodeTermination. It sits
-// between all controllers and both the API server and the cloud, and never holds a termination up.
+// between all controllers and both the API server and the cloud, and never delays a termination.
 package ledger
 
 import (
@@ -60,7 +60,7 @@ type Ledger struct {
 	instances *cache.Cache
 	// lastSeen holds deleting NodeClaims by UID and deleting Nodes by provider ID, for a while after they have gone.
 	lastSeen *cache.Cache
-	// pausedUntil, in Unix nanoseconds, holds all writes back while the CRD or the RBAC is missing.
+	// pausedUntil, in Unix nanoseconds, pauses all writes while the CRD or the RBAC is missing.
 	pausedUntil atomic.Int64
 	// failing is set from a failed write until one succeeds.
 	failing atomic.Bool

@@ -13,13 +13,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpentermetrics "sigs.k8s.io/karpenter/pkg/metrics"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
@@ -75,10 +80,7 @@ func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Re
 	awaiting := l.follow(ctx, e, now)
 	removedAt := record.TimeOf(e.wanted.Spec.Steps, v1alpha1.StepRemoved)
 	overdue := !removedAt.IsZero() && now.Sub(removedAt) > memory
-	if !overdue && !l.flush(ctx, e, now) {
-		return reconcile.Result{RequeueAfter: followPeriod}, nil
-	}
-	if removedAt.IsZero() || awaiting && !overdue {
+	if !overdue && (!l.flush(ctx, e, now) || removedAt.IsZero() || awaiting) {
 		return reconcile.Result{RequeueAfter: followPeriod}, nil
 	}
 	observeRecovery(e.wanted)
@@ -137,5 +139,67 @@ func (l *Ledger) noteOutcome(ctx context.Context, err error) {
 	}
 	if was := l.failing.Swap(err != nil); err != nil && !was {
 		log.FromContext(ctx).Error(err, "failed writing a NodeTermination, so reasons reach only the log and events; are the karpenter-repair CRDs and RBAC installed?")
+	}
+}
+
+// witness keeps the last version of each deleting object. The final steps are written on it only milliseconds before it
+// goes, so polling alone would miss them.
+func (l *Ledger) witness() handler.Funcs {
+	keep := func(o client.Object) {
+		if o.GetDeletionTimestamp().IsZero() {
+			return
+		}
+		switch o := o.(type) {
+		case *v1.NodeClaim:
+			l.lastSeen.SetDefault(string(o.UID), o)
+		case *corev1.Node:
+			if o.Spec.ProviderID != "" {
+				l.lastSeen.SetDefault(o.Spec.ProviderID, o)
+			}
+		}
+	}
+	return handler.Funcs{
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ kube.Queue) { keep(e.ObjectNew) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ kube.Queue) { keep(e.Object) },
+	}
+}
+
+// follow adds the steps that the cache shows, and reports whether a replacement is still booting.
+func (l *Ledger) follow(ctx context.Context, e *entry, now time.Time) bool {
+	spec := &e.wanted.Spec
+	claim := &v1.NodeClaim{}
+	exists := spec.NodeClaim != "" && l.Client.Get(ctx, client.ObjectKeyFromObject(e.claim), claim) == nil && claim.UID == e.claim.UID
+	last, _ := recall[*v1.NodeClaim](l.lastSeen, string(e.claim.UID))
+	m, _ := lookup.MachineOf(ctx, l.Client, lo.Ternary(exists, claim, lo.CoalesceOrEmpty(last, e.claim)))
+	if m.Node == nil {
+		m.Node, _ = recall[*corev1.Node](l.lastSeen, m.Claim.Status.ProviderID)
+	}
+	if spec.ProviderID == "" {
+		record.AddInstance(spec, record.New(m, machine.Cause{}, nil).Spec)
+	}
+	spec.Steps = record.Merge(spec.Steps, record.StepsOf(m))
+	if !exists {
+		spec.Steps = record.Merge(spec.Steps, record.At(v1alpha1.StepRemoved, now))
+	}
+	var readyAt time.Time
+	for _, name := range spec.Replacements {
+		claim := &v1.NodeClaim{}
+		if l.Client.Get(ctx, client.ObjectKey{Name: name}, claim) != nil || !claim.DeletionTimestamp.IsZero() {
+			return false
+		}
+		if !machine.Is(claim, v1.ConditionTypeInitialized) {
+			return true
+		}
+		readyAt = lo.Latest(readyAt, machine.Since(claim, v1.ConditionTypeInitialized))
+	}
+	spec.Steps = record.Merge(spec.Steps, record.At(v1alpha1.StepReplacementReady, readyAt))
+	return false
+}
+
+func observeRecovery(r *v1alpha1.NodeTermination) {
+	at := func(name v1alpha1.StepName) time.Time { return record.TimeOf(r.Spec.Steps, name) }
+	freed := lo.CoalesceOrEmpty(at(v1alpha1.StepPodsReleased), at(v1alpha1.StepDrained), at(v1alpha1.StepRemoved))
+	if due := at(v1alpha1.StepDue); !due.IsZero() && (len(r.Spec.Replacements) == 0 || !at(v1alpha1.StepReplacementReady).IsZero()) {
+		metrics.Recovery.Observe(max(lo.Latest(freed, at(v1alpha1.StepReplacementReady)).Sub(due).Seconds(), 0), map[string]string{karpentermetrics.NodePoolLabel: r.Spec.NodePool})
 	}
 }

@@ -54,9 +54,7 @@ func InstanceID(providerID string) string {
 
 // New returns the record of a machine whose end has just been decided.
 func New(m machine.Machine, cause machine.Cause, pods []*corev1.Pod) *v1alpha1.NodeTermination {
-	claim := m.Claim
-	names := lo.FilterMap(pods, func(p *corev1.Pod, _ int) (string, bool) { return p.Namespace + "/" + p.Name, machine.IsWorkload(p) })
-	slices.Sort(names)
+	claim, names := m.Claim, Workload(pods)
 	r := &v1alpha1.NodeTermination{ObjectMeta: metav1.ObjectMeta{Name: Name(claim)}, Spec: v1alpha1.NodeTerminationSpec{
 		Reason:    v1alpha1.TerminationReason(text.Clean(string(cause.Reason), text.Quote)),
 		Detail:    text.Clean(cause.Detail, text.Message),
@@ -81,6 +79,13 @@ func New(m machine.Machine, cause machine.Cause, pods []*corev1.Pod) *v1alpha1.N
 	}
 	r.Spec.Steps = Merge(StepsOf(m), At(v1alpha1.StepUnhealthy, cause.UnhealthySince.Time), At(v1alpha1.StepDue, cause.DueAt.Time), At(v1alpha1.StepDeleted, cause.At.Time))
 	return r
+}
+
+// Workload names the pods as namespace/name, in order, leaving out those of DaemonSets.
+func Workload(pods []*corev1.Pod) []string {
+	names := lo.FilterMap(pods, func(p *corev1.Pod, _ int) (string, bool) { return p.Namespace + "/" + p.Name, machine.IsWorkload(p) })
+	slices.Sort(names)
+	return names
 }
 
 // EvidenceOf lists the conditions that are not well. By convention those named for readiness should be True, and all
@@ -119,10 +124,7 @@ func At(name v1alpha1.StepName, t time.Time) []v1alpha1.Step {
 
 // StepsOf returns the steps that a machine's objects show.
 func StepsOf(m machine.Machine) []v1alpha1.Step {
-	var fence machine.Fence
-	if m.Node != nil {
-		fence = machine.FenceOf.Value(m.Node)
-	}
+	fence := machine.FenceOf.Value(cmp.Or(m.Node, &corev1.Node{}))
 	since := func(condition string) time.Time { return machine.Since(m.Claim, condition) }
 	steps := Merge(
 		At(v1alpha1.StepCreated, m.Claim.CreationTimestamp.Time),

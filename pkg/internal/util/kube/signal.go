@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -32,9 +31,8 @@ func (s *Signal) Start(_ context.Context, queue Queue) error {
 // Raise asks for a reconcile of that name. A singleton's name is empty.
 func (s *Signal) Raise(name string) {
 	s.mu.Lock()
-	queues := slices.Clone(s.queues)
-	s.mu.Unlock()
-	for _, queue := range queues {
+	defer s.mu.Unlock()
+	for _, queue := range s.queues {
 		queue.Add(reconcile.Request{NamespacedName: types.NamespacedName{Name: name}})
 	}
 }

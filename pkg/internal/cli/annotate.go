@@ -41,11 +41,8 @@ func (a *app) request() *cobra.Command {
 }
 
 func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []string) (answer, error) {
-	state, err := c.State(ctx)
+	state, err := c.WholeState(ctx)
 	if err != nil {
-		return nil, err
-	}
-	if err := state.Incomplete(); err != nil {
 		return nil, err
 	}
 	name := bare(args[0])
@@ -72,9 +69,7 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 	if err := annotate(ctx, c, m.Claim, result); err != nil {
 		return nil, err
 	}
-	if result.Next, err = outlook(ctx, c, state.World, m.Claim.Name); err != nil {
-		c.Warn(err.Error()) // the request itself has been made
-	}
+	result.Next = outlook(ctx, c, state.World, m.Claim.Name)
 	return result, nil
 }
 
@@ -94,4 +89,35 @@ func annotate(ctx context.Context, c *cluster.Cluster, object client.Object, cha
 		return fmt.Errorf("annotating %s %s: %w", change.Kind, change.Name, err)
 	}
 	return nil
+}
+
+func (a *app) retry() *cobra.Command {
+	return &cobra.Command{
+		Use:               "retry NODEPOOL",
+		Short:             "Clear a pool's launch backoff, after its cause has been fixed",
+		Args:              one("a NodePool"),
+		ValidArgsFunction: a.complete(poolNames),
+		RunE:              a.run(retry),
+	}
+}
+
+func retry(ctx context.Context, c *cluster.Cluster, args []string) (answer, error) {
+	pools, err := c.Pools(ctx)
+	name := bare(args[0])
+	pool := pools[name]
+	switch {
+	case err != nil:
+		return nil, err
+	case pool == nil:
+		return nil, fmt.Errorf("there is no NodePool %q", name)
+	case !pool.OptedIn():
+		return nil, fmt.Errorf("NodePool %s has no repair block, so its launches never back off", name)
+	case len(nodepool.StateOf.Value(pool).Launches.Failures) == 0:
+		c.Warn(fmt.Sprintf("NodePool %s has no failed launches on record", name))
+	}
+	result := view.Annotated{
+		Kind: "NodePool", Name: name, Annotation: v1alpha1.RetryAnnotationKey, Value: text.Time(c.Now),
+		Message: fmt.Sprintf("Asked the controller to clear the launch backoff of NodePool %s.", name),
+	}
+	return result, annotate(ctx, c, pool.NodePool, result)
 }
