@@ -163,7 +163,7 @@ func (h history) steps(in func(claim) bool) []step {
 	return steps
 }
 
-// stockReasons are stock's own grounds for a deletion in this run. InstanceGone is not one: no instance goes by itself.
+// stockReasons are stock's own reasons for a deletion in this run. InstanceGone is not one: no instance goes by itself.
 var stockReasons = []v1alpha1.TerminationReason{v1alpha1.ReasonEmpty, v1alpha1.ReasonScaledDown, v1alpha1.ReasonRebootFailed}
 
 // takings returns each time that a launched machine was deleted or preserved, unless the run or stock did it.
