@@ -18,20 +18,21 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
 )
 
-type historyOptions struct {
+// filter is the flags that pick records.
+type filter struct {
 	pool, since, until string
 	reasons            []string
 }
 
 func (a *app) history() *cobra.Command {
-	var o historyOptions
+	var o filter
 	cmd := &cobra.Command{
 		Use:               "history",
 		Short:             "List the nodes that were ended, newest first",
 		Example:           "  kubectl repair history --pool gpu --reason Unhealthy,Interrupted --since 2d",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.run(o.ask),
+		RunE:              a.run(o.history),
 	}
 	a.poolFlag(cmd, &o.pool)
 	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons")
@@ -41,7 +42,7 @@ func (a *app) history() *cobra.Command {
 	return cmd
 }
 
-func (o *historyOptions) ask(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
+func (o *filter) history(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
 	since, sinceErr := parseTime("since", o.since, c.Now)
 	until, untilErr := parseTime("until", o.until, c.Now)
 	if err := errors.Join(sinceErr, untilErr); err != nil {

@@ -25,20 +25,15 @@ var failureReasons = []string{
 	string(v1alpha1.ReasonRegistrationTimeout), string(v1alpha1.ReasonRebootFailed),
 }
 
-type reportOptions struct {
-	pool, since string
-	reasons     []string
-}
-
 func (a *app) report() *cobra.Command {
-	var o reportOptions
+	var o filter
 	cmd := &cobra.Command{
 		Use:               "report",
 		Short:             "Compare failure rates by image, instance type and zone",
 		Example:           "  kubectl repair report --since 24h\n  kubectl repair report --reason Interrupted",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.run(o.ask),
+		RunE:              a.run(o.report),
 	}
 	a.poolFlag(cmd, &o.pool)
 	cmd.Flags().StringVar(&o.since, "since", "7d", "The start of the window: a time, or how long ago")
@@ -47,7 +42,7 @@ func (a *app) report() *cobra.Command {
 	return cmd
 }
 
-func (o *reportOptions) ask(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
+func (o *filter) report(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
 	since, err := parseTime("since", o.since, c.Now)
 	if err != nil {
 		return nil, err

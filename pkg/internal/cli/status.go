@@ -2,12 +2,17 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/manifest"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 func (a *app) status() *cobra.Command {
@@ -48,4 +53,57 @@ func statusOf(ctx context.Context, c *cluster.Cluster) (view.Status, error) {
 		return view.PoolsOnly(state.Pools, c.Now), c.Tolerate(state.NoMachines)
 	}
 	return view.NewStatus(state.World, c.Decide(ctx, state.World), c.Now), nil
+}
+
+func (a *app) plan() *cobra.Command {
+	var paths []string
+	cmd := &cobra.Command{
+		Use:               "plan -f FILE",
+		Short:             "Show what the NodePools in a file would do to the cluster now, and change nothing",
+		Example:           "  kubectl repair plan -f nodepool.yaml\n  kustomize build . | kubectl repair plan -f -",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	cmd.RunE = a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
+		objects, err := manifest.Read(paths, c.Warn)
+		if err != nil {
+			return nil, err
+		} else if len(objects) == 0 {
+			return nil, errors.New("the input has no NodePool")
+		}
+		return planOf(ctx, c, objects)
+	})
+	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, a URL, or - for standard input; may be repeated")
+	lo.Must0(cmd.MarkFlagRequired("filename"))
+	lo.Must0(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
+	return cmd
+}
+
+func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Unstructured) (answer, error) {
+	state, err := c.WholeState(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var result view.Plan
+	for _, object := range objects {
+		pool, err := cluster.ParsePool(object, state.AllNodePools)
+		if err == nil {
+			err = pool.Invalid
+		}
+		if err != nil {
+			return nil, fmt.Errorf("NodePool %s: %w", object.GetName(), err)
+		}
+		// A file that was exported from a cluster carries that day's storm and backoff.
+		nodepool.StateOf.Remove(pool)
+		change := view.Change{NodePool: pool.Name, To: view.ModeOf(pool)}
+		if live := state.Pools[pool.Name]; live != nil {
+			change.From = view.ModeOf(live)
+			nodepool.StateOf.Set(pool, nodepool.StateOf.Value(live))
+		}
+		state.Pools[pool.Name], result.Changes = pool, append(result.Changes, change)
+	}
+	// The other pools stay in the decision, as a storm can span them.
+	decided := c.Decide(ctx, state.World)
+	result.Status = view.NewStatus(state.World, decided, c.Now).Only(lo.Map(result.Changes, func(c view.Change, _ int) string { return c.NodePool })...)
+	return result, nil
 }

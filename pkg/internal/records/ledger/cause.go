@@ -61,8 +61,8 @@ func within(cause *machine.Cause, d time.Duration, t time.Time) bool {
 // causeOf returns why a machine is ending.
 func (l *Ledger) causeOf(ctx context.Context, m machine.Machine) machine.Cause {
 	cause := l.firstCause(ctx, m)
-	if kind, name := Deleted(cause.Reason, m.Claim.Name, m.Claim.Status.NodeName, m.PoolName()); cause.Initiator == v1alpha1.InitiatorExternal {
-		if user, known := recall[string](l.users, kind+"/"+name); known {
+	if kind := DeletedKinds[cause.Reason]; cause.Initiator == v1alpha1.InitiatorExternal {
+		if user, known := recall[string](l.users, kind+"/"+NameOf(m.Claim, kind)); known {
 			cause.Initiator = user
 		}
 	}
@@ -105,17 +105,14 @@ func (l *Ledger) poolDeleted(ctx context.Context, claim *v1.NodeClaim) bool {
 	return pool.UID != owner.UID || !pool.DeletionTimestamp.IsZero()
 }
 
-// Deleted returns the kind and name of the object whose deletion from outside has that reason, if it is such a reason.
-func Deleted(reason v1alpha1.TerminationReason, claim, node, pool string) (kind, name string) {
-	switch reason {
-	case v1alpha1.ReasonNodeDeleted:
-		return "Node", node
-	case v1alpha1.ReasonNodeClaimDeleted:
-		return "NodeClaim", claim
-	case v1alpha1.ReasonNodePoolDeleted:
-		return "NodePool", pool
-	}
-	return "", ""
+// DeletedKinds gives the kind of object that was deleted, for each reason that is a deletion from outside.
+var DeletedKinds = map[v1alpha1.TerminationReason]string{ //nolint:exhaustive // the other reasons are no such deletion
+	v1alpha1.ReasonNodeDeleted: "Node", v1alpha1.ReasonNodeClaimDeleted: "NodeClaim", v1alpha1.ReasonNodePoolDeleted: "NodePool",
+}
+
+// NameOf returns the name of the machine's object of that kind.
+func NameOf(claim *v1.NodeClaim, kind string) string {
+	return map[string]string{"Node": claim.Status.NodeName, "NodeClaim": claim.Name, "NodePool": claim.Labels[v1.NodePoolLabelKey]}[kind]
 }
 
 // NoteUser says who is about to delete an object.

@@ -112,8 +112,7 @@ func (w *Webhook) note(ctx context.Context, req admission.Request) error {
 	kind, user := req.Kind.Kind, text.Clean(req.UserInfo.Username, text.Quote)
 	for i := range claims.Items {
 		claim := &claims.Items[i]
-		names := map[string]string{"Node": claim.Status.NodeName, "NodeClaim": claim.Name, "NodePool": claim.Labels[v1.NodePoolLabelKey]}
-		if name := names[kind]; name != "" && name == old.Name && claim.DeletionTimestamp.IsZero() {
+		if name := ledger.NameOf(claim, kind); name != "" && name == old.Name && claim.DeletionTimestamp.IsZero() {
 			w.ledger.NoteUser(kind, name, user)
 			d := deletion{record: record.Name(claim), kind: kind, user: user, claim: client.ObjectKeyFromObject(claim)}
 			w.pending.SetDefault(d.record+"/"+kind, d)
@@ -139,7 +138,7 @@ func (w *Webhook) attribute(ctx context.Context) {
 			return // the rest would fail too
 		}
 		_, err := kube.Patch(ctx, l.Client, r, func(r *v1alpha1.NodeTermination) {
-			if kind, _ := ledger.Deleted(r.Spec.Reason, "", "", ""); kind == d.kind && r.Spec.Initiator == v1alpha1.InitiatorExternal {
+			if ledger.DeletedKinds[r.Spec.Reason] == d.kind && r.Spec.Initiator == v1alpha1.InitiatorExternal {
 				r.Spec.Initiator = d.user
 			}
 		})

@@ -6,17 +6,22 @@ import (
 	"encoding/json"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 )
@@ -83,10 +88,7 @@ func PatchAnnotations(ctx context.Context, c client.Client, object client.Object
 			values[key] = &value
 		}
 	}
-	encoded, err := json.Marshal(values)
-	if err != nil {
-		return err
-	}
+	encoded := lo.Must(json.Marshal(values))
 	return c.Patch(ctx, object, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":%s}}`, encoded)))
 }
 
@@ -161,4 +163,21 @@ func At(t, now time.Time) reconcile.Result {
 		return reconcile.Result{}
 	}
 	return reconcile.Result{RequeueAfter: max(t.Sub(now), time.Millisecond)}
+}
+
+// MarkDisrupted gives a pod the condition that an eviction would, before it is deleted instead. Without it a Job counts
+// the pod's end as its own failure.
+func MarkDisrupted(ctx context.Context, c client.Client, pod *corev1.Pod) error {
+	isTarget := func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget }
+	if marked, _ := lo.Find(pod.Status.Conditions, isTarget); marked.Status == corev1.ConditionTrue || podutils.IsTerminal(pod) || podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) {
+		return nil
+	}
+	// With no UID to compare with, the patch names this one, and so fails on a newer pod of the same name.
+	before, after := pod.DeepCopy(), pod.DeepCopy()
+	before.UID = ""
+	after.Status.Conditions = append(slices.DeleteFunc(after.Status.Conditions, isTarget), corev1.PodCondition{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
+		Reason: "DeletionByKarpenter", Message: "Its node is being terminated",
+	})
+	return c.Status().Patch(ctx, after, client.StrategicMergeFrom(before))
 }
