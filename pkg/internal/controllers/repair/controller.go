@@ -46,7 +46,7 @@ type Controller struct {
 	*gate.Gate
 	method   upstream.Method
 	launches upstream.Launches
-	wake     kube.Signal
+	Wake     kube.Signal // asks for a Reconcile
 	// engaged is set while any change to any machine may change the plan.
 	engaged atomic.Bool
 	// settled is set while the loop has nothing to do for repair.
@@ -71,8 +71,8 @@ func NewController(g *gate.Gate, method upstream.Method, launches upstream.Launc
 
 // Register implements operatorpkg's Controller.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	c.Pools.OnChange(func(context.Context, string) { c.wake.Raise("") })
-	b := controllerruntime.NewControllerManagedBy(m).Named(name).WatchesRawSource(singleton.Source()).WatchesRawSource(&c.wake)
+	c.Pools.OnChange(func(context.Context, string) { c.Wake.Raise("") })
+	b := controllerruntime.NewControllerManagedBy(m).Named(name).WatchesRawSource(singleton.Source()).WatchesRawSource(&c.Wake)
 	for _, class := range c.Cloud.GetSupportedNodeClasses() {
 		b = b.Watches(class, handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 			return []reconcile.Request{{}}
@@ -84,7 +84,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // Changed is told of every change to a machine, and whether that machine may need a step.
 func (c *Controller) Changed(troubled bool) {
 	if troubled || c.engaged.Load() {
-		c.wake.Raise("")
+		c.Wake.Raise("")
 	}
 }
 
@@ -140,7 +140,7 @@ func (c *Controller) Disrupt(ctx context.Context) error {
 		c.loopRestUntil = c.Clock.Now().Add(2 * retryDelay)
 	}
 	if len(started) > 0 || c.retryAt.After(c.Clock.Now()) {
-		c.wake.Raise("")
+		c.Wake.Raise("")
 	}
 	return err
 }

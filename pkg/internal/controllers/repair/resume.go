@@ -76,7 +76,7 @@ func (c *Controller) unmark(ctx context.Context, m machine.Machine) error {
 		return err
 	}
 	c.prewarmed.Delete(m.Claim.UID)
-	c.wake.Raise("")
+	c.Wake.Raise("")
 	return nil
 }
 

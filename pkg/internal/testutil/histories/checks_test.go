@@ -2,12 +2,14 @@ package histories_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
@@ -24,6 +26,10 @@ const (
 	healthyKept     invariant = "a node that is not due is kept"
 	launchesBounded invariant = "failing launches back off"
 	converges       invariant = "the cluster heals once the faults stop"
+	endedFirst      invariant = "no pod or volume is released before its instance has ended"
+	knownPhases     invariant = "every change of phase is in the table"
+	freshRead       invariant = "nothing vetoed, recovered or disabled is ended, whatever the cache says"
+	noPanic         invariant = "no controller panics"
 )
 
 type violation struct {
@@ -44,9 +50,9 @@ func (c *cluster) describe() string {
 	}
 	for _, m := range c.machines {
 		fmt.Fprintf(&b, "%s %s/%s born=%s serving=%t faulty=%t workload=%t deleting=%t %v\n", m.Claim.Name, m.pool.Name, m.Zone(),
-			m.born.Format(time.TimeOnly), m.serving(), m.faulty(), m.workload, m.Deleting(), m.Claim.Annotations)
+			m.born.Format(time.TimeOnly), m.serving(), m.faulty(), m.pod != nil, m.Deleting(), m.Claim.Annotations)
 	}
-	return b.String() + strings.Join(outline(c.decide(c.world(), c.now), ""), "\n")
+	return b.String() + strings.Join(outline(c.plan, ""), "\n")
 }
 
 // outline lists the steps outside one pool.
@@ -54,7 +60,7 @@ func outline(decided decide.Plan, except string) []string {
 	var lines []string
 	for i := range decided.Steps {
 		if step := &decided.Steps[i]; step.PoolName() != except {
-			lines = append(lines, step.Claim.Name+" "+string(step.Action)+": "+step.Why)
+			lines = append(lines, step.Claim.Name+" "+string(step.Action)+": "+step.Why())
 		}
 	}
 	slices.Sort(lines)
@@ -64,8 +70,10 @@ func outline(decided decide.Plan, except string) []string {
 func (c *cluster) checkPlan(decided decide.Plan) {
 	taken := map[*pool]int{}
 	for _, m := range c.machines {
-		i := slices.IndexFunc(decided.Steps, func(s decide.Step) bool { return s.Claim == m.Claim })
-		due := m.pool.OptedIn() && m.surelyDue(c.now)
+		i := slices.IndexFunc(decided.Steps, func(s decide.Step) bool { return s.Claim.Name == m.Claim.Name })
+		// Just after a start, stock gets a moment to notice a Node that came up meanwhile.
+		catchingUp := m.initializedAt.IsZero() && m.Node != nil && !m.requested() && c.now.Sub(c.startedAt) < catchUpTime
+		due := m.pool.OptedIn() && m.surelyDue(c.now) && !catchingUp
 		if i < 0 {
 			if due {
 				c.violate(explained, m.Claim.Name+" is due and has no step")
@@ -73,8 +81,8 @@ func (c *cluster) checkPlan(decided decide.Plan) {
 			continue
 		}
 		step := &decided.Steps[i]
-		open := step.Action == decide.Hold && (step.Obstacle == "" || !step.At.After(c.now) && !strings.Contains(step.Why, "until"))
-		if step.Why == "" || open || due && step.Action == decide.Wait {
+		open := step.Action == decide.Hold && (step.Obstacle == "" || !step.At.After(c.now) && !strings.Contains(step.Why(), "until"))
+		if step.Why() == "" || open || due && step.Action == decide.Wait {
 			c.violate(explained, m.Claim.Name+" gives no reason or no end")
 		}
 		if !step.DryRun && c.checkStep(step.Action, m) {
@@ -110,23 +118,29 @@ func (c *cluster) checkStep(action decide.Action, m *host) bool {
 	if m.vetoed() || !m.pool.Enabled() {
 		c.violate(handsOff, m.Claim.Name)
 	}
-	spare := m.replaces != "" && !m.workload
+	spare := m.spare()
 	if !m.possiblyDue(c.now) && (!spare || starts) {
 		c.violate(healthyKept, m.Claim.Name)
 	}
-	counts := m.workload || !m.initializedAt.IsZero() && !spare
+	counts := m.pod != nil || !m.initializedAt.IsZero() && !spare
 	if takesDown && counts && (c.now.Sub(m.pool.stormSeenAt) < probation || c.aboveThreshold(m.pool)) && !c.proofFor(m) {
 		c.violate(onProof, m.Claim.Name)
 	}
 	return !m.holdsSlot() && (starts || !m.initializedAt.IsZero())
 }
 
-// checkRestart decides again from the objects alone, now that the plan's state and histories have been stored.
-func (c *cluster) checkRestart(decided decide.Plan) {
-	world := c.world()
-	for i, m := range c.machines {
+// checkRestart decides again from the objects alone, as they will be once the plan's state has been stored.
+func (c *cluster) checkRestart(world decide.World, decided decide.Plan) {
+	world.Pools, world.Machines = maps.Clone(world.Pools), slices.Clone(world.Machines)
+	for name, planned := range decided.Pools {
+		stored := copyOf(planned.Pool)
+		nodepool.StateOf.Set(stored, planned.State)
+		delete(stored.Annotations, v1alpha1.RetryAnnotationKey)
+		world.Pools[name] = stored
+	}
+	for i, m := range world.Machines {
 		// Setbacks only pace, and upstream's commands are its own to lose.
-		world.Machines[i].Marked = m.drifting
+		world.Machines[i].Marked = c.find(m.Claim.Name).drifting
 	}
 	again := c.decide(world, c.now)
 	if before, after := outline(decided, ""), outline(again, ""); !slices.Equal(before, after) {
@@ -135,17 +149,41 @@ func (c *cluster) checkRestart(decided decide.Plan) {
 }
 
 // checkIsolation compares a pool that is invalid with the same pool switched off on purpose.
-func (c *cluster) checkIsolation() {
+func (c *cluster) checkIsolation(seen decide.World) {
 	for _, p := range c.pools {
 		if p.Invalid == nil {
 			continue
 		}
-		world, off := c.world(), *p.Pool
+		world, off := seen, *p.Pool
+		world.Pools = maps.Clone(seen.Pools)
 		with := outline(c.decide(world, c.now), p.Name)
 		off.Invalid, world.Pools[p.Name] = nil, &off
 		if without := outline(c.decide(world, c.now), p.Name); !slices.Equal(with, without) {
 			c.violate(isolated, fmt.Sprintf("%q became %q", without, with))
 		}
+	}
+}
+
+// checkTakeDown judges by the truth a write that deletes, drains or reboots a machine.
+func (c *cluster) checkTakeDown(m *host) {
+	// A preserved machine has been judged already, and still expires once its pool has no block.
+	ruledOut := m.vetoed() || !m.pool.Enabled() && (m.pool.OptedIn() || !m.preserved)
+	if ruledOut || !m.preserved && !m.spare() && !m.possiblyDue(c.now) {
+		c.violate(freshRead, m.Claim.Name)
+	}
+}
+
+// checkRelease judges a write after which the machine's pod may start elsewhere, with its volume.
+func (c *cluster) checkRelease(m *host, how string) {
+	if !m.ended {
+		c.violate(endedFirst, m.Claim.Name+" still runs, and "+how)
+	}
+}
+
+func (c *cluster) checkTransition(m *host, from machine.Phase) {
+	to := m.Phase()
+	if to != from && !slices.ContainsFunc(decide.Transitions, func(t decide.Transition) bool { return t.From == from && t.To == to }) {
+		c.violate(knownPhases, fmt.Sprintf("%s went from %s to %s", m.Claim.Name, from, to))
 	}
 }
 
@@ -184,7 +222,10 @@ func (c *cluster) unfinished() (invariant, string) {
 		}
 	}
 	for _, m := range c.machines {
-		if m.Claim.Annotations[v1alpha1.RepairAnnotationKey] != "" || m.Marked || m.pool.Enabled() && m.leaving() {
+		if m.preserved && !m.parked && !m.pool.Enabled() {
+			continue // its drain must wait for the pool
+		}
+		if m.repairing || m.marked || m.pool.Enabled() && m.leaving() {
 			return noLeak, m.Claim.Name + " is still held"
 		}
 	}

@@ -5,14 +5,19 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
 )
 
 // The documented defaults, repeated so that the checks do not read them from the code under test.
@@ -23,11 +28,13 @@ const (
 	initializationTimeout = 30 * time.Minute
 	flappingWindow        = 30 * time.Minute
 	flappingTransitions   = 6
+	catchUpTime           = 10 * time.Second
 )
 
 const (
-	bootTime     = time.Minute
-	shutdownTime = 30 * time.Second
+	bootTime = time.Minute
+	// stopTime is how long an evicted pod takes to stop.
+	stopTime = 20 * time.Second
 	// broken calls for a replacement, and hung for a reboot.
 	broken corev1.NodeConditionType = "Broken"
 	hung   corev1.NodeConditionType = "Hung"
@@ -50,30 +57,42 @@ const (
 	bornBroken
 )
 
+// pool is a NodePool, and the truth behind it. Like every object here, it is replaced and never changed in place.
 type pool struct {
 	*nodepool.Pool
-	// pods is how many workloads the pool has to run. Each fills a node.
+	// stale is the pool as the cache has it, while that lags.
+	stale *nodepool.Pool
+	// pods is how many workloads the pool has to run. Each fills a node, and has one volume.
 	pods  int
 	image image
 	poolRecord
 }
 
-// machine is the API objects, and the truth behind them.
+// host is a machine's API objects, and the truth behind them.
 type host struct {
 	machine.Machine
+	// staleNode is the Node as the cache has it, while that lags.
+	staleNode *corev1.Node
+	pod       *corev1.Pod
+	volume    *storagev1.VolumeAttachment
+
 	pool                            *pool
 	image                           image
 	dead, notReady, broken, hung    bool
-	incurable, workload             bool
+	incurable, gone                 bool
 	born, initializedAt, rebootedAt time.Time
-	rebooting, terminating          bool
-	// repairing, preserved and parked mirror the annotations, and replaces names the machine that it was launched for.
-	repairing, preserved, parked bool
-	replaces                     string
-	// drifting is set while a disruption other than repair holds the machine.
-	drifting bool
-	// busyUntil is when its boot, reboot, drain or shutdown ends.
+	// These mirror the NodeClaim, and replaces names the machine that it was launched for.
+	repairing, preserved, parked, rebooting, terminating, stalled bool
+	replaces                                                      string
+	// busyUntil is when its boot or reboot ends.
 	busyUntil time.Time
+	// version counts the changes to the machine, the last of which was at changedAt.
+	version   int
+	changedAt time.Time
+
+	instance
+	stockMemory
+	machineTasks
 	machineRecord
 }
 
@@ -83,19 +102,22 @@ func (m *host) leaving() bool { return m.Deleting() || m.preserved }
 func (m *host) serving() bool { return !m.initializedAt.IsZero() && !m.rebooting && !m.leaving() }
 
 type cluster struct {
-	now      time.Time
-	pools    []*pool
-	machines []*host
-	launched int
+	now             time.Time
+	pools           []*pool
+	machines        []*host
+	named, launched int
+	// version counts every change, whether or not a watch reports it.
+	version int
 
 	partitioned, lying, noCapacity bool
 	downZone                       string
+	cloudFaults
 
-	controller
+	process
 	violation *violation
 }
 
-func (c *cluster) find(name string) *machine {
+func (c *cluster) find(name string) *host {
 	for _, m := range c.machines {
 		if m.Claim.Name == name {
 			return m
@@ -104,76 +126,119 @@ func (c *cluster) find(name string) *machine {
 	return nil
 }
 
-func (c *cluster) nextName() string { return "m" + strconv.Itoa(c.launched) }
+func (c *cluster) findPool(name string) *pool {
+	return lo.FindOrElse(c.pools, nil, func(p *pool) bool { return p.Name == name })
+}
 
-func (c *cluster) create(p *pool, zone string) *machine {
-	m := &host{pool: p, image: p.image, born: c.now, busyUntil: c.now.Add(bootTime)}
-	m.Claim = testutil.Claim(c.nextName(), p.Name, zone, c.now)
+func (c *cluster) newName() string {
+	c.named++
+	return "m" + strconv.Itoa(c.named)
+}
+
+func (c *cluster) create(name string, p *pool, zone, replaces string) {
+	m := &host{pool: p, image: p.image, born: c.now, busyUntil: c.now.Add(bootTime), replaces: replaces}
+	claim := testutil.Claim(name, p.Name, zone, c.now)
+	claim.UID = types.UID(name)
+	if replaces != "" {
+		machine.Replaces.Set(claim, []string{replaces})
+	}
 	c.launched++
 	c.machines = append(c.machines, m)
-	return m
+	c.putClaim(m, claim)
 }
 
-func (c *cluster) remove(m *host) {
-	at := metav1.NewTime(c.now)
-	m.Claim.DeletionTimestamp, m.busyUntil = &at, c.now.Add(shutdownTime)
-}
-
-// settle lets the cloud, the kubelets and the scheduler catch up with the time.
+// settle lets the cloud, the kubelets, Kubernetes and stock's lifecycle catch up with the time.
 func (c *cluster) settle() {
-	c.machines = slices.DeleteFunc(c.machines, func(m *host) bool { return m.terminating && !m.busyUntil.After(c.now) })
 	for _, m := range c.machines {
-		cutOff := m.dead || c.partitioned || m.Zone() == c.downZone
-		if !m.busyUntil.After(c.now) {
-			c.progress(m, cutOff)
+		c.settleInstance(m)
+		cutOff := m.dead || m.ended || c.partitioned || m.Zone() == c.downZone
+		if m.Deleting() {
+			c.finalizeClaim(m)
+		} else if !m.busyUntil.After(c.now) {
+			c.boot(m, cutOff)
 		}
-		if m.Node == nil {
-			continue
+		if m.Node != nil {
+			c.postConditions(m, cutOff)
 		}
-		ready := corev1.ConditionTrue
-		if cutOff {
-			ready = corev1.ConditionUnknown
-		} else if m.notReady {
-			ready = corev1.ConditionFalse
-		}
-		c.post(m, corev1.NodeReady, ready)
-		if !cutOff {
-			c.post(m, broken, statusOf(m.broken || m.image == bornBroken || c.lying))
-			c.post(m, hung, statusOf(m.hung))
-		}
+		c.settlePod(m, cutOff)
 	}
+	c.machines = slices.DeleteFunc(c.machines, func(m *host) bool { return m.gone })
 	for _, m := range c.machines {
-		if !m.workload && m.room() && c.pending(m.pool) > 0 {
-			m.workload = true
+		if m.pod == nil && m.room() && c.pending(m.pool) > 0 {
+			c.bind(m)
 		}
 	}
 }
 
-func (c *cluster) progress(m *host, cutOff bool) {
+func (c *cluster) boot(m *host, cutOff bool) {
 	switch {
-	case m.Deleting():
-		m.terminating, m.workload, m.busyUntil = true, false, c.now.Add(shutdownTime)
-		testutil.SetClaimCondition(m.Claim, v1.ConditionTypeInstanceTerminating, metav1.ConditionTrue, c.now)
 	case m.preserved:
 	case m.rebooting:
-		m.rebooting, m.rebootedAt, m.hung = false, c.now, m.incurable
-		testutil.SetClaimCondition(m.Claim, v1.ConditionTypeRebooting, metav1.ConditionFalse, c.now)
+		m.rebootedAt, m.hung = c.now, m.incurable
+		c.setCondition(m, v1.ConditionTypeRebooting, metav1.ConditionFalse)
 	case m.initializedAt.IsZero() && !cutOff && m.image != neverJoins:
 		if m.Node == nil {
-			testutil.Register(&m.Machine, c.now)
+			c.edit(m, func(m *machine.Machine) {
+				testutil.Register(m, c.now)
+				m.Node.UID, m.Node.Spec.ProviderID = "node-"+m.Claim.UID, m.Claim.Status.ProviderID
+				m.Node.Finalizers = []string{v1.TerminationFinalizer}
+				m.Node.Status.Allocatable = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(1, resource.DecimalSI)}
+			})
 		}
 		if m.image != neverInitializes && !m.notReady {
 			m.initializedAt = c.now
-			testutil.Initialize(&m.Machine, c.now)
+			c.edit(m, func(m *machine.Machine) { testutil.Initialize(m, c.now) })
 		}
 	}
+}
+
+func (c *cluster) postConditions(m *host, cutOff bool) {
+	if cutOff {
+		c.post(m, corev1.NodeReady, corev1.ConditionUnknown)
+		return
+	}
+	c.post(m, corev1.NodeReady, statusOf(!m.notReady))
+	c.post(m, broken, statusOf(m.broken || m.image == bornBroken || c.lying))
+	c.post(m, hung, statusOf(m.hung))
 }
 
 func (c *cluster) post(m *host, kind corev1.NodeConditionType, value corev1.ConditionStatus) {
 	if before := m.status(kind); before != value && (before != "" || value != corev1.ConditionFalse) {
-		testutil.SetNodeCondition(m.Node, kind, value, "Model", c.now)
+		c.editNode(m, func(node *corev1.Node) { testutil.SetNodeCondition(node, kind, value, "Model", c.now) })
 		m.noteChange(kind, c.now)
 	}
+}
+
+func (c *cluster) bind(m *host) {
+	meta := metav1.ObjectMeta{Name: m.Claim.Name, UID: types.UID(strconv.Itoa(c.version)), CreationTimestamp: metav1.NewTime(c.now)}
+	m.pod = &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: m.Node.Name}}
+	m.volume = &storagev1.VolumeAttachment{ObjectMeta: meta, Spec: storagev1.VolumeAttachmentSpec{NodeName: m.Node.Name}}
+	c.touch(m)
+}
+
+func (c *cluster) evict(m *host) {
+	if m.pod != nil && m.pod.DeletionTimestamp.IsZero() {
+		m.pod = m.pod.DeepCopy()
+		m.pod.DeletionTimestamp = new(metav1.NewTime(c.now.Add(stopTime)))
+		c.touch(m)
+	}
+}
+
+// settlePod has a live kubelet stop an evicted pod and unmount its volume. Without one, a volume is detached only from
+// a Node that is out of service or gone.
+func (c *cluster) settlePod(m *host, cutOff bool) {
+	if m.pod != nil && (m.Node == nil || !cutOff && !m.pod.DeletionTimestamp.IsZero() && !m.pod.DeletionTimestamp.After(c.now)) {
+		m.pod = nil
+		c.touch(m)
+	}
+	if m.volume != nil && m.pod == nil && (!cutOff || m.Node == nil || outOfService(m.Node)) {
+		m.volume = nil
+		c.touch(m)
+	}
+}
+
+func outOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
 }
 
 func statusOf(set bool) corev1.ConditionStatus {
@@ -201,7 +266,7 @@ func (m *host) conditions() []corev1.NodeCondition {
 
 // room reports whether the scheduler would put a pod on the machine if it were empty.
 func (m *host) room() bool {
-	return m.serving() && !m.Marked && m.status(corev1.NodeReady) == corev1.ConditionTrue
+	return m.serving() && !m.marked && m.status(corev1.NodeReady) == corev1.ConditionTrue
 }
 
 func (c *cluster) count(p *pool, match func(*host) bool) int {
@@ -215,28 +280,33 @@ func (c *cluster) count(p *pool, match func(*host) bool) int {
 }
 
 func (c *cluster) pending(p *pool) int {
-	return p.pods - c.count(p, func(m *host) bool { return m.workload })
+	return p.pods - c.count(p, func(m *host) bool { return m.pod != nil })
 }
 
-// run lets time pass. The controller wakes only for a change, or when its plan asked to, so a missing recheck shows.
+// run lets time pass, from one thing that happens to the next.
 func (c *cluster) run(d time.Duration, controlled bool) {
-	for end := c.now.Add(d); c.violation == nil; {
+	const mostRounds = 200
+	for end, rounds := c.now.Add(d), 0; c.violation == nil; rounds++ {
 		c.settle()
-		next := end
-		consider := func(t time.Time) {
-			if t.After(c.now) && t.Before(next) {
-				next = t
+		if controlled && c.round() {
+			if rounds > mostRounds {
+				c.violate(converges, "the controllers keep waking each other")
 			}
-		}
-		if controlled {
-			consider(c.pass())
+			continue
 		}
 		if !c.now.Before(end) {
 			return
 		}
+		next := end
 		for _, m := range c.machines {
-			consider(m.busyUntil)
+			next = times.Soonest(c.now, next, m.busyUntil, m.endsAt, m.misplacedUntil)
+			if m.pod != nil && m.pod.DeletionTimestamp != nil {
+				next = times.Soonest(c.now, next, m.pod.DeletionTimestamp.Time)
+			}
 		}
-		c.now = next
+		if controlled {
+			next = times.Soonest(c.now, next, c.nextWake())
+		}
+		c.now, rounds = next, 0
 	}
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/samber/lo"
 	"pgregory.net/rapid"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil/histories"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
 // TestMain sets rapid's defaults. -rapid.checks and -rapid.seed, or their variables, still override them.
@@ -23,6 +24,7 @@ func TestMain(m *testing.M) {
 	}
 	// The heap is tiny and all garbage, so the default pace spends a fifth of the run collecting.
 	debug.SetGCPercent(800)
+	kube.Parallelism = 1
 	m.Run()
 }
 
@@ -48,7 +50,8 @@ func TestADayOfABadImage(t *testing.T) {
 			if c.launched > 30 || c.launched < 12 {
 				t.Errorf("%d launches, want at most 30, and a probe every two hours", c.launched)
 			}
-			p.image, p.Fingerprint = goodImage, "fixed"
+			p.image = goodImage
+			c.editPool(p, func(p *nodepool.Pool) { p.Fingerprint = "fixed" })
 			p.excuse()
 			c.run(initializationTimeout+3*bootTime, true)
 			if c.pending(p) > 0 || c.violation != nil {

@@ -1,20 +1,26 @@
 package histories_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil/histories"
 )
 
-// rewriting returns decisions whose every step has been through edit.
-func rewriting(edit func(decide.World, *decide.Step)) decisions {
-	return decisions{gate: decide.BackoffOf, decide: func(world decide.World, now time.Time) decide.Plan {
+// rewriting returns a product whose every step has been through edit.
+func rewriting(edit func(decide.World, *decide.Step)) product {
+	return product{backoff: decide.BackoffOf, decide: func(world decide.World, now time.Time) decide.Plan {
 		decided := decide.Decide(world, now)
 		for i := range decided.Steps {
 			edit(world, &decided.Steps[i])
@@ -23,8 +29,8 @@ func rewriting(edit func(decide.World, *decide.Step)) decisions {
 	}}
 }
 
-// turning returns decisions that take another action wherever the step matches.
-func turning(action decide.Action, match func(*decide.Step) bool) decisions {
+// turning returns a product that takes another action wherever the step matches.
+func turning(action decide.Action, match func(*decide.Step) bool) product {
 	return rewriting(func(_ decide.World, s *decide.Step) {
 		if match(s) {
 			s.Action, s.Obstacle = action, ""
@@ -32,12 +38,33 @@ func turning(action decide.Action, match func(*decide.Step) bool) decisions {
 	})
 }
 
+// wiring returns a product whose gate has been through rewire.
+func wiring(rewire func(*gate.Gate)) product {
+	return product{decide: decide.Decide, backoff: decide.BackoffOf, rewire: rewire}
+}
+
+// hasty takes a termination that was accepted for one that has finished.
+type hasty struct{ fencing.Fencer }
+
+func (f hasty) Terminate(ctx context.Context, claim *v1.NodeClaim) (fencing.State, error) {
+	state, err := f.Fencer.Terminate(ctx, claim)
+	return lo.Ternary(state == fencing.Alive, fencing.Terminated, state), err
+}
+
+type credulous struct{ fencing.Fencer }
+
+func (credulous) Doubt() time.Duration { return 0 }
+
+type neverRefreshed struct{ controllers.Pools }
+
+func (neverRefreshed) Refresh(context.Context, string) error { return nil }
+
 // Each sabotage breaks one invariant, and it must be that invariant's check which notices.
 func TestChecksCatchSabotage(t *testing.T) {
 	for _, tc := range []struct {
 		name  string
 		want  invariant
-		under decisions
+		under product
 	}{
 		{"ignore the budget", withinBudget, turning(decide.Replace, func(s *decide.Step) bool { return s.Obstacle == decide.NoBudget })},
 		{"do not wait for proof", onProof, turning(decide.Commit, func(s *decide.Step) bool { return s.Action == decide.Await })},
@@ -50,22 +77,30 @@ func TestChecksCatchSabotage(t *testing.T) {
 		{"never fence", converges, turning(decide.Await, func(s *decide.Step) bool { return s.Action == decide.Fence })},
 		{"hold in silence", explained, rewriting(func(_ decide.World, s *decide.Step) {
 			if s.Action == decide.Hold {
-				s.Why = ""
+				s.Obstacle, s.Note = "", ""
 			}
 		})},
 		{"stop all for one bad block", isolated, rewriting(func(world decide.World, s *decide.Step) {
 			for _, p := range world.Pools {
-				if p.Invalid != nil {
-					s.Action, s.Obstacle, s.Why = decide.Hold, decide.Invalid, "until every pool is valid"
+				if p.Invalid != nil && s.Verdict.Fault != nil {
+					s.Action, s.Obstacle = decide.Hold, decide.Disabled
 				}
 			}
 		})},
-		{"drop held nodes", explained, decisions{gate: decide.BackoffOf, decide: func(world decide.World, now time.Time) decide.Plan {
+		{"drop held nodes", explained, product{backoff: decide.BackoffOf, decide: func(world decide.World, now time.Time) decide.Plan {
 			decided := decide.Decide(world, now)
 			decided.Steps = slices.DeleteFunc(decided.Steps, func(s decide.Step) bool { return s.Action == decide.Hold })
 			return decided
 		}}},
-		{"never back off", launchesBounded, decisions{decide.Decide, func(*nodepool.Pool, []machine.Machine, time.Time) backoff.Backoff { return backoff.Backoff{} }}},
+		{"never back off", launchesBounded, product{decide: decide.Decide, backoff: func(*nodepool.Pool, []machine.Machine, time.Time) backoff.Backoff { return backoff.Backoff{} }}},
+		{"release before the end is confirmed", endedFirst, wiring(func(g *gate.Gate) { g.Fencer = hasty{g.Fencer} })},
+		{"believe the first NotFound", endedFirst, wiring(func(g *gate.Gate) { g.Fencer = credulous{g.Fencer} })},
+		{"trust the cached Node", freshRead, wiring(func(g *gate.Gate) { g.Live = g.Client })},
+		{"trust the cached NodePool", freshRead, wiring(func(g *gate.Gate) { g.Pools = neverRefreshed{g.Pools} })},
+		{"preserve a second time", knownPhases, rewriting(func(_ decide.World, s *decide.Step) {
+			s.Preserve = s.Preserve || s.Action == decide.Expire && s.Verdict.Fault != nil
+		})},
+		{"panic in a step", noPanic, wiring(func(g *gate.Gate) { g.Live = nil })},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			for seed := range 5000 {

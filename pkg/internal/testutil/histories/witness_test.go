@@ -19,11 +19,11 @@ type machineRecord struct {
 	changes map[corev1.NodeConditionType][]time.Time
 	// suspectSince is the first fault since the tracker last saw the node well.
 	suspectSince time.Time
-	// trackAt is when the history tracker must look again, or zero.
-	trackAt time.Time
 }
 
 type poolRecord struct {
+	// stormy is set if the pool was above the threshold at the last plan, and stormSeenAt once that plan was stored.
+	stormy      bool
 	stormSeenAt time.Time
 	// failures are the launches given up since spellFrom, during which nothing has been done about a bad image.
 	failures  []failure
@@ -54,21 +54,20 @@ func (m *host) noteChange(kind corev1.NodeConditionType, now time.Time) {
 	if m.changes == nil {
 		m.changes = map[corev1.NodeConditionType][]time.Time{}
 	}
-	m.changes[kind], m.trackAt = append(m.changes[kind], now), now
+	m.changes[kind] = append(m.changes[kind], now)
 	if m.suspectSince.IsZero() && m.faulty() {
 		m.suspectSince = now
 	}
 }
 
-func (m *host) noteTracked(next time.Time) {
-	m.trackAt = next
-	if !m.faulty() {
+func (m *host) noteTracked() {
+	if m.pool.OptedIn() && m.serving() && m.staleNode == nil && !m.faulty() {
 		m.suspectSince = time.Time{}
 	}
 }
 
 func (c *cluster) noteStored(p *pool) {
-	if c.aboveThreshold(p) {
+	if p.stormy {
 		p.stormSeenAt = c.now
 	}
 	if p.excused {
@@ -89,7 +88,11 @@ func (p *pool) excuse() {
 	p.excused, p.failures = true, nil
 }
 
-func (m *host) vetoed() bool { return m.Claim.Annotations[v1.DoNotRepairAnnotationKey] == "true" }
+func (m *host) vetoed() bool {
+	return m.Claim.Annotations[v1.DoNotRepairAnnotationKey] == "true" || m.Node != nil && m.Node.Annotations[v1.DoNotRepairAnnotationKey] == "true"
+}
+
+func (m *host) spare() bool { return m.replaces != "" && m.pod == nil }
 
 func (m *host) requested() bool { return m.Claim.Annotations[v1alpha1.RequestedAnnotationKey] != "" }
 
@@ -159,7 +162,7 @@ func (c *cluster) proofFor(m *host) bool {
 
 func (m *host) holdsSlot() bool {
 	disrupted := m.rebooting || m.drifting || m.leaving()
-	return !m.terminating && !m.parked && (m.repairing || disrupted && !m.initializedAt.IsZero())
+	return !m.terminating && !m.parked && !m.stalled && (m.repairing || disrupted && !m.initializedAt.IsZero())
 }
 
 func (c *cluster) allowance(p *pool) int {
