@@ -72,7 +72,7 @@ func (c *cluster) checkPlan(decided decide.Plan) {
 	for _, m := range c.machines {
 		i := slices.IndexFunc(decided.Steps, func(s decide.Step) bool { return s.Claim.Name == m.Claim.Name })
 		// Just after a start, stock gets a moment to notice a Node that came up meanwhile.
-		catchingUp := m.initializedAt.IsZero() && m.Node != nil && !m.requested() && c.now.Sub(c.startedAt) < catchUpTime
+		catchingUp := m.initializedAt.IsZero() && m.Node != nil && !m.startupDeadline().After(c.now) && c.now.Sub(c.startedAt) < catchUpTime
 		due := m.pool.OptedIn() && m.surelyDue(c.now) && !catchingUp
 		if i < 0 {
 			if due {
