@@ -5,16 +5,19 @@ import (
 	"encoding/pem"
 	"net/http/httptest"
 	"regexp"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
 
 const guardWebhook = "guard.example.com"
@@ -75,6 +78,16 @@ var _ = Describe("Admission that denies a deletion", func() {
 		expectGone(h)
 	})
 
+	It("is named while it holds a dead machine's NodeClaim", func() {
+		h := web(sim.Pool{Repair: quick()}, 1)[0]
+		undo := deny(admissionregistrationv1.Delete, "karpenter.sh", "nodeclaims")
+		kill(h)
+		expectNamed(h, v1alpha1.EventBlocked, guardWebhook)
+		Expect(alive(h)).To(Equal(1))
+		undo()
+		expectGone(h)
+	})
+
 	It("does not keep a dead machine from its fence by holding its Node", func() {
 		h := database(sim.Pool{Repair: quick()})
 		undo := deny(admissionregistrationv1.Delete, "", "nodes")
@@ -83,5 +96,36 @@ var _ = Describe("Admission that denies a deletion", func() {
 		expectNamed(h, v1alpha1.EventBlocked, guardWebhook)
 		undo()
 		expectGone(h)
+	})
+})
+
+var _ = Describe("Admission that denies a launch", func() {
+	It("leaves no replacement on the record of dead nodes that would have shared one", func() {
+		start()
+		block := quick(func(r *v1alpha1.Repair) { r.StormThreshold, r.Policies[0].Toleration = count(10), "15s" })
+		first := web(sim.Pool{Repair: block, Budgets: budget("2")}, 1)[0]
+		must(cluster.Kubectl(ctx, "cordon", first.Node.Name))
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "api"}))
+		hosts := []sim.Host{first, hostsOf("api", 1)[0]}
+		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 15 * time.Second})
+		undo := deny(admissionregistrationv1.Create, "karpenter.sh", "nodeclaims")
+		kill(hosts...)
+		since := time.Now().Add(5 * time.Second).UTC().Format(time.RFC3339)
+		for _, h := range hosts { // so that both fall due in one pass
+			must(cluster.WaitForCondition(ctx, h.Node.Name, corev1.NodeReady, corev1.ConditionUnknown))
+			must(cluster.Kubectl(ctx, "patch", "node", h.Node.Name, "--subresource=status",
+				`-p={"status":{"conditions":[{"type":"Ready","lastTransitionTime":"`+since+`"}]}}`))
+		}
+		for _, h := range hosts {
+			expectEvent(h.NodeClaim, v1alpha1.EventFencing)
+			Expect(claimOf(h).Annotations).To(HaveKeyWithValue(v1alpha1.RepairAnnotationKey, Not(ContainSubstring("replacements"))))
+		}
+		Expect(logged("failed launching a replacement, fencing without one")).To(HaveLen(1))
+		expectGone(hosts...)
+		Expect(terminationRecords()).To(And(HaveLen(2), HaveEach(HaveField("Spec.Replacements", BeEmpty()))))
+		expectBudgetFree()
+		undo()
+		expectMoved("web", 1, hosts...)
+		expectMoved("api", 1, hosts...)
 	})
 })

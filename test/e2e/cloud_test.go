@@ -74,12 +74,14 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 
 	It("forces a shutdown that hangs, across a crash", func() {
 		h := database(sim.Pool{Repair: quick()})
+		cluster.EC2.SetTiming(ec2.Timing{ForceTimeout: 15 * time.Second}) // long enough to be seen in `status`
 		do(cluster.EC2.HangShutdown(h.Machine.Instance.ID))
 		kill(h)
 		Eventually(func() ec2.State { return instanceOf(h).State }).Should(Equal(ec2.ShuttingDown))
 		Expect(instanceOf(h).Forced).To(BeFalse())
 		do(controller.Restart(ctx))
 		Eventually(func() bool { return instanceOf(h).Forced }).Should(BeTrue())
+		expectNamed(h, v1alpha1.EventWaiting, "forced")
 		expectMoved("db", 1, h)
 		expectGone(h)
 	})
