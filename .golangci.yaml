@@ -40,7 +40,6 @@ linters:
           deny:
             - pkg: sigs.k8s.io/controller-runtime
             - pkg: k8s.io/client-go
-            - pkg: k8s.io/utils/clock
             - pkg: github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube
             - pkg: github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup
             - pkg: github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry

@@ -153,8 +153,9 @@ func DescribeWait(w machine.Wait) string {
 }
 
 var shutdowns = map[fencing.Shutdown]string{
-	fencing.Graceful: ", as its type cannot skip the operating system's shutdown",
-	fencing.Forced:   ", which is now forced",
+	fencing.Immediate: "",
+	fencing.Graceful:  ", as its type cannot skip the operating system's shutdown",
+	fencing.Forced:    ", which is now forced",
 }
 
 // DescribeBlockers lists the pods or VolumeAttachments of a wait.
