@@ -17,8 +17,8 @@ import (
 var _ = Describe("Within EC2's limits, fencing", func() {
 	BeforeEach(func() { start() })
 
-	// unheld is a pool that repairs all of its nodes at once.
-	unheld := func(zones ...string) sim.Pool {
+	// unblocked is a pool that repairs all of its nodes at once.
+	unblocked := func(zones ...string) sim.Pool {
 		block := quick(func(r *v1alpha1.Repair) { r.StormThreshold = new(intstr.FromString("100%")) })
 		return sim.Pool{Repair: block, Budgets: budget("100%"), Zones: zones}
 	}
@@ -49,7 +49,7 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 	})
 
 	It("backs off from an instance that refuses to end, while the others in its zone go on", func() {
-		hosts := web(unheld(ec2.ZoneA), 3)
+		hosts := web(unblocked(ec2.ZoneA), 3)
 		protected := hosts[0]
 		do(cluster.EC2.Protect(protected.Machine.Instance.ID, true))
 		kill(hosts...)
@@ -63,7 +63,7 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 	})
 
 	It("backs off for all nodes together while EC2 throttles", func() {
-		hosts := web(unheld(), 3)
+		hosts := web(unblocked(), 3)
 		cluster.EC2.SetBucket("TerminateInstances", ec2.Bucket{})
 		kill(hosts...)
 		expectBackoff(func() []ec2.Call { return cluster.EC2.Calls("TerminateInstances") }, 6)
@@ -88,7 +88,7 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 
 	// Alone, as fifty nodes booting at once starve the other specs' clusters, and are starved by them.
 	It("ends fifty nodes that die at once, and gets no call throttled", Serial, func() {
-		hosts := web(unheld(), 50)
+		hosts := web(unblocked(), 50)
 		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 5 * time.Second})
 		kill(hosts...)
 		expectGone(hosts...)

@@ -6,6 +6,44 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
 
+// Action is what happens next to a machine.
+type Action string
+
+// The actions.
+const (
+	// Wait: the machine is unhealthy and not yet due.
+	Wait Action = "Wait"
+	// Prewarm: it will be due by the time that a machine has booted. Launch its replacement, and leave it as it is.
+	Prewarm Action = "Prewarm"
+	// Hold: it is due, and something stands in the way.
+	Hold Action = "Hold"
+	// Fence: it is dead. Delete it and launch its replacement at once.
+	Fence Action = "Fence"
+	// Replace: start a repair that brings up the replacement first.
+	Replace Action = "Replace"
+	// Reboot: hand it to upstream's reboot controller.
+	Reboot Action = "Reboot"
+	// Discard: it never served and carries nothing. Delete it.
+	Discard Action = "Discard"
+	// Await: its repair waits for a replacement.
+	Await Action = "Await"
+	// Commit: its repair has what it waited for. Delete it.
+	Commit Action = "Commit"
+	// CallOff: end its repair and keep it.
+	CallOff Action = "CallOff"
+	// GiveBack: it was launched for a repair that has been called off. Delete it.
+	GiveBack Action = "GiveBack"
+	// Keep: it is preserved for debugging.
+	Keep Action = "Keep"
+	// Expire: it has been preserved for long enough. Delete it.
+	Expire Action = "Expire"
+	// Leave: it is faulty and already being deleted.
+	Leave Action = "Leave"
+	// Terminate and Release are the two halves of a fence. They follow from a deletion, and are in no plan.
+	Terminate Action = "Terminate"
+	Release   Action = "Release"
+)
+
 // Transition is what an action does to a machine in one phase.
 type Transition struct {
 	From   machine.Phase

@@ -116,7 +116,8 @@ func (s Step) Intent() string {
 	if s.Action == Prewarm {
 		return "launch its replacement early: " + s.Note
 	}
-	verb := lo.If(s.Action == Fence || s.Action == Replace || s.Action == Reboot, strings.ToLower(string(s.Action))).ElseIf(s.Preserve, "preserve").Else("delete")
+	deletes := slices.Contains([]Action{Discard, Commit, GiveBack, Expire}, s.Action)
+	verb := lo.If(s.Preserve, "preserve").ElseIf(deletes, "delete").Else(strings.ToLower(string(s.Action)))
 	return fmt.Sprintf("%s the node: %s", verb, s.Note)
 }
 

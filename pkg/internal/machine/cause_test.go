@@ -23,6 +23,6 @@ func TestReleasedFormatOfACause(t *testing.T) {
 		g, object := NewWithT(t), &metav1.ObjectMeta{}
 		machine.CauseOf.Set(object, cause)
 		g.Expect(object.Annotations).To(Equal(map[string]string{"repair.karpenter.sh/cause": want}))
-		g.Expect(machine.CauseOf.Holds(object, machine.CauseOf.Value(object))).To(BeTrue())
+		g.Expect(machine.CauseOf.Equals(object, machine.CauseOf.Value(object))).To(BeTrue())
 	}
 }

@@ -23,9 +23,9 @@ func golden[T interface {
 		object := &metav1.ObjectMeta{}
 		annotation.Set(object, value)
 		g.Expect(object.Annotations).To(Equal(map[string]string{"repair.karpenter.sh/" + key: want}))
-		g.Expect(annotation.Holds(object, annotation.Value(object))).To(BeTrue())
+		g.Expect(annotation.Equals(object, annotation.Value(object))).To(BeTrue())
 		var empty T
-		g.Expect(annotation.Holds(object, empty)).To(BeFalse())
+		g.Expect(annotation.Equals(object, empty)).To(BeFalse())
 	})
 }
 

@@ -129,7 +129,7 @@ func TestRelease(t *testing.T) {
 	}
 }
 
-func TestReleaseLeavesAStockCommandAlone(t *testing.T) {
+func TestUnmarkLeavesAStockCommandAlone(t *testing.T) {
 	f := assemble(t)
 	m := f.machine("old", ourPool)
 	f.start(stockMethod{}, m)

@@ -16,12 +16,12 @@ type backoff struct {
 	until time.Time
 }
 
-func (b backoff) holds() bool { return time.Now().Before(b.until) }
+func (b backoff) waiting() bool { return time.Now().Before(b.until) }
 
 // fail starts the next wait. Calls that were under way together count as one failure.
 func (b *backoff) fail(err error) {
 	b.err = err
-	if !b.holds() {
+	if !b.waiting() {
 		b.wait = min(max(2*b.wait, firstWait), longestWait)
 		b.until = time.Now().Add(wait.Jitter(b.wait*4/5, 0.5)) // a fifth either way
 	}

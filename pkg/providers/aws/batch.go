@@ -189,7 +189,7 @@ func (b *batcher[O]) paced(options O, ids []string) (states, error) {
 	defer b.mu.Unlock()
 	if throttled(err) {
 		b.throttle.fail(err)
-	} else if !b.throttle.holds() {
+	} else if !b.throttle.waiting() {
 		b.throttle = backoff{}
 	}
 	return found, err
@@ -198,5 +198,5 @@ func (b *batcher[O]) paced(options O, ids []string) (states, error) {
 func (b *batcher[O]) throttled() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return lo.Ternary(b.throttle.holds(), b.throttle.err, nil)
+	return lo.Ternary(b.throttle.waiting(), b.throttle.err, nil)
 }

@@ -127,7 +127,7 @@ func (f *fencer) State(ctx context.Context, claim *v1.NodeClaim) (fencing.State,
 		return fencing.Alive, err
 	}
 	p := f.memory.get(t.id)
-	if p.describe.holds() {
+	if p.describe.waiting() {
 		return fencing.Alive, p.describe.err
 	}
 	a := f.descriptions.ask(ctx, t, p.missing, p.describe)

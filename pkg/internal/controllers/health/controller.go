@@ -109,7 +109,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 
 // remember takes no lock, as nobody else writes the history: by the time of a retry, a brief fault would be over.
 func (c *Controller) remember(ctx context.Context, claim *v1.NodeClaim, history machine.History) error {
-	if machine.HistoryOf.Holds(claim, history) {
+	if machine.HistoryOf.Equals(claim, history) {
 		return nil
 	}
 	claim, err := kube.Annotate(ctx, c.Client, claim, machine.HistoryOf, history)

@@ -40,7 +40,7 @@ func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.P
 func (c *Controller) storeState(ctx context.Context, pool *nodepool.Pool, planned *decide.PoolPlan) error {
 	state := lo.FromPtr(planned).State
 	retried := planned != nil && lo.HasKey(pool.Annotations, v1alpha1.RetryAnnotationKey)
-	if !retried && nodepool.StateOf.Holds(pool, state) {
+	if !retried && nodepool.StateOf.Equals(pool, state) {
 		return nil
 	}
 	changed := pool.DeepCopy()

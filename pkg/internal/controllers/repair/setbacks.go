@@ -67,7 +67,7 @@ func (c *Controller) publishSetbacks(ctx context.Context, world decide.World, pl
 	c.setbacks = lo.PickByKeys(c.setbacks, lo.Map(plan.Steps, func(step decide.Step, _ int) types.UID { return step.Claim.UID }))
 	stale := lo.Filter(world.Machines, func(m machine.Machine, _ int) bool {
 		setback, has := c.setbacks[m.Claim.UID]
-		return !m.Deleting() && (has || machine.SetbackOf.Get(m.Claim) != nil) && !machine.SetbackOf.Holds(m.Claim, setback)
+		return !m.Deleting() && (has || machine.SetbackOf.Get(m.Claim) != nil) && !machine.SetbackOf.Equals(m.Claim, setback)
 	})
 	// A copy that cannot be written is tried again in the next pass.
 	kube.Each(stale, func(m machine.Machine) error {

@@ -44,7 +44,7 @@ func (c Controller) await(ctx context.Context, m machine.Machine, wait machine.W
 	case machine.AwaitPods, machine.AwaitVolumes:
 		c.Events.Warning(m, v1alpha1.EventTerminationWaiting, message)
 	}
-	if !m.HasClaim() || machine.WaitOf.Holds(m.Claim, wait) {
+	if !m.HasClaim() || machine.WaitOf.Equals(m.Claim, wait) {
 		return nil
 	}
 	_, err := kube.Annotate(ctx, c.Client, m.Claim, machine.WaitOf, wait)

@@ -22,10 +22,10 @@ var (
 		"which shows whether the NodePool CRD dropped it, could not be read; trying again")
 )
 
-// holdIfLost disables a pool that had a block and has none. It goes by the object alone, so the hold is there before
+// disableIfLost disables a pool that had a block and has none. It goes by the object alone, so the hold is there before
 // any controller sees the pool, and after a restart. It ends when the planner takes RepairReady off the pool, or makes
 // it Defaulted.
-func holdIfLost(pool *nodepool.Pool) {
+func disableIfLost(pool *nodepool.Pool) {
 	if pool.OptedIn() && !pool.Implied {
 		return
 	}

@@ -44,7 +44,7 @@ func TestAPoolWithNoBlock(t *testing.T) {
 			for _, all := range []bool{false, true} {
 				registry := &Registry{defaults: nodepool.Defaults{AllNodePools: all}}
 				pool := nodepool.Configure(nodePool, nil, registry.defaults)
-				holdIfLost(pool)
+				disableIfLost(pool)
 				explained := registry.Explained(pool, func() (bool, error) {
 					if tc.unreadable {
 						return false, errors.New("unavailable")

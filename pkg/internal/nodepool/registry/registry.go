@@ -96,7 +96,7 @@ func (r *Registry) observe(ctx context.Context, o any) {
 	} else if !nodepoolutils.IsManaged(pool.NodePool, r.cloud) {
 		pool = nil
 	} else {
-		holdIfLost(pool)
+		disableIfLost(pool)
 	}
 	r.store(ctx, u.GetName(), pool)
 }

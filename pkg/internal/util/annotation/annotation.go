@@ -47,8 +47,8 @@ func (a Key[T]) Remove(object metav1.Object) {
 	}
 }
 
-// Holds reports whether Set would change nothing.
-func (a Key[T]) Holds(object metav1.Object, value T) bool {
+// Equals reports whether Set would change nothing.
+func (a Key[T]) Equals(object metav1.Object, value T) bool {
 	return object.GetAnnotations()[string(a)] == encode(value)
 }
 
