@@ -117,6 +117,16 @@ spec:
                     such as 90s, 10m or 1h30m
                   rule: self == 'Never' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$')
                     && duration(self) > duration('0s')
+              localVolumes:
+                default: Keep
+                description: |-
+                  localVolumes says what becomes of PersistentVolumes that only one node can reach. Under Keep, a sick node that has
+                  one is held until its repair is requested. Under Release it is repaired, and the claims are deleted once the
+                  machine has ended, so that their owner makes new ones. Defaults to Keep.
+                enum:
+                - Keep
+                - Release
+                type: string
               mode:
                 default: Enabled
                 description: |-
@@ -250,6 +260,37 @@ spec:
                     as 90s, 10m or 1h30m
                   rule: self.matches('^([0-9.]+([nuµm]?s|m|h))+$') && duration(self)
                     > duration('0s')
+              rateLimit:
+                default: {}
+                description: |-
+                  rateLimit caps how many machines that are still Ready repair ends in a span of time, in case a detector is wrong.
+                  If unset, that is 50% of the pool within 1h.
+                properties:
+                  nodes:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 50%
+                    description: nodes is a count, or a percentage of the pool, rounded
+                      up. A percentage allows at least 3. Defaults to 50%.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a whole percentage from 0% to 100%, or a count
+                        from 0 to 999999999
+                      rule: 'type(self) == int ? self >= 0 && self <= 999999999 :
+                        self.matches(''^((100|[0-9]{1,2})%|[0-9]{1,9})$'')'
+                  window:
+                    default: 1h
+                    description: window is how far back ended machines are counted.
+                      Defaults to 1h.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero and under 292 years,
+                        such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9.]+([nuµm]?s|m|h))+$') && duration(self)
+                        > duration('0s')
+                type: object
               registrationTimeout:
                 default: 15m
                 description: |-
@@ -269,7 +310,8 @@ spec:
                 default: 20%
                 description: |-
                   stormThreshold is a percentage of nodes, rounded up, or a count. When more nodes than this, and more than one, are
-                  unhealthy, the cause may be shared, so repair goes on only as fast as replacements prove healthy. Defaults to 20%.
+                  unhealthy, the cause may be shared, so repair goes on only as fast as replacements prove healthy. Repairs with
+                  no healthy replacement to show count as unhealthy nodes. Defaults to 20%.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a whole percentage from 0% to 100%, or a count

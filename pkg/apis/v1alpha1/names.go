@@ -7,7 +7,8 @@ const Group = "repair.karpenter.sh"
 const (
 	// RequestedAnnotationKey on a Node or NodeClaim asks for a repair now. Its value says why.
 	RequestedAnnotationKey = Group + "/requested"
-	// RetryAnnotationKey on a NodePool clears its launch backoff. The controller removes it once it has done so.
+	// RetryAnnotationKey on a NodePool clears its launch backoff, its rate limit's count, its unproven repairs and its
+	// chains. The controller removes it once it has done so.
 	RetryAnnotationKey = Group + "/retry"
 )
 

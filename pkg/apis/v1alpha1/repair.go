@@ -79,11 +79,25 @@ type Repair struct {
 	RegistrationTimeout Duration `json:"registrationTimeout,omitempty"`
 
 	// stormThreshold is a percentage of nodes, rounded up, or a count. When more nodes than this, and more than one, are
-	// unhealthy, the cause may be shared, so repair goes on only as fast as replacements prove healthy. Defaults to 20%.
+	// unhealthy, the cause may be shared, so repair goes on only as fast as replacements prove healthy. Repairs with
+	// no healthy replacement to show count as unhealthy nodes. Defaults to 20%.
 	// +kubebuilder:default="20%"
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 999999999 : self.matches('^((100|[0-9]{1,2})%|[0-9]{1,9})$')",message="must be a whole percentage from 0% to 100%, or a count from 0 to 999999999"
 	// +optional
 	StormThreshold *intstr.IntOrString `json:"stormThreshold,omitempty"`
+
+	// rateLimit caps how many machines that are still Ready repair ends in a span of time, in case a detector is wrong.
+	// If unset, that is 50% of the pool within 1h.
+	// +kubebuilder:default={}
+	// +optional
+	RateLimit *RateLimit `json:"rateLimit,omitempty"`
+
+	// localVolumes says what becomes of PersistentVolumes that only one node can reach. Under Keep, a sick node that has
+	// one is held until its repair is requested. Under Release it is repaired, and the claims are deleted once the
+	// machine has ended, so that their owner makes new ones. Defaults to Keep.
+	// +kubebuilder:default=Keep
+	// +optional
+	LocalVolumes LocalVolumes `json:"localVolumes,omitempty"`
 
 	// probation is how long a new node must stay healthy to count as proof that the pool can make healthy nodes.
 	// Defaults to 5m.
@@ -181,6 +195,32 @@ type Backoff struct {
 	// +optional
 	Max Duration `json:"max,omitempty"`
 }
+
+// RateLimit caps how many Ready machines repair ends.
+type RateLimit struct {
+	// nodes is a count, or a percentage of the pool, rounded up. A percentage allows at least 3. Defaults to 50%.
+	// +kubebuilder:default="50%"
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 999999999 : self.matches('^((100|[0-9]{1,2})%|[0-9]{1,9})$')",message="must be a whole percentage from 0% to 100%, or a count from 0 to 999999999"
+	// +optional
+	Nodes *intstr.IntOrString `json:"nodes,omitempty"`
+
+	// window is how far back ended machines are counted. Defaults to 1h.
+	// +kubebuilder:default="1h"
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+([nuµm]?s|m|h))+$') && duration(self) > duration('0s')",message="must be a duration above zero and under 292 years, such as 90s, 10m or 1h30m"
+	// +optional
+	Window Duration `json:"window,omitempty"`
+}
+
+// LocalVolumes says what repair does about PersistentVolumes that only one node can reach.
+//
+// +kubebuilder:validation:Enum=Keep;Release
+type LocalVolumes string
+
+// The choices for local volumes.
+const (
+	LocalVolumesKeep    LocalVolumes = "Keep"
+	LocalVolumesRelease LocalVolumes = "Release"
+)
 
 // Flapping says when a condition that keeps changing counts as a fault.
 type Flapping struct {

@@ -36,6 +36,15 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	if d.neverServed(s) {
 		return d.discard(s, t), true
 	}
+	if until := s.slowedUntil(); until.After(d.now) {
+		if s.link.Suspect != "" && s.pool.Enabled() {
+			t.Backoff.Workloads = append(t.Backoff.Workloads, s.link.Suspect)
+		}
+		return s.hold(Chained, until), true
+	}
+	if s.ready() && t.RateLimit.Reached() {
+		return s.hold(RateLimited, t.RateLimit.Until), true
+	}
 	fence := s.verdict.Dead() && !t.InStorm()
 	if s.Marked {
 		if fence {
@@ -53,9 +62,14 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	case t.InStorm():
 		// Upstream deletes a node whose reboot fails, which in a storm would cost a node without proof.
 		step.OnProof, step.Note = true, "in a storm, so a new node must first prove healthy"
-		t.turns.taken++
+		for _, peer := range t.peers {
+			peer.turns++
+		}
 	case s.verdict.Fault.Reboot:
 		step.Action, step.Note = Reboot, "after a drain of at most "+text.Duration(s.verdict.Fault.DrainBound)
+	}
+	if step.Action == Replace && s.ready() {
+		t.RateLimit.UnderWay++
 	}
 	t.launching = t.launching || step.Action == Replace
 	t.slots--
@@ -83,7 +97,7 @@ func (d *decider) held(s *subject, t *poolTally, fence bool) (Step, bool) {
 	if s.Setback != nil && !s.Setback.Early && s.Setback.RetryAt.After(d.now) && !fence {
 		return s.hold(NoReplacement, s.Setback.RetryAt), true
 	}
-	if t.InStorm() && t.turns.taken >= t.Window {
+	if t.InStorm() && t.turns >= t.Window {
 		return s.holdInStorm(TakingTurns, time.Time{}), true
 	}
 	return s.hold(NoBudget, t.Budget.Until), t.slots <= 0

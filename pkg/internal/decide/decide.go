@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -24,6 +25,11 @@ type subject struct {
 	repair       *machine.Repair
 	preservation *machine.Preservation
 	replaces     []string
+	link         link
+	// guest is the machine as the pool that launched it sees it, if it is a replacement in a pool that does not repair.
+	guest *subject
+	// unfitAt is when a replacement failed because its fault had lasted too long, though it may not be due.
+	unfitAt time.Time
 }
 
 func examine(m machine.Machine, pool *nodepool.Pool, now time.Time) *subject {
@@ -36,6 +42,9 @@ func examine(m machine.Machine, pool *nodepool.Pool, now time.Time) *subject {
 	}
 	return s
 }
+
+// failedAt returns when the machine's launch failed.
+func (s *subject) failedAt() time.Time { return cmp.Or(s.unfitAt, s.verdict.Fault.DueAt) }
 
 // leaving reports whether the machine is out of service for good.
 func (s *subject) leaving() bool {
@@ -58,7 +67,7 @@ func (s *subject) unavailable(now time.Time) bool {
 
 func (s *subject) step(action Action, note string) Step {
 	return Step{
-		Machine: s.Machine, Pool: s.pool, Verdict: s.verdict, Action: action, Note: note,
+		Machine: s.Machine, Pool: s.pool, Verdict: s.verdict, Action: action, Note: note, Chain: s.link.Chain,
 		DryRun: s.pool.OptedIn() && s.pool.Config.Mode == v1alpha1.ModeDryRun && action != CallOff,
 	}
 }
@@ -90,7 +99,9 @@ type decider struct {
 	// awaited names the replacements that repairs under way rely on.
 	awaited map[string]bool
 	pools   map[string]*poolTally
-	plan    Plan
+	// missed says when the nodes came back that we never saw fail.
+	missed map[*corev1.Node]time.Time
+	plan   Plan
 }
 
 // Decide plans the next step for every machine.
@@ -112,7 +123,9 @@ func Decide(world World, now time.Time) Plan {
 	var underWay, waiting []*subject
 	for _, s := range d.subjects {
 		d.note(s)
-		switch {
+		switch step, discard := d.discardGuest(s); {
+		case discard:
+			d.add(step, true)
 		case s.leaving() || s.repair != nil:
 			underWay = append(underWay, s)
 		case s.verdict.Due || s.verdict.Unhealthy || d.spare(s):
@@ -139,7 +152,9 @@ func (d *decider) allowCatchingUp(s *subject) {
 
 func (d *decider) add(step Step, ok bool) {
 	if ok {
-		step.PoolPlan = d.plan.Pools[step.PoolName()]
+		if step.Pool != nil {
+			step.PoolPlan = d.plan.Pools[step.Pool.Name]
+		}
 		d.plan.Steps = append(d.plan.Steps, step)
 		d.recheck(step.At)
 	}
@@ -155,7 +170,7 @@ func (d *decider) note(s *subject) {
 		return
 	}
 	d.recheck(s.verdict.RecheckAt)
-	if s.verdict.Unhealthy || s.verdict.Due || s.unavailable(d.now) {
+	if s.verdict.Unhealthy || s.verdict.Due || s.unavailable(d.now) || s.guest != nil && s.guest.verdict.LaunchFailed {
 		d.plan.Unfit = append(d.plan.Unfit, s.Machine)
 	}
 	tally := d.pools[s.PoolName()]

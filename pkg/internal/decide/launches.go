@@ -15,23 +15,23 @@ import (
 
 // BackoffOf returns what a pool may launch now, from its stored failures and its own machines alone.
 func BackoffOf(pool *nodepool.Pool, machines []machine.Machine, now time.Time) backoff.Backoff {
-	subjects := lo.Map(machines, func(m machine.Machine, _ int) *subject { return examine(m, pool, now) })
-	launches := launchesOf(subjects, nil, now)
-	state := backoff.Update(nodepool.StateOf.Value(pool).Launches, pool.Config, pool.Fingerprint, false, launches, now)
-	return backoff.Decide(state, pool.Config, launches)
+	return Decide(World{Pools: map[string]*nodepool.Pool{pool.Name: pool}, Machines: machines}, now).Pools[pool.Name].Backoff
 }
 
 func launchesOf(members []*subject, failingZones []string, now time.Time) []backoff.Launch {
 	return lo.FilterMap(members, func(s *subject, _ int) (backoff.Launch, bool) {
 		launch := backoff.Launch{Zone: s.Zone(), InstanceType: s.Claim.Labels[corev1.LabelInstanceTypeStable], At: s.Claim.CreationTimestamp.Time}
+		if launch.Resource = backoff.ResourceOf(s.Claim); s.PoolName() != s.pool.Name {
+			launch.Scope = nodepool.Scope{Host: s.PoolName()}
+		}
 		switch v := s.verdict; {
 		case s.leaving():
 			return launch, false
 		case v.LaunchFailed:
-			launch.Outcome, launch.FailedAt, launch.Reason = backoff.Failed, v.Fault.DueAt, v.Fault.Reason
+			launch.Outcome, launch.FailedAt, launch.Reason = backoff.Failed, s.failedAt(), v.Fault.Reason
 			launch.Cause = fmt.Sprintf("%s on %s: %s", v.Fault.Reason, s.Claim.Name, v.Fault.Detail)
 			launch.InFailingZone = slices.Contains(failingZones, s.Zone())
-		case v.Proven(now):
+		case v.Proven(now) || v.Healthy() && launch.Host != "": // a guest is not watched for that long
 			launch.Outcome = backoff.Proven
 		case v.Healthy():
 			launch.Outcome = backoff.Healthy

@@ -24,10 +24,12 @@ const (
 	NoReplacement Obstacle = "no_replacement"
 	Disrupting    Obstacle = "disrupting"
 	ZonalShift    Obstacle = "zonal_shift"
+	RateLimited   Obstacle = "rate_limit"
+	Chained       Obstacle = "chain"
 )
 
 // Obstacles lists them all.
-var Obstacles = []Obstacle{Veto, Disabled, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift}
+var Obstacles = []Obstacle{Veto, Disabled, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift, RateLimited, Chained}
 
 // StormHold is the rule by which a storm holds a repair.
 type StormHold int
@@ -61,6 +63,8 @@ type Step struct {
 	OnProof bool
 	// Preserve keeps the machine for debugging where it would have been deleted.
 	Preserve bool
+	// Chain is the run of repairs that this one continues, or begins.
+	Chain machine.Chain
 	// Drain is set on a Keep while the machine has pods to lose.
 	Drain bool
 }
@@ -69,9 +73,12 @@ type Step struct {
 type PoolPlan struct {
 	*nodepool.Pool
 	// State must be stored before any step of the pool is taken, as the steps delete the evidence for it.
-	State   nodepool.State
-	Budget  Budget
-	Backoff backoff.Backoff
+	State     nodepool.State
+	Budget    Budget
+	Backoff   backoff.Backoff
+	RateLimit RateLimit
+	// Unproven counts the repairs with no healthy replacement to show, which count toward a storm.
+	Unproven int
 	// Now is the instant of the decision.
 	Now     time.Time
 	reading storm.Reading

@@ -1,6 +1,9 @@
 package decide
 
 import (
+	"cmp"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/samber/lo"
@@ -19,10 +22,19 @@ import (
 // poolTally is a pool's plan, with what this decision has spent of it so far.
 type poolTally struct {
 	*PoolPlan
-	members   []*subject
-	turns     *turns
-	slots     int
+	members []*subject
+	// guests are its replacements in pools that do not repair.
+	guests []*subject
+	before nodepool.State
+	slots  int
+	// deadWaiting counts the dead nodes that need a slot, and freed the repairs that have made way for them.
+	deadWaiting, freed int
+	// turns counts the repairs in flight against the storm's window, and peers are the pools that take turns with this one.
+	turns     int
+	peers     []*poolTally
 	preserved int
+	// committed counts the Ready machines that this plan ends.
+	committed int
 	launching bool
 	// boot is bootTime, once it has been worked out.
 	boot time.Duration
@@ -30,48 +42,68 @@ type poolTally struct {
 	returnedAt time.Time
 }
 
-// turns counts the repairs in flight against a storm's window. Pools in one storm share it.
-type turns struct {
-	storms []*nodepool.Storm
-	taken  int
-}
-
+// tallyPools works out each pool's state. Each part needs the one before it done for every pool.
 func (d *decider) tallyPools() {
 	d.pools, d.plan.Pools = map[string]*poolTally{}, map[string]*PoolPlan{}
-	census := d.census()
-	members := lo.GroupBy(d.subjects, func(s *subject) string { return s.PoolName() })
-	returnedAnywhere := returnedAt(d.subjects)
-	shared := &turns{}
-	for name, pool := range d.world.Pools {
-		if !pool.OptedIn() {
-			continue
-		}
-		t := &poolTally{PoolPlan: &PoolPlan{Pool: pool, Now: d.now}, members: members[name], turns: &turns{}}
+	members, peers := lo.GroupBy(d.subjects, func(s *subject) string { return s.PoolName() }), sync.OnceValue(d.peers)
+	for name, pool := range lo.PickBy(d.world.Pools, func(_ string, pool *nodepool.Pool) bool { return pool.OptedIn() }) {
+		t := &poolTally{PoolPlan: &PoolPlan{Pool: pool, Now: d.now}, members: members[name], before: nodepool.StateOf.Value(pool)}
 		d.pools[name], d.plan.Pools[name] = t, t.PoolPlan
-		t.Budget = budgetOf(pool, t.members, d.now)
-		t.slots = t.Budget.Allowed - t.Budget.InUse
-		t.preserved = lo.CountBy(t.members, func(s *subject) bool { return s.preservation != nil && !s.Deleting() })
-		for _, s := range t.members {
-			if s.verdict.Due && d.world.Shifted[s.Zone()] {
-				t.State.ShiftedZones = sets.List(sets.New(t.State.ShiftedZones...).Insert(s.Zone()))
-			}
-		}
-		before := nodepool.StateOf.Value(pool)
-		t.FailingZones = census.FailingZones(pool.Config.StormThreshold, lo.FromPtr(before.Storm).Zones)
-		d.tallyLaunches(t, census, before.Launches)
-		d.tallyStorm(t, census, before.Storm, returnedAnywhere)
-		if t.InStorm() {
-			// A pool that only reports must not take turns from pools that act.
-			if t.State.Storm.Shared && pool.Enabled() {
-				t.turns = shared
-			}
-			t.turns.storms = append(t.turns.storms, t.State.Storm)
-			t.turns.taken += lo.CountBy(t.members, d.inFlight)
+		d.discountShared(t, t.before.SharedChanges, peers)
+		d.tallyLosses(t, t.before.Losses)
+		t.Unproven = d.debt(t)
+	}
+	for _, s := range d.subjects {
+		if d.judgeReplacement(s); s.guest != nil {
+			home := d.pools[s.guest.pool.Name]
+			home.guests = append(home.guests, s.guest)
 		}
 	}
+	d.linkChains()
+	d.missed = d.missedReturns(peers)
+	census := d.census()
 	for _, t := range d.pools {
-		if t.InStorm() {
-			t.Window = storm.Window(t.turns.storms...)
+		d.tallySlots(t)
+		t.FailingZones = census.FailingZones(t.Config.StormThreshold, lo.FromPtr(t.before.Storm).Zones)
+		d.tallyLaunches(t, census, t.before.Launches)
+		d.tallyStorm(t, census, t.before.Storm)
+	}
+	d.tallyTurns()
+}
+
+func (d *decider) tallySlots(t *poolTally) {
+	t.Budget, t.RateLimit = budgetOf(t.Pool, t.members, d.now), d.rateLimit(t)
+	t.slots = t.Budget.Allowed - t.Budget.InUse
+	for _, s := range t.members {
+		if s.preservation != nil && !s.Deleting() {
+			t.preserved++
+		}
+		if s.verdict.Due && d.world.Shifted[s.Zone()] {
+			t.State.ShiftedZones = sets.List(sets.New(t.State.ShiftedZones...).Insert(s.Zone()))
+		} else if s.verdict.Dead() && s.phase == machine.InService && !s.Marked && Forbidden(s.Machine, s.pool) == "" && !s.slowedUntil().After(d.now) {
+			t.deadWaiting++
+		}
+	}
+}
+
+// tallyTurns has the pools of a shared storm take turns. One that only reports takes none from those that act, and no
+// pool waits for another's repair for longer than its own probation.
+func (d *decider) tallyTurns() {
+	storming := lo.Filter(lo.Values(d.pools), func(t *poolTally, _ int) bool { return t.InStorm() })
+	shared := lo.Filter(storming, func(t *poolTally, _ int) bool { return t.State.Storm.Shared && t.Enabled() })
+	inFlight := lo.SliceToMap(storming, func(t *poolTally) (*poolTally, []*subject) {
+		return t, lo.Filter(t.members, func(s *subject, _ int) bool { return d.inFlight(s) })
+	})
+	for _, t := range storming {
+		t.peers = lo.Ternary(slices.Contains(shared, t), shared, []*poolTally{t})
+		t.Window = storm.Window(lo.Map(t.peers, func(peer *poolTally, _ int) *nodepool.Storm { return peer.State.Storm })...)
+		for _, peer := range t.peers {
+			for _, s := range inFlight[peer] {
+				until := cmp.Or(lo.FromPtr(s.repair).StartedAt, s.Claim.CreationTimestamp).Add(t.Config.Probation)
+				if d.recheck(until); peer == t || until.After(d.now) {
+					t.turns++
+				}
+			}
 		}
 	}
 }
@@ -83,17 +115,22 @@ func (d *decider) census() *storm.Census {
 		case s.leaving():
 		case s.pool.OptedIn():
 			if s.verdict.Initialized {
-				census.Add(s.PoolName(), s.Zone(), s.verdict.Unhealthy)
+				census.Add(s.PoolName(), s.Zone(), s.verdict.Unhealthy || lo.HasKey(d.missed, s.Node))
 			}
 		case s.Node != nil && machine.Is(s.Claim, v1.ConditionTypeInitialized):
-			census.Add(s.PoolName(), s.Zone(), machine.Ready(s.Node) != corev1.ConditionTrue)
+			census.Add(s.PoolName(), s.Zone(), machine.Ready(s.Node) != corev1.ConditionTrue || lo.HasKey(d.missed, s.Node))
 		}
 	}
 	for _, node := range d.world.OtherNodes {
 		ready := nodeutils.GetCondition(node, corev1.NodeReady)
 		booting := ready.Status == "" || ready.Status == corev1.ConditionFalse && ready.LastTransitionTime.Sub(node.CreationTimestamp.Time) < 5*time.Second
 		if node.DeletionTimestamp.IsZero() && !booting && !machine.HasTaint(node, v1.UnregisteredTaintKey) {
-			census.Add("", node.Labels[corev1.LabelTopologyZone], ready.Status != corev1.ConditionTrue)
+			census.Add("", node.Labels[corev1.LabelTopologyZone], ready.Status != corev1.ConditionTrue || lo.HasKey(d.missed, node))
+		}
+	}
+	for _, t := range d.pools {
+		for range t.Unproven {
+			census.Add(t.Name, "", true)
 		}
 	}
 	return census
@@ -101,7 +138,7 @@ func (d *decider) census() *storm.Census {
 
 func (d *decider) tallyLaunches(t *poolTally, census *storm.Census, before nodepool.Launches) {
 	_, retry := t.Annotations[v1alpha1.RetryAnnotationKey]
-	launches := launchesOf(t.members, lo.Ternary(census.WorksOutside(t.FailingZones), t.FailingZones, nil), d.now)
+	launches := launchesOf(slices.Concat(t.members, t.guests), lo.Ternary(census.WorksOutside(t.FailingZones), t.FailingZones, nil), d.now)
 	if !t.Enabled() {
 		// Nothing is learned or enforced, and nothing is forgotten either.
 		t.State.Launches = backoff.Update(before, t.Config, t.Fingerprint, retry, nil, d.now)
@@ -112,22 +149,22 @@ func (d *decider) tallyLaunches(t *poolTally, census *storm.Census, before nodep
 	d.recheck(t.Backoff.NextChange(d.now))
 }
 
-func (d *decider) tallyStorm(t *poolTally, census *storm.Census, before *nodepool.Storm, returnedAnywhere time.Time) {
+func (d *decider) tallyStorm(t *poolTally, census *storm.Census, before *nodepool.Storm) {
 	t.reading = census.Read(t.Name, t.Config.StormThreshold, before != nil)
-	t.returnedAt = lo.Ternary(t.reading.Shared || before != nil && before.Shared, returnedAnywhere, returnedAt(t.members))
+	if before == nil && len(t.reading.Scopes) == 0 {
+		return
+	}
+	t.returnedAt = d.returnedAt(t, cmp.Or(lo.FromPtr(before).Since.Time, d.now.Truncate(time.Second)), t.reading.Shared || lo.FromPtr(before).Shared)
 	trials := lo.FilterMap(t.members, func(s *subject, _ int) (storm.Trial, bool) {
 		trial := storm.Trial{Name: s.Claim.Name, LaunchedAt: s.Claim.CreationTimestamp.Time}
 		if s.verdict.Proven(d.now) {
 			trial.PassedAt = s.verdict.ProvenAt
 		} else if s.verdict.LaunchFailed {
-			trial.FailedAt = s.verdict.Fault.DueAt
+			trial.FailedAt = s.failedAt()
 		}
 		return trial, !s.leaving() && (len(s.replaces) > 0 || d.awaited[s.Claim.Name])
 	})
 	t.State.Storm = storm.Update(before, t.reading, trials, t.returnedAt, t.Config.Probation, d.now)
-	if !t.InStorm() || t.returnedAt.Before(t.State.Storm.Since.Time) {
-		t.returnedAt = time.Time{}
-	}
 	if t.InStorm() {
 		t.State.Storm.Zones = t.FailingZones
 		d.recheck(t.State.Storm.CalmSince.Add(t.Config.Probation))
@@ -142,14 +179,4 @@ func (d *decider) inFlight(s *subject) bool {
 	}
 	return len(s.replaces) > 0 && !s.leaving() && !d.awaited[s.Claim.Name] && !s.verdict.Initialized &&
 		!s.verdict.Due && d.predecessorsKept(s)
-}
-
-func returnedAt(subjects []*subject) time.Time {
-	var latest time.Time
-	for _, s := range subjects {
-		if s.verdict.Healthy() {
-			latest = lo.Latest(latest, s.verdict.ReturnedAt)
-		}
-	}
-	return latest
 }

@@ -24,7 +24,8 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 	fault := s.verdict.Fault
 	step := s.step(Wait, "repair is due at "+text.Time(fault.DueAt))
 	step.At = fault.DueAt
-	if Forbidden(s.Machine, s.pool) != "" || !prewarms(s, t) || s.Marked || d.world.Shifted[s.Zone()] || len(t.Backoff.Delays) > 0 {
+	if Forbidden(s.Machine, s.pool) != "" || !prewarms(s, t) || s.Marked || d.world.Shifted[s.Zone()] || len(t.Backoff.Delays) > 0 ||
+		s.link.Links >= firstSlowLink || s.ready() && t.RateLimit.Reached() {
 		return step
 	}
 	startAt := fault.DueAt.Add(-t.bootTime())
@@ -35,6 +36,7 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 		return step
 	}
 	t.slots--
+	t.RateLimit.UnderWay += lo.Ternary(s.ready(), 1, 0)
 	step.Action, step.TakesSlot = Prewarm, true
 	step.Note = fmt.Sprintf("%s, and the pool's machines take about %s to boot", step.Note, text.Duration(t.bootTime()))
 	return step

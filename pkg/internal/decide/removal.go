@@ -25,7 +25,7 @@ func MustFence(m machine.Machine, cfg *nodepool.Config, now time.Time) bool {
 	if verdict.Due && (verdict.Fault.Kind == diagnosis.Dead || verdict.Fault.Kind == diagnosis.Stuck && silent) {
 		return true
 	}
-	return silent && machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating) && m.Carries() != machine.Load{}
+	return silent && machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating) && !m.Carries().Empty()
 }
 
 // DrainDeadline returns when a deleting machine's drain must end, or zero if nothing bounds it yet.

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -80,21 +81,25 @@ func (d *decider) callOff(s *subject, t *poolTally) (Step, bool) {
 func (d *decider) await(s *subject, t *poolTally) Step {
 	var pending []string
 	var proof *subject
+	faulty := false
 	for _, name := range s.repair.Replacements {
 		r := d.byName[name]
 		if r == nil || r.leaving() {
 			return lost(s, machine.Setback{Cause: machine.ReplacementGone, Name: name})
 		}
-		verdict := r.verdict
-		if !r.pool.OptedIn() {
+		verdict := cmp.Or(r.guest, r).verdict
+		if r.guest == nil && !r.pool.OptedIn() {
 			verdict = diagnosis.Diagnose(s.pool.Config, r.Claim, r.Node, d.now)
 		}
-		if verdict.Due {
+		// A fault that is tolerated for long is not waited out.
+		unfitAt := lo.FromPtr(verdict.Fault).Since.Add(s.pool.Config.Probation)
+		if d.recheck(unfitAt); verdict.Due || verdict.Unhealthy && !unfitAt.After(d.now) {
 			return lost(s, machine.Setback{Cause: machine.ReplacementFailed, Name: name, Error: verdict.Fault.Detail})
 		}
 		if !verdict.Healthy() || !machine.Is(r.Claim, v1.ConditionTypeInitialized) {
 			pending = append(pending, name)
 		}
+		faulty = faulty || verdict.Unhealthy
 		if r.pool == s.pool && proof == nil && !r.rebooted() {
 			proof = r
 		}
@@ -108,6 +113,8 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		return s.step(CallOff, "a storm has begun, so the repair must start again on proof")
 	case len(s.repair.Replacements) == 0 && d.now.Sub(s.repair.StartedAt.Time) > simulationLife:
 		return s.step(CallOff, "the repair was interrupted, and starts again")
+	case len(pending) > 0 && d.makesWay(s, t, faulty):
+		return lost(s, machine.Setback{Cause: machine.MadeWay})
 	case len(pending) > 0:
 		return s.step(Await, fmt.Sprintf("waiting for the replacement %s to be ready", text.List(pending)))
 	case t.InStorm():
@@ -145,6 +152,15 @@ func timeToJoin(claim *v1.NodeClaim) time.Duration {
 }
 
 func (d *decider) commit(s *subject, t *poolTally, why string) Step {
+	if s.ready() {
+		// The limit was checked at the start, but it may have shrunk, or the node may have become Ready since.
+		if t.RateLimit.Ended+t.committed >= t.RateLimit.Allowed {
+			step := s.hold(RateLimited, t.RateLimit.Until)
+			step.Action = CallOff
+			return step
+		}
+		t.committed++
+	}
 	step := s.step(Commit, why)
 	// A silent kubelet cannot be drained, and only a drained machine may be kept.
 	step.Preserve = s.Node != nil && machine.Ready(s.Node) != corev1.ConditionUnknown && d.preserve(s, t)
@@ -158,7 +174,7 @@ func (d *decider) keep(s *subject) Step {
 	switch {
 	case !p.Parked():
 		step.Note = "being drained, then " + step.Note
-		if s.Carries() == (machine.Load{}) || !MayRemove(s.Machine, s.pool) {
+		if s.Carries().Empty() || !MayRemove(s.Machine, s.pool) {
 			break
 		}
 		step.Drain = s.Carries().Workload

@@ -94,7 +94,7 @@ func TestWhatOthersMustKnow(t *testing.T) {
 	g := NewWithT(t)
 	all := machines{old(sick), replacement(testutil.Unregistered(0)), newMachine("tolerated", testutil.Silent(4*minute))}
 	decided := decide.Decide(world(nil, append(well(20), all...)), testutil.Now)
-	g.Expect(decided.Unfit).To(Equal(machines{all[0], all[2]}))
+	g.Expect(decided.Unfit).To(HaveExactElements(HaveField("Claim", all[0].Claim), HaveField("Claim", all[2].Claim)))
 	g.Expect(decided.Needed).To(Equal(machines{all[1]}))
 	g.Expect(decided.RecheckAt).To(BeTemporally("==", testutil.Now.Add(minute)))
 	g.Expect(decide.Decide(world(nil, well(3)), testutil.Now).RecheckAt).To(BeZero())

@@ -53,6 +53,13 @@ func (s Step) Describe(obstacle Obstacle) string {
 		return s.describeSetback()
 	case Disrupting:
 		return "another disruption of this node is under way, until that ends"
+	case RateLimited:
+		r, window := s.PoolPlan.RateLimit, text.Duration(s.Pool.Config.RateWindow)
+		until := lo.If(r.Allowed == 0, "it is raised").ElseIf(s.At.IsZero(), window+" after the repairs under way have ended").Else(text.Time(s.At))
+		return fmt.Sprintf("the rate limit of %s within %s is reached, until %s; `kubectl repair retry %s` starts the count anew", text.Count(r.Allowed, "Ready node"), window, until, s.Pool.Name)
+	case Chained:
+		suspect := lo.Ternary(s.Chain.Suspect == "", "", fmt.Sprintf(". They ran %s, which no healthy node does, so no node is launched for it meanwhile", s.Chain.Suspect))
+		return fmt.Sprintf("%d machines in a row have needed repair soon after taking over, so this chain is slowed until %s%s", s.Chain.Links, text.Time(s.At), suspect)
 	case ZonalShift:
 		return fmt.Sprintf("zone %s is under a zonal shift, in which no instance can be terminated, until the shift ends", s.Zone())
 	}
@@ -84,6 +91,7 @@ var setbacks = map[machine.SetbackCause]string{
 	machine.NothingToLaunch:   "its pods fit on other nodes, so there is nothing to launch early",
 	machine.ReplacementGone:   "its replacement $name is gone",
 	machine.ReplacementFailed: "its replacement $name failed: $error",
+	machine.MadeWay:           "its replacement is not ready, and a dead node needs its budget slot",
 	machine.AttemptFailed:     "an attempt failed: $error",
 }
 
@@ -124,6 +132,9 @@ func (s Step) Intent() string {
 // DescribeStorm gives the counts, the pace and the zones of the pool's storm.
 func (p *PoolPlan) DescribeStorm() string {
 	counts := "Unhealthy nodes: " + strings.Join(p.reading.Scopes, ", ")
+	if p.Unproven > 0 {
+		counts += fmt.Sprintf(", counting %s of this pool with no healthy replacement yet", text.Count(p.Unproven, "repair"))
+	}
 	if calm := p.State.Storm.CalmSince; !calm.IsZero() {
 		counts = "Unhealthy nodes are below the threshold, and the storm ends at " + text.Time(calm.Add(p.Config.Probation)) + " if they stay so"
 	}

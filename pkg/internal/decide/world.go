@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -21,17 +20,21 @@ type World struct {
 	OtherNodes []*corev1.Node
 	// AwakeSince is when the controller began to lead, if that is known.
 	AwakeSince time.Time
+	// Unscheduled says when each pod that has no node was created. It is needed only while a repair is unproven.
+	Unscheduled []time.Time
 	// Shifted is true for the zones in which the cloud terminates nothing for now.
 	Shifted map[string]bool
 }
 
 // NeedsLoad reports whether the plan may depend on what the machine carries. Few do, and looking it up is not free.
 func NeedsLoad(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
-	if m.Node == nil || m.Deleting() || !pool.OptedIn() {
+	if m.Node == nil || m.Deleting() {
 		return false
 	}
-	if m.Phase() == machine.Preserving || !machine.Is(m.Claim, v1.ConditionTypeInitialized) {
-		return true
+	replacement := machine.Replaces.Get(m.Claim) != nil
+	if !pool.OptedIn() || replacement && !pool.Enabled() {
+		return replacement
 	}
-	return machine.Replaces.Get(m.Claim) != nil && !diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now).Proven(now)
+	v := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
+	return !v.Healthy() || replacement && !v.Proven(now) || m.Phase() == machine.Preserving
 }

@@ -26,7 +26,11 @@ type Machine struct {
 // Load is what would be lost with a node.
 type Load struct {
 	Workload, Volumes bool
+	Pods              []Pod
 }
+
+// Empty reports whether nothing would be.
+func (l Load) Empty() bool { return !l.Workload && !l.Volumes }
 
 // Carries returns the machine's load. When that is in doubt, there is something to lose.
 func (m Machine) Carries() Load {

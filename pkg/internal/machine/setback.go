@@ -43,5 +43,6 @@ const (
 	NothingToLaunch   SetbackCause = "NothingToLaunch"
 	ReplacementGone   SetbackCause = "ReplacementGone"
 	ReplacementFailed SetbackCause = "ReplacementFailed"
+	MadeWay           SetbackCause = "MadeWay"
 	AttemptFailed     SetbackCause = "AttemptFailed"
 )

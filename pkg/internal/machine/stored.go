@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -34,10 +35,16 @@ type History map[corev1.NodeConditionType]ConditionHistory
 
 // ConditionHistory is what a condition's own transition time forgets.
 type ConditionHistory struct {
-	// Status, Reason and At are the condition as it was last seen.
+	// Status and Reason are the condition as it was last seen, and At is when it changed, by our clock.
 	Status corev1.ConditionStatus `json:"status"`
 	Reason string                 `json:"reason,omitempty"`
 	At     metav1.Time            `json:"at"`
+	// Stamp is the condition's own timestamp, if that was not believed.
+	Stamp metav1.Time `json:"stamp,omitzero"`
+	// Restamps is set once its timestamp has been seen to change by itself.
+	Restamps bool `json:"restamps,omitempty"`
+	// Matched is the earlier reason that the fault is still judged by, if there is one.
+	Matched string `json:"matched,omitempty"`
 	// BadSince is when the current run of bad states began. It is unset while the condition is good.
 	BadSince metav1.Time `json:"badSince,omitzero"`
 	// ReturnedAt is when the condition last went from Unknown to good.
@@ -45,6 +52,9 @@ type ConditionHistory struct {
 	// Changes lists the recent transitions, oldest first.
 	Changes []metav1.Time `json:"changes,omitempty"`
 }
+
+// Timestamp returns the condition's own timestamp as it was last seen.
+func (h ConditionHistory) Timestamp() metav1.Time { return lo.CoalesceOrEmpty(h.Stamp, h.At) }
 
 // Repair is a repair that has started. It holds a budget slot until the NodeClaim is gone or it is called off.
 type Repair struct {
@@ -57,6 +67,9 @@ type Repair struct {
 	Silent bool `json:"silent,omitempty"`
 	// Prewarm is set while only the replacements have been launched, ahead of the node falling due.
 	Prewarm bool `json:"prewarm,omitempty"`
+	// FaultAt is when the node became unhealthy.
+	FaultAt metav1.Time `json:"faultAt,omitzero"`
+	Chain   Chain       `json:"chain,omitzero"`
 }
 
 // Preservation is a failed machine that is kept for debugging.

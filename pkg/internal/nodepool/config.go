@@ -35,6 +35,9 @@ type Config struct {
 	InitializationTimeout time.Duration
 	RegistrationTimeout   time.Duration
 	StormThreshold        Threshold
+	RateLimit             Threshold
+	RateWindow            time.Duration
+	LocalVolumes          v1alpha1.LocalVolumes
 	Probation             time.Duration
 	Prewarm               bool
 	BackoffInitial        time.Duration
@@ -46,6 +49,10 @@ type Config struct {
 	// TemplateRequest is a repair request in the pool's template. Every new node inherits it, so honouring it would
 	// replace nodes without end.
 	TemplateRequest *string
+	// SharedChanges are no evidence against a node.
+	SharedChanges SharedChanges
+	// WatchedSince is when the controller began to watch the pool under this block. It is zero if that is not known.
+	WatchedSince time.Time
 }
 
 // Threshold is a count of nodes, or a percentage of them.
@@ -66,11 +73,15 @@ func (t Threshold) Of(total int) int {
 func Compile(block v1alpha1.Repair, provider []cloudprovider.RepairPolicy) (*Config, error) {
 	var f fields
 	backoff, flapping, preserve := lo.FromPtr(block.Backoff), lo.FromPtr(block.Flapping), lo.FromPtr(block.Preserve)
+	rateLimit := lo.FromPtr(block.RateLimit)
 	c := &Config{
 		Mode:                oneOf(&f, "mode", cmp.Or(block.Mode, v1alpha1.ModeEnabled), v1alpha1.ModeEnabled, v1alpha1.ModeDryRun, v1alpha1.ModeDisabled),
 		DrainBound:          f.duration("terminationGracePeriod", block.TerminationGracePeriod, 10*time.Minute),
 		RegistrationTimeout: f.positive("registrationTimeout", block.RegistrationTimeout, 15*time.Minute),
 		StormThreshold:      f.threshold("stormThreshold", lo.FromPtrOr(block.StormThreshold, intstr.FromString("20%"))),
+		RateLimit:           f.threshold("rateLimit.nodes", lo.FromPtrOr(rateLimit.Nodes, intstr.FromString("50%"))),
+		RateWindow:          f.positive("rateLimit.window", rateLimit.Window, time.Hour),
+		LocalVolumes:        oneOf(&f, "localVolumes", cmp.Or(block.LocalVolumes, v1alpha1.LocalVolumesKeep), v1alpha1.LocalVolumesKeep, v1alpha1.LocalVolumesRelease),
 		Probation:           f.positive("probation", block.Probation, 5*time.Minute),
 		Prewarm:             block.Prewarm,
 		BackoffInitial:      f.positive("backoff.initial", backoff.Initial, 2*time.Minute),

@@ -25,7 +25,8 @@ func TestDefaults(t *testing.T) {
 	got.Policies = nil
 	NewWithT(t).Expect(got).To(Equal(nodepool.Config{
 		Mode: v1alpha1.ModeEnabled, DrainBound: 10 * time.Minute, InitializationTimeout: 30 * time.Minute, RegistrationTimeout: 15 * time.Minute,
-		StormThreshold: nodepool.Threshold{Value: 20, Percent: true}, Probation: 5 * time.Minute, BackoffInitial: 2 * time.Minute,
+		StormThreshold: nodepool.Threshold{Value: 20, Percent: true}, RateLimit: nodepool.Threshold{Value: 50, Percent: true}, RateWindow: time.Hour, LocalVolumes: v1alpha1.LocalVolumesKeep,
+		Probation: 5 * time.Minute, BackoffInitial: 2 * time.Minute,
 		BackoffMax: time.Hour, FlappingTransitions: 6, FlappingWindow: 30 * time.Minute, PreserveFor: 4 * time.Hour,
 	}))
 }

@@ -58,6 +58,7 @@ func Configure(nodePool *v1.NodePool, block *json.RawMessage, defaults Defaults)
 	if pool.Config, err = compile(lo.FromPtrOr(block, json.RawMessage("{}")), defaults); err != nil {
 		Disable(pool, err)
 	}
+	pool.Config.SharedChanges = StateOf.Value(pool).SharedChanges
 	if request, ok := pool.Spec.Template.Annotations[v1alpha1.RequestedAnnotationKey]; ok {
 		pool.Config.TemplateRequest = &request
 	}

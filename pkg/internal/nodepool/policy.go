@@ -30,10 +30,31 @@ type Policy struct {
 
 // Match returns the first policy that matches the condition, or nil if there is none or that one says Ignore.
 func (c *Config) Match(condition corev1.NodeCondition) *Policy {
+	if p := c.first(condition); p != nil && p.Action != v1alpha1.ActionIgnore {
+		return p
+	}
+	return nil
+}
+
+// Ignores reports whether the first policy that matches the condition says Ignore.
+func (c *Config) Ignores(condition corev1.NodeCondition) bool {
+	return c.first(condition) != nil && c.Match(condition) == nil
+}
+
+// Covers reports whether the condition would be a fault with some reason, if not with this one.
+func (c *Config) Covers(condition corev1.NodeCondition) bool {
 	for i := range c.Policies {
-		p := &c.Policies[i]
-		if p.Type == condition.Type && p.Status == condition.Status && (p.Reason == nil || p.Reason.MatchString(condition.Reason)) {
-			return lo.Ternary(p.Action == v1alpha1.ActionIgnore, nil, p)
+		if p := &c.Policies[i]; p.Type == condition.Type && p.Status == condition.Status && (p.Action != v1alpha1.ActionIgnore || p.Reason == nil) {
+			return p.Action != v1alpha1.ActionIgnore
+		}
+	}
+	return false
+}
+
+func (c *Config) first(condition corev1.NodeCondition) *Policy {
+	for i := range c.Policies {
+		if p := &c.Policies[i]; p.Type == condition.Type && p.Status == condition.Status && (p.Reason == nil || p.Reason.MatchString(condition.Reason)) {
+			return p
 		}
 	}
 	return nil

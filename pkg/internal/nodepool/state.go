@@ -12,8 +12,10 @@ const StateOf annotation.Key[State] = v1alpha1.StateAnnotationKey
 
 // State is what a NodePool has learned from machines that may no longer exist.
 type State struct {
-	Storm    *Storm   `json:"storm,omitempty"`
-	Launches Launches `json:"launches,omitzero"`
+	Storm         *Storm        `json:"storm,omitempty"`
+	Launches      Launches      `json:"launches,omitzero"`
+	Losses        Losses        `json:"losses,omitzero"`
+	SharedChanges SharedChanges `json:"sharedChanges,omitempty"`
 	// ShiftedZones are under a zonal shift, and have a machine of the pool that needs repair. Only the controller can ask the cloud.
 	ShiftedZones []string `json:"shiftedZones,omitempty"`
 }
@@ -44,13 +46,22 @@ type Launches struct {
 	Failures  []Failure `json:"failures,omitempty"`
 }
 
+// Scope sets some launches apart from the pool's others. Their failures say nothing of the rest.
+type Scope struct {
+	// Resource is an extended resource that they were for, such as a GPU.
+	Resource string `json:"resource,omitempty"`
+	// Host is a NodePool that does not repair, in which they were launched as replacements.
+	Host string `json:"host,omitempty"`
+}
+
 // Failure stands for the failed launches of one batch in one zone and of one instance type.
 type Failure struct {
 	Zone         string                     `json:"zone,omitempty"`
 	InstanceType string                     `json:"instanceType,omitempty"`
 	Reason       v1alpha1.TerminationReason `json:"reason"`
-	LaunchedAt   metav1.Time                `json:"launchedAt"`
-	FailedAt     metav1.Time                `json:"failedAt"`
+	Scope
+	LaunchedAt metav1.Time `json:"launchedAt"`
+	FailedAt   metav1.Time `json:"failedAt"`
 	// LastFailedAt is when the last of those launches failed, if that was later than the first.
 	LastFailedAt metav1.Time `json:"lastFailedAt,omitzero"`
 	// PoolWorks, ZoneWorks and TypeWorks say what the successes of the same batch or a later one have cleared.

@@ -60,8 +60,13 @@ func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts
 	}
 	if pods, ok := list.(*corev1.PodList); ok {
 		c.hideOverdue(ctx, pods)
+		if injection.GetControllerName(ctx) == nameProvisioner {
+			pods.Items = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return c.stock.Launches.Withholds(&pod) })
+		}
 	}
 	if nodePools, ok := list.(*v1.NodePoolList); ok {
+		avoided, _ := ctx.Value(avoidKey{}).([]string)
+		nodePools.Items = slices.DeleteFunc(nodePools.Items, func(pool v1.NodePool) bool { return slices.Contains(avoided, pool.Name) })
 		for i := range nodePools.Items {
 			chargeUnseen(ctx, &nodePools.Items[i])
 			if pass != nil {

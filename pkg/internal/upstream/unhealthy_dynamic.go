@@ -18,6 +18,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/shortlist"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
@@ -96,8 +97,15 @@ func (u *unhealthy) simulate(ctx context.Context, candidates []*disruption.Candi
 			all = append(all, absent(&state.StateNode{Node: m.Node}))
 		}
 	}
-	return u.stock.Simulate(ctx, pods, all, opts...)
+	var avoided []string
+	for _, pool := range u.plan.Pools {
+		avoided = append(avoided, lo.Map(pool.Backoff.Scopes(pool.Now), func(s nodepool.Scope, _ int) string { return s.Host })...)
+	}
+	return u.stock.Simulate(context.WithValue(ctx, avoidKey{}, avoided), pods, all, opts...)
 }
+
+// avoidKey names the NodePools that a simulation is not shown, because replacements keep failing there.
+type avoidKey struct{}
 
 // stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it, and
 // waiting does nothing for a pod that could never be placed.

@@ -138,15 +138,14 @@ func (c *Cluster) Decide(ctx context.Context, world decide.World) decide.Plan {
 			world.Shifted[zone] = true
 		}
 	}
-	loadOf := c.loader(ctx)
 	for i := range world.Machines {
 		m := &world.Machines[i]
 		if m.Setback = machine.SetbackOf.Get(m.Claim); m.Setback != nil && !m.Setback.Brief {
 			m.Setback.RetryAt = c.Now.Add(machine.SetbackDelay)
 		}
-		if decide.NeedsLoad(*m, world.Pools[m.PoolName()], c.Now) {
-			m.Load = loadOf(m.Node)
-		}
+	}
+	if err := lookup.Complete(ctx, c.Client, &world, c.Now, c.loader(ctx)); err != nil {
+		c.Warn(listError("pods", err).Error() + "; the pods of repaired nodes are assumed to run elsewhere")
 	}
 	return decide.Decide(world, c.Now)
 }
@@ -155,13 +154,29 @@ func (c *Cluster) Decide(ctx context.Context, world decide.World) decide.Plan {
 func (c *Cluster) loader(ctx context.Context) func(*corev1.Node) *machine.Load {
 	var attachments storagev1.VolumeAttachmentList
 	listed := sync.OnceValue(func() error { return listError("volumeattachments.storage.k8s.io", c.Client.List(ctx, &attachments)) })
+	// One call for each node is quicker until there are many.
+	const few = 20
+	asked := 0
+	everywhere := sync.OnceValues(func() (map[string][]*corev1.Pod, error) {
+		var list corev1.PodList
+		err := c.Client.List(ctx, &list)
+		return lo.GroupBy(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod) string { return pod.Spec.NodeName }), err
+	})
+	podsOn := func(node string) ([]*corev1.Pod, error) {
+		if asked++; asked <= few {
+			return lookup.Pods(ctx, c.Client, node)
+		}
+		byNode, err := everywhere()
+		return byNode[node], err
+	}
 	return func(node *corev1.Node) *machine.Load {
-		pods, podsErr := c.Workload(ctx, node.Name)
-		for _, err := range lo.Compact([]error{podsErr, listed()}) {
+		all, podsErr := podsOn(node.Name)
+		pods := lookup.Workload(all)
+		for _, err := range lo.Compact([]error{listError("pods", podsErr), listed()}) {
 			c.Warn(err.Error() + "; nodes are assumed to have some")
 		}
 		return &machine.Load{
-			Workload: podsErr != nil || len(pods) > 0,
+			Workload: podsErr != nil || len(pods) > 0, Pods: pods,
 			Volumes: listed() != nil || len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 ||
 				slices.ContainsFunc(attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node.Name }),
 		}

@@ -134,7 +134,7 @@ func (c *Controller) announce(m machine.Machine, verdict diagnosis.Verdict, now 
 	}
 	halfTime := fault.Since.Add(fault.DueAt.Sub(fault.Since) / 2)
 	if !halfTime.After(now) {
-		c.Events.Warning(m, v1alpha1.EventSlowToStart, fmt.Sprintf("Still %s; %s at %s", fault.Detail, fault.Reason, text.Time(fault.DueAt)))
+		c.Events.About(m, fault, corev1.EventTypeWarning, v1alpha1.EventSlowToStart, fmt.Sprintf("Still %s; %s at %s", fault.Detail, fault.Reason, text.Time(fault.DueAt)))
 	}
 	return halfTime
 }

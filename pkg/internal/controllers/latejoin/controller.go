@@ -67,7 +67,7 @@ func (c Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if len(claims) > 0 || load != (machine.Load{}) || !c.gone(ctx, node) {
+	if len(claims) > 0 || !load.Empty() || !c.gone(ctx, node) {
 		return again, nil
 	}
 	log.FromContext(ctx).Info("deleting node, which joined after its nodeclaim was given up", "provider-id", node.Spec.ProviderID)

@@ -97,7 +97,7 @@ func mark(node *corev1.Node, preserved bool) {
 // park starts the machine's time once it holds nothing.
 func (c Controller) park(ctx context.Context, m machine.Machine, p machine.Preservation) (reconcile.Result, error) {
 	if m.Node != nil {
-		if load, err := lookup.LoadOf(ctx, c.Client, m.Node.Name); err != nil || load != (machine.Load{}) {
+		if load, err := lookup.LoadOf(ctx, c.Client, m.Node.Name); err != nil || !load.Empty() {
 			return reconcile.Result{RequeueAfter: time.Second}, err
 		}
 	}

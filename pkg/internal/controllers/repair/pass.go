@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pretty"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -61,7 +62,7 @@ func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []deci
 func restAfter(planning time.Duration) time.Duration { return min(restRatio*planning, longestRest) }
 
 func remembers(pool *decide.PoolPlan) bool {
-	return pool.InStorm() || len(pool.State.Launches.Failures) > 0
+	return pool.InStorm() || len(pool.State.Launches.Failures) > 0 || len(pool.State.Losses.Batches) > 0
 }
 
 func (c *Controller) observe(ctx context.Context) (world decide.World, err error) {
@@ -79,13 +80,8 @@ func (c *Controller) observe(ctx context.Context) (world decide.World, err error
 		if _, asked := world.Shifted[m.Zone()]; !asked && m.Zone() != "" {
 			world.Shifted[m.Zone()] = fencing.ReporterOf(c.Fencer).ZoneShifted(ctx, m.Claim)
 		}
-		if decide.NeedsLoad(*m, world.Pools[m.PoolName()], now) {
-			if load, err := lookup.LoadOf(ctx, c.Client, m.Node.Name); err == nil {
-				m.Load = &load
-			}
-		}
 	}
-	return world, err
+	return world, errors.Join(err, lookup.Complete(ctx, c.Client, &world, now, lookup.Loader(ctx, c.Client)))
 }
 
 // work is the steps of a plan that call for an action.
@@ -94,7 +90,7 @@ type work struct {
 }
 
 // sort writes the events that need no action. unstored says why a pool's state could not be stored, if it could not.
-func (c *Controller) sort(steps []decide.Step, unstored map[string]error) (w work) {
+func (c *Controller) sort(steps []decide.Step, unstored map[*decide.PoolPlan]error) (w work) {
 	for _, step := range steps {
 		if step.Action != decide.Keep && step.Action != decide.Expire && step.Action != decide.Leave {
 			c.Events.Fault(step.Machine, step.Verdict)
@@ -103,10 +99,10 @@ func (c *Controller) sort(steps []decide.Step, unstored map[string]error) (w wor
 		case decide.Hold:
 			c.blocked(step, step.Why())
 		case decide.Leave:
-			if obstacle := decide.Forbidden(step.Machine, step.Pool); step.Verdict.Due && obstacle != "" {
-				c.blocked(step, step.Describe(obstacle))
+			if step.Obstacle = decide.Forbidden(step.Machine, step.Pool); step.Verdict.Due && step.Obstacle != "" {
+				c.blocked(step, step.Why())
 			} else if step.DryRun && step.Verdict.Dead() {
-				c.Events.Normal(step.Machine, v1alpha1.EventDryRun, step.Cause()+". Would fence the node, which is already being deleted")
+				c.Events.Step(step, corev1.EventTypeNormal, v1alpha1.EventDryRun, step.Cause()+". Would fence the node, which is already being deleted")
 			}
 		case decide.Await:
 			c.Events.Normal(step.Machine, v1alpha1.EventWaiting, pretty.Sentence(step.Why()))
@@ -119,9 +115,9 @@ func (c *Controller) sort(steps []decide.Step, unstored map[string]error) (w wor
 		case decide.CallOff:
 			w.callOff = append(w.callOff, step)
 		case decide.Prewarm, decide.Replace, decide.Fence, decide.Reboot, decide.Discard, decide.Commit, decide.GiveBack, decide.Expire:
-			switch err := unstored[step.PoolName()]; {
+			switch err := unstored[step.PoolPlan]; {
 			case step.DryRun:
-				c.Events.Normal(step.Machine, v1alpha1.EventDryRun, fmt.Sprintf("%s. Would %s", step.Cause(), step.Intent()))
+				c.Events.Step(step, corev1.EventTypeNormal, v1alpha1.EventDryRun, fmt.Sprintf("%s. Would %s", step.Cause(), step.Intent()))
 			case err != nil:
 				_ = c.settle(step, err) // the pool's error is returned already
 			case step.TakesSlot:
@@ -136,7 +132,7 @@ func (c *Controller) sort(steps []decide.Step, unstored map[string]error) (w wor
 }
 
 func (c *Controller) blocked(step decide.Step, why string) {
-	c.Events.Warning(step.Machine, v1alpha1.EventBlocked, fmt.Sprintf("Repair is held: %s. %s", why, step.Cause()))
+	c.Events.Step(step, corev1.EventTypeWarning, v1alpha1.EventBlocked, fmt.Sprintf("Repair is held: %s. %s", why, step.Cause()))
 }
 
 func (c *Controller) throughGate(ctx context.Context, steps []decide.Step) error {

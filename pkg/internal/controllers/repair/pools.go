@@ -16,14 +16,14 @@ import (
 
 // updatePools stores what each pool has learned, enforces its backoff and reports on it. It returns, by pool, why the
 // state could not be stored: such a pool's steps would delete the evidence for it.
-func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.Pool, p decide.Plan) (map[string]error, error) {
+func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.Pool, p decide.Plan) (map[*decide.PoolPlan]error, error) {
 	c.launches.Publish(lo.MapValues(p.Pools, func(pool *decide.PoolPlan, _ string) backoff.Backoff { return pool.Backoff }))
-	unstored := map[string]error{}
+	unstored := map[*decide.PoolPlan]error{}
 	var errs []error
 	for name, pool := range all {
 		err := c.storeState(ctx, pool, p.Pools[name])
 		if err != nil {
-			unstored[name] = fmt.Errorf("the NodePool cannot be written to: %w", err)
+			unstored[p.Pools[name]] = fmt.Errorf("the NodePool cannot be written to: %w", err)
 		} else {
 			err = c.updateStatus(ctx, pool.Name, p.Pools[name])
 		}

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
@@ -17,8 +20,9 @@ import (
 
 // Delay keeps launches away from the whole pool, or from one zone or instance type.
 type Delay struct {
-	// At most one of these is set. With neither, the delay covers the pool.
+	// At most one of these is set. With none, the delay covers the pool.
 	Zone, InstanceType string
+	nodepool.Scope
 	// Failures counts the batches that failed in a row.
 	Failures int
 	Reason   v1alpha1.TerminationReason
@@ -33,20 +37,23 @@ func (d Delay) Closed(now time.Time) bool {
 	return d.Probing || d.Until.After(now)
 }
 
-// Covers reports whether the delay applies to a launch in that zone and of that type.
+// Covers reports whether the delay applies to every launch in that zone and of that type.
 func (d Delay) Covers(zone, instanceType string) bool {
-	return (d.Zone == "" || d.Zone == zone) && (d.InstanceType == "" || d.InstanceType == instanceType)
+	return d.Scope == nodepool.Scope{} && (d.Zone == "" || d.Zone == zone) && (d.InstanceType == "" || d.InstanceType == instanceType)
 }
 
 // Backoff is every delay on a pool. The zero value is open.
 type Backoff struct {
 	Delays    []Delay
 	LastCause string
+	// Workloads get no new node, as they have been on each machine of a chain that is being slowed.
+	Workloads []string
 }
 
 // Decide returns the delays that the stored failures call for. A node that is healthy and still on probation lifts a
 // delay at once; the failures stay stored until it is proven, so that the delay returns in full if it fails after all.
 func Decide(state nodepool.Launches, cfg *nodepool.Config, launches []Launch) Backoff {
+	serving := lo.Filter(launches, func(l Launch, _ int) bool { return l.Outcome == Proven })
 	launches = since(launches, state.ResetAt.Time)
 	result := Backoff{LastCause: state.LastCause}
 	rest := answered(state.Failures, launches, Healthy)
@@ -56,13 +63,21 @@ func Decide(state nodepool.Launches, cfg *nodepool.Config, launches []Launch) Ba
 		}
 		last := lastFailure(failures)
 		delay.Reason = last.Reason
-		delay.Until = endOf(last).Add(wait(cfg, delay.Failures))
+		delay.Until = endOf(last).Add(Wait(cfg, delay.Failures))
 		delay.Probing = slices.ContainsFunc(launches, func(l Launch) bool {
 			// A launch with no zone yet may be headed anywhere.
-			return l.Outcome == Undecided && !l.At.Before(delay.Until.Truncate(time.Second)) && (l.Zone == "" || delay.Covers(l.Zone, l.InstanceType))
+			return l.Outcome == Undecided && !l.At.Before(delay.Until.Truncate(time.Second)) && l.Scope == delay.Scope &&
+				(l.Zone == "" || l.Scope != nodepool.Scope{} || delay.Covers(l.Zone, l.InstanceType))
 		})
 		result.Delays = append(result.Delays, delay)
 	}
+	scoped := lo.GroupBy(rest, func(f nodepool.Failure) nodepool.Scope { return f.Scope })
+	for _, scope := range lo.UniqMap(rest, func(f nodepool.Failure, _ int) nodepool.Scope { return f.Scope }) {
+		if scope != (nodepool.Scope{}) {
+			add(Delay{Scope: scope}, scoped[scope])
+		}
+	}
+	rest = scoped[nodepool.Scope{}]
 	byType := suspects(rest, func(f nodepool.Failure) string { return lo.Ternary(f.TypeWorks, "", f.InstanceType) })
 	for _, name := range slices.Sorted(maps.Keys(byType)) {
 		// A type that has failed in one zone only is left to that zone, unless the zone is known to work.
@@ -77,7 +92,11 @@ func Decide(state nodepool.Launches, cfg *nodepool.Config, launches []Launch) Ba
 		add(Delay{Zone: name}, byZone[name])
 		rest = lo.Without(rest, byZone[name]...)
 	}
-	add(Delay{}, lo.Reject(rest, func(f nodepool.Failure, _ int) bool { return f.PoolWorks }))
+	rest = lo.Reject(rest, func(f nodepool.Failure, _ int) bool { return f.PoolWorks })
+	// While only one type has failed, and none of the pool's nodes is of it, the others get their chance.
+	types := lo.UniqMap(rest, func(f nodepool.Failure, _ int) string { return f.InstanceType })
+	odd := len(types) == 1 && len(serving) > 0 && !slices.ContainsFunc(serving, func(l Launch) bool { return l.InstanceType == types[0] })
+	add(Delay{InstanceType: lo.Ternary(odd, lo.FirstOrEmpty(types), "")}, rest)
 	return result
 }
 
@@ -88,8 +107,8 @@ func suspects(failures []nodepool.Failure, key func(nodepool.Failure) string) ma
 	})
 }
 
-// wait is nothing after the first failure, initial after the second, and doubles from there.
-func wait(cfg *nodepool.Config, failures int) time.Duration {
+// Wait is nothing after the first failure, initial after the second, and doubles from there.
+func Wait(cfg *nodepool.Config, failures int) time.Duration {
 	d := cfg.BackoffInitial
 	for range failures - 2 {
 		if d > cfg.BackoffMax/2 {
@@ -102,7 +121,7 @@ func wait(cfg *nodepool.Config, failures int) time.Duration {
 
 // Pool returns the delay on the whole pool, if there is one.
 func (b Backoff) Pool() (Delay, bool) {
-	return lo.Find(b.Delays, func(d Delay) bool { return d.Zone == "" && d.InstanceType == "" })
+	return lo.Find(b.Delays, func(d Delay) bool { return d.Covers("", "") })
 }
 
 // Closed reports whether the pool may launch nothing at all.
@@ -116,6 +135,21 @@ func (b Backoff) Allows(zone, instanceType string, now time.Time) bool {
 	return !slices.ContainsFunc(b.Delays, func(d Delay) bool { return d.Closed(now) && d.Covers(zone, instanceType) })
 }
 
+// Scopes returns the scopes in which nothing may launch.
+func (b Backoff) Scopes(now time.Time) []nodepool.Scope {
+	return lo.FilterMap(b.Delays, func(d Delay, _ int) (nodepool.Scope, bool) {
+		return d.Scope, d.Scope != nodepool.Scope{} && d.Closed(now)
+	})
+}
+
+// ResourceOf returns the extended resource that a NodeClaim is for, if there is one. Those of the network, which
+// nearly every instance type has, set no launch apart.
+func ResourceOf(claim *v1.NodeClaim) string {
+	return lo.Min(lo.FilterMapToSlice(claim.Spec.Resources.Requests, func(name corev1.ResourceName, q resource.Quantity) (string, bool) {
+		return string(name), strings.Contains(string(name), "/") && !strings.HasPrefix(string(name), "vpc.") && !q.IsZero()
+	}))
+}
+
 // NextChange returns when the next delay runs out, or the zero time.
 func (b Backoff) NextChange(now time.Time) time.Time {
 	return times.Soonest(now, lo.Map(b.Delays, func(d Delay, _ int) time.Time { return d.Until })...)
@@ -124,12 +158,8 @@ func (b Backoff) NextChange(now time.Time) time.Time {
 // Describe gives the failures, the next attempt and the last cause.
 func (b Backoff) Describe(now time.Time) string {
 	parts := lo.Map(b.Delays, func(d Delay, _ int) string {
-		where := ""
-		if d.Zone != "" {
-			where = " in zone " + d.Zone
-		} else if d.InstanceType != "" {
-			where = " of instance type " + d.InstanceType
-		}
+		where := lo.If(d.Zone != "", " in zone "+d.Zone).ElseIf(d.InstanceType != "", " of instance type "+d.InstanceType).
+			ElseIf(d.Resource != "", " for the resource "+d.Resource).ElseIf(d.Host != "", " in NodePool "+d.Host).Else("")
 		next := "the next launch is a single probe"
 		if d.Probing {
 			next = "a probe is under way"

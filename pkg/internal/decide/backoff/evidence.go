@@ -38,8 +38,9 @@ const (
 // Launch is one machine of the pool.
 type Launch struct {
 	Zone, InstanceType string
-	At                 time.Time
-	Outcome            Outcome
+	nodepool.Scope
+	At      time.Time
+	Outcome Outcome
 
 	// The rest describes a failure.
 	FailedAt time.Time
@@ -87,7 +88,7 @@ func withFailure(state nodepool.Launches, launch Launch) nodepool.Launches {
 	// Only whole seconds are stored. A failure in the second of its launch would be a new batch each time it is seen.
 	failedAt := lo.Latest(launch.FailedAt, launch.At.Add(time.Second)).Truncate(time.Second)
 	failure := nodepool.Failure{
-		Zone: launch.Zone, InstanceType: launch.InstanceType, Reason: launch.Reason, PoolWorks: launch.InFailingZone,
+		Zone: launch.Zone, InstanceType: launch.InstanceType, Scope: launch.Scope, Reason: launch.Reason, PoolWorks: launch.InFailingZone,
 		LaunchedAt: metav1.NewTime(launch.At), FailedAt: metav1.NewTime(failedAt),
 	}
 	grown := append(slices.Clone(state.Failures), failure)
@@ -98,7 +99,7 @@ func withFailure(state nodepool.Launches, launch Launch) nodepool.Launches {
 	i := slices.Index(batch, failure)
 	others := slices.Delete(batch, i, i+1)
 	alike := lo.Filter(others, func(f nodepool.Failure, _ int) bool {
-		return f.Zone == failure.Zone && f.InstanceType == failure.InstanceType
+		return f.Zone == failure.Zone && f.InstanceType == failure.InstanceType && f.Scope == failure.Scope
 	})
 	stand, found := lo.Find(alike, func(f nodepool.Failure) bool { return !failedBetween(state.Failures, f.LaunchedAt.Time, launch.At) })
 	if !found && len(others) < maxPerBatch {
@@ -142,7 +143,13 @@ func batches(failures []nodepool.Failure) [][]nodepool.Failure {
 func answered(failures []nodepool.Failure, launches []Launch, outcome Outcome) []nodepool.Failure {
 	return lo.FilterMap(failures, func(f nodepool.Failure, _ int) (nodepool.Failure, bool) {
 		for _, l := range launches {
-			if l.Outcome == outcome && !l.At.Before(f.LaunchedAt.Add(-batchSpread)) {
+			if l.Outcome == outcome && !l.At.Before(f.LaunchedAt.Add(-batchSpread)) && l.Host == f.Host {
+				if f.Scope != (nodepool.Scope{}) {
+					if l.Scope == f.Scope {
+						return f, false
+					}
+					continue
+				}
 				f.PoolWorks = true
 				f.ZoneWorks = f.ZoneWorks || l.Zone == f.Zone
 				f.TypeWorks = f.TypeWorks || l.InstanceType == f.InstanceType

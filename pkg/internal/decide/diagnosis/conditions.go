@@ -1,6 +1,7 @@
 package diagnosis
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -26,17 +27,18 @@ func conditionFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Nod
 	var faults []Fault
 	for _, condition := range node.Status.Conditions {
 		seen := history[condition.Type]
-		if policy := cfg.Match(condition); policy != nil {
+		judged := condition
+		judged.Reason = cmp.Or(seen.Matched, condition.Reason)
+		if policy := cfg.Match(judged); policy != nil {
 			faults = append(faults, policyFault(policy, claim, node, condition, seen.BadSince.Time, now))
 		}
-		if n := len(seen.Changes); n >= cfg.FlappingTransitions {
+		own := lo.Reject(seen.Changes, func(at metav1.Time, _ int) bool { return cfg.SharedChanges.Has(condition.Type, at) })
+		if len(own) >= cfg.FlappingTransitions {
 			faults = append(faults, Fault{
 				Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Condition: condition.Type, DrainBound: cfg.DrainBound,
 				Detail: fmt.Sprintf("%s is flapping: it changed %d times within %s",
 					text.Clean(string(condition.Type), text.Quote), cfg.FlappingTransitions, text.Duration(cfg.FlappingWindow)),
-				Since: seen.Changes[0].Time,
-				// The clock that stamped the change may run ahead of ours.
-				DueAt: lo.Earliest(seen.Changes[cfg.FlappingTransitions-1].Time, now),
+				Flapping: true, Since: own[0].Time, DueAt: own[cfg.FlappingTransitions-1].Time,
 			})
 		}
 	}
@@ -103,7 +105,7 @@ func missingNode(claim *v1.NodeClaim, now time.Time) *corev1.Node {
 	if !claim.DeletionTimestamp.IsZero() && seen.BadSince.IsZero() {
 		return nil
 	}
-	at := lo.Ternary(seen.Status == corev1.ConditionUnknown, seen.At, metav1.NewTime(now.Truncate(time.Second)))
+	at := lo.Ternary(seen.Status == corev1.ConditionUnknown, seen.Timestamp(), metav1.NewTime(now.Truncate(time.Second)))
 	return &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
 		{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, Reason: reason, Message: "the Node object no longer exists", LastTransitionTime: at},
 	}}}

@@ -40,6 +40,7 @@ type Fault struct {
 	Since     time.Time
 	DueAt     time.Time
 	Reboot    bool
+	Flapping  bool
 	// Requested is set when someone asked for the repair.
 	Requested  bool
 	DrainBound time.Duration

@@ -79,7 +79,7 @@ func TestVerdicts(t *testing.T) {
 		{"dead beats priority", options{gpu("", hour), testutil.Silent(5 * minute)}, "Dead due"},
 		{"due beats dead", options{gpu("", hour), testutil.Silent(minute)}, "Sick due"},
 		{"the sooner of two", options{gpu("", 9*minute), testutil.Silent(minute)}, "Sick in 1m"},
-		{"toleration starts at initialization", options{testutil.Healthy(minute), gpu("", hour)}, "Sick in 9m"},
+		{"toleration starts at initialization", options{testutil.Healthy(minute), gpu("", minute), testutil.ClaimCondition("Initialized", "True", 30*second)}, "Sick in 9m30s"},
 		{"failed within probation", options{testutil.Healthy(10*minute - second), testutil.Silent(5 * minute)}, "Dead due, launch failed"},
 		{"failed after probation", options{testutil.Healthy(10 * minute), testutil.Silent(5 * minute)}, "Dead due"},
 		{"requested", options{testutil.Healthy(0), request}, "Sick due"},

@@ -35,7 +35,8 @@ func Update(before *nodepool.Storm, reading Reading, trials []Trial, returnedAt 
 	} else {
 		// Rounded up, as only whole seconds are stored and the cool-down must not be cut short.
 		calm := lo.Ternary(s.CalmSince.IsZero(), now.Add(time.Second-1).Truncate(time.Second), s.CalmSince.Time)
-		s.CalmSince = metav1.NewTime(lo.Latest(calm, returnedAt))
+		// An earlier version may have stored the time of a clock that ran ahead.
+		s.CalmSince = metav1.NewTime(lo.Latest(lo.Earliest(calm, now.Add(time.Second).Truncate(time.Second)), returnedAt))
 		if !s.CalmSince.Add(probation).After(now) {
 			return nil
 		}

@@ -120,7 +120,7 @@ func LoadOf(ctx context.Context, reader client.Reader, name string) (machine.Loa
 		return machine.Load{}, fmt.Errorf("listing volumeattachments, %w", err)
 	}
 	return machine.Load{
-		Workload: slices.ContainsFunc(pods, machine.IsWorkload),
-		Volumes:  len(attachments.Items) > 0 || len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
+		Workload: slices.ContainsFunc(pods, machine.IsWorkload), Pods: Workload(pods),
+		Volumes: len(attachments.Items) > 0 || len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
 	}, nil
 }

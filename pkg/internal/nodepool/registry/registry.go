@@ -2,11 +2,13 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/awslabs/operatorpkg/object"
@@ -34,6 +36,7 @@ type Registry struct {
 	cloud    cloudprovider.CloudProvider
 	defaults nodepool.Defaults
 	synced   chan struct{}
+	leading  atomic.Bool
 	// SchemaMissing says whether the NodePool CRD lacks the repair block. Set it before the start.
 	SchemaMissing func(context.Context) (bool, error)
 
@@ -49,7 +52,14 @@ func New(c cache.Cache, live client.Reader, cloud cloudprovider.CloudProvider, d
 }
 
 // Register implements operatorpkg's Controller.
-func (r *Registry) Register(_ context.Context, m manager.Manager) error { return m.Add(r) }
+func (r *Registry) Register(_ context.Context, m manager.Manager) error {
+	// Only the leader looks at nodes.
+	return errors.Join(m.Add(r), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		r.leading.Store(true)
+		r.Reload(ctx)
+		return nil
+	})))
+}
 
 // NeedLeaderElection is false so that a standby is ready to take over.
 func (r *Registry) NeedLeaderElection() bool { return false }
@@ -140,6 +150,12 @@ func (r *Registry) store(ctx context.Context, name string, pool *nodepool.Pool) 
 	if before != nil && pool != nil && !kube.AtLeast(pool.NodePool, before.NodePool) {
 		r.mu.Unlock()
 		return // a live read was ahead of the watch
+	}
+	if pool.OptedIn() && r.leading.Load() {
+		pool.Config.WatchedSince = time.Now()
+		if before.OptedIn() && before.UID == pool.UID && before.Generation == pool.Generation && (before.Invalid == nil) == (pool.Invalid == nil) {
+			pool.Config.WatchedSince = cmp.Or(before.Config.WatchedSince, pool.Config.WatchedSince)
+		}
 	}
 	r.pools = lo.Assign(r.pools, map[string]*nodepool.Pool{name: pool})
 	if pool == nil {

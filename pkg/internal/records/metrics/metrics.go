@@ -19,14 +19,14 @@ import (
 const subsystem = "repair"
 
 var (
-	kindLabel   = opmetrics.Label{Name: "kind", Help: "dead, sick or stuck."}
-	causeLabel  = opmetrics.Label{Name: "cause", Help: "What holds the repair."}
 	reasonLabel = opmetrics.Label{Name: metrics.ReasonLabel, Help: "The termination reason, in snake case."}
 
-	unhealthyNodes = gauge("unhealthy_nodes", "Nodes that match a repair policy, flap, or are past a startup timeout.", kindLabel)
-	blockedNodes   = gauge("blocked_nodes", "Nodes that are due for repair and are held.", causeLabel)
+	unhealthyNodes = gauge("unhealthy_nodes", "Nodes that match a repair policy, flap, or are past a startup timeout.", "kind")
+	blockedNodes   = gauge("blocked_nodes", "Nodes that are due for repair and are held.", "cause")
 	activeRepairs  = gauge("active_repairs", "Repairs that wait for a replacement or for proof.")
 	preservedNodes = gauge("preserved_nodes", "Failed machines that are kept for debugging.")
+	unproven       = gauge("unproven_repairs", "Repairs with no healthy replacement to show, which count toward a storm.")
+	rateRemaining  = gauge("rate_limit_remaining", "Ready nodes whose repair the rate limit would still let start.")
 	storm          = gauge("storm", "1 while the pool repairs only on proof.")
 	launchBackoff  = gauge("launch_backoff", "1 while the pool's launches are held or narrowed.")
 	invalid        = gauge("invalid", "1 while the pool's repair block cannot be used, or has been dropped with its CRD.")
@@ -45,40 +45,50 @@ var (
 		Help: "Time from a node falling due until its pods were released and its replacement was ready.",
 	}, []opmetrics.Label{metrics.NodePool}, opmetrics.Alpha)
 
-	gauges = metrics.NewStore()
+	gauges []*prometheus.GaugeVec
+	// published names the pools of the last plan.
+	published []string
 )
 
 func init() { RecordFailures.Add(0, nil) }
 
-func gauge(name, help string, labels ...opmetrics.Label) opmetrics.GaugeMetric {
-	return opmetrics.NewPrometheusGauge(crmetrics.Registry, prometheus.GaugeOpts{Namespace: metrics.Namespace, Subsystem: subsystem, Name: name, Help: help},
-		append([]opmetrics.Label{metrics.NodePool}, labels...), opmetrics.Alpha)
+func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
+	g := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: metrics.Namespace, Subsystem: subsystem, Name: name, Help: help}, append([]string{metrics.NodePoolLabel}, labels...))
+	crmetrics.Registry.MustRegister(g)
+	gauges = append(gauges, g)
+	return g
 }
 
-// Publish sets every gauge from a plan. A pool with a repair block has all its series, also at zero.
+// Publish sets every gauge from a plan. A pool with a repair block has all its series, also at zero. One caller at a time.
 func Publish(p decide.Plan) {
 	byPool := lo.GroupBy(p.Steps, decide.Step.PoolName)
-	gauges.ReplaceAll(lo.MapValues(p.Pools, func(pool *decide.PoolPlan, name string) []*metrics.StoreMetric {
-		var series []*metrics.StoreMetric
-		set := func(g opmetrics.GaugeMetric, value int, labels prometheus.Labels) {
-			series = append(series, &metrics.StoreMetric{GaugeMetric: g, Value: float64(value), Labels: lo.Assign(labels, prometheus.Labels{metrics.NodePoolLabel: name})})
+	for _, name := range lo.Without(published, lo.Keys(p.Pools)...) {
+		for _, g := range gauges {
+			g.DeletePartialMatch(prometheus.Labels{metrics.NodePoolLabel: name})
+		}
+	}
+	published = lo.Keys(p.Pools)
+	for name, pool := range p.Pools {
+		set := func(g *prometheus.GaugeVec, value int, labels ...string) {
+			g.WithLabelValues(append([]string{name}, labels...)...).Set(float64(value))
 		}
 		count := func(match func(decide.Step) bool) int { return lo.CountBy(byPool[name], match) }
 		for kind, label := range map[diagnosis.Kind]string{diagnosis.Dead: "dead", diagnosis.Sick: "sick", diagnosis.Stuck: "stuck"} {
 			set(unhealthyNodes, count(func(s decide.Step) bool {
 				return (s.Verdict.Unhealthy || s.Verdict.Due) && s.Verdict.Fault.Kind == kind && s.Action != decide.Keep
-			}), prometheus.Labels{kindLabel.Name: label})
+			}), label)
 		}
 		for _, obstacle := range decide.Obstacles {
-			set(blockedNodes, count(func(s decide.Step) bool { return s.Action == decide.Hold && s.Obstacle == obstacle }), prometheus.Labels{causeLabel.Name: string(obstacle)})
+			set(blockedNodes, count(func(s decide.Step) bool { return s.Action == decide.Hold && s.Obstacle == obstacle }), string(obstacle))
 		}
-		set(activeRepairs, count(func(s decide.Step) bool { return s.Action == decide.Await }), nil)
-		set(preservedNodes, count(func(s decide.Step) bool { return s.Action == decide.Keep }), nil)
-		set(storm, lo.Ternary(pool.InStorm(), 1, 0), nil)
-		set(launchBackoff, lo.Ternary(len(pool.Backoff.Delays) > 0, 1, 0), nil)
-		set(invalid, lo.Ternary(pool.Invalid != nil, 1, 0), nil)
-		return series
-	}))
+		set(activeRepairs, count(func(s decide.Step) bool { return s.Action == decide.Await }))
+		set(preservedNodes, count(func(s decide.Step) bool { return s.Action == decide.Keep }))
+		set(unproven, pool.Unproven)
+		set(rateRemaining, max(pool.RateLimit.Allowed-pool.RateLimit.Ended-pool.RateLimit.UnderWay, 0))
+		set(storm, lo.Ternary(pool.InStorm(), 1, 0))
+		set(launchBackoff, lo.Ternary(len(pool.Backoff.Delays) > 0, 1, 0))
+		set(invalid, lo.Ternary(pool.Invalid != nil, 1, 0))
+	}
 }
 
 // Discarded keeps stock's count of disruptions whole, for a machine that did not pass through its queue.

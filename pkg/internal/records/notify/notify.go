@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/record"
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -42,31 +44,56 @@ func New(recorder record.EventRecorder, clk clock.Clock) *Notifier {
 
 // Normal writes an event on the machine's NodeClaim and Node.
 func (n *Notifier) Normal(m machine.Machine, reason, message string) {
-	n.machine(m, corev1.EventTypeNormal, reason, message)
+	n.machine(m, corev1.EventTypeNormal, reason, message, message)
 }
 
 // Warning writes a warning on the machine's NodeClaim and Node.
 func (n *Notifier) Warning(m machine.Machine, reason, message string) {
-	n.machine(m, corev1.EventTypeWarning, reason, message)
+	n.machine(m, corev1.EventTypeWarning, reason, message, message)
 }
 
-func (n *Notifier) machine(m machine.Machine, eventType, reason, message string) {
-	if m.Claim != nil && m.Claim.Name != "" {
-		n.Event(m.Claim, eventType, reason, message)
+// About writes of a fault once, however its detail changes: a detector may reword its message with each write.
+func (n *Notifier) About(m machine.Machine, fault *diagnosis.Fault, eventType, reason, message string) {
+	n.machine(m, eventType, reason, substanceOf(fault), message)
+}
+
+// Step writes of a step once, however the counts and times in its message change.
+func (n *Notifier) Step(s decide.Step, eventType, reason, message string) {
+	setback := lo.FromPtr(s.Setback)
+	until := lo.Ternary(s.Obstacle == decide.InStorm || s.Obstacle == decide.NoReplacement, time.Time{}, s.At)
+	n.machine(s.Machine, eventType, reason, fmt.Sprint(s.Action, s.Obstacle, s.Storm, until.Unix(), setback.Cause, setback.Name, substanceOf(s.Verdict.Fault)), message)
+}
+
+func substanceOf(f *diagnosis.Fault) string {
+	switch {
+	case f == nil:
+		return ""
+	case f.Requested:
+		return f.Detail
+	}
+	return fmt.Sprint(f.Kind, f.Reason, f.Condition, f.Flapping, lo.Ternary(f.Flapping, 0, f.DueAt.Unix()))
+}
+
+func (n *Notifier) machine(m machine.Machine, eventType, reason, substance, message string) {
+	if m.Claim != nil && m.HasClaim() {
+		n.write(m.Claim, eventType, reason, substance, message)
 	}
 	if m.Node != nil {
-		n.Event(m.Node, eventType, reason, message)
+		n.write(m.Node, eventType, reason, substance, message)
 	}
 }
 
 // Event writes on any object, and reports whether the message was new.
 func (n *Notifier) Event(object client.Object, eventType, reason, message string) bool {
-	message = text.Clean(message, text.Message)
-	if !n.Due(object, reason+"/"+message, repeatAfter) {
-		return false
+	return n.write(object, eventType, reason, message, message)
+}
+
+func (n *Notifier) write(object client.Object, eventType, reason, substance, message string) bool {
+	due := n.Due(object, reason+"/"+text.Clean(substance, text.Message), repeatAfter)
+	if due {
+		n.recorder.Event(object, eventType, reason, text.Clean(message, text.Message))
 	}
-	n.recorder.Event(object, eventType, reason, message)
-	return true
+	return due
 }
 
 // Due returns true once in each period for an object and a topic. It paces messages that are costly to work out.
@@ -88,8 +115,8 @@ func (n *Notifier) Fault(m machine.Machine, v diagnosis.Verdict) {
 	case f.Requested:
 		n.Warning(m, v1alpha1.EventUnhealthy, f.Detail)
 	case f.Kind == diagnosis.Stuck:
-		n.Warning(m, string(f.Reason), fmt.Sprintf("%s: %s, after %s", f.Reason, f.Detail, text.Duration(f.DueAt.Sub(f.Since))))
+		n.About(m, f, corev1.EventTypeWarning, string(f.Reason), fmt.Sprintf("%s: %s, after %s", f.Reason, f.Detail, text.Duration(f.DueAt.Sub(f.Since))))
 	default:
-		n.Warning(m, v1alpha1.EventUnhealthy, fmt.Sprintf("%s; repair is due at %s", f.Detail, text.Time(f.DueAt)))
+		n.About(m, f, corev1.EventTypeWarning, v1alpha1.EventUnhealthy, fmt.Sprintf("%s; repair is due at %s", f.Detail, text.Time(f.DueAt)))
 	}
 }

@@ -4,6 +4,7 @@ package launches
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,13 +48,23 @@ func (l *Limiter) Publish(backoffs map[string]backoff.Backoff) []string {
 	l.published.Store(&backoffs)
 	before := l.closed
 	l.closed = lo.MapValues(backoffs, func(b backoff.Backoff, _ string) int {
-		return lo.CountBy(b.Delays, func(d backoff.Delay) bool { return d.Closed(l.clock.Now()) })
+		return len(b.Workloads) + lo.CountBy(b.Delays, func(d backoff.Delay) bool { return d.Closed(l.clock.Now()) })
 	})
 	return lo.Filter(lo.Keys(before), func(pool string, _ int) bool { return l.closed[pool] < before[pool] })
 }
 
 // Of returns the pool's backoff as last published.
 func (l *Limiter) Of(pool string) backoff.Backoff { return lo.FromPtr(l.published.Load())[pool] }
+
+// Withholds reports whether no node may be launched for the pod, because its workload keeps killing them.
+func (l *Limiter) Withholds(pod *corev1.Pod) bool {
+	for _, b := range lo.FromPtr(l.published.Load()) {
+		if len(b.Workloads) > 0 && slices.Contains(b.Workloads, machine.WorkloadOf(pod)) {
+			return true
+		}
+	}
+	return false
+}
 
 // Mask returns the instance types with the offerings that are held shown as unavailable, as if they were sold out.
 func (l *Limiter) Mask(pool string, types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
@@ -62,7 +73,12 @@ func (l *Limiter) Mask(pool string, types []*cloudprovider.InstanceType) []*clou
 		return types
 	}
 	return lo.Map(types, func(original *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
-		closed := func(o *cloudprovider.Offering) bool { return o.Available && !held.Allows(o.Zone(), original.Name, now) }
+		provides := slices.ContainsFunc(held.Scopes(now), func(s nodepool.Scope) bool {
+			return !resources.IsZero(original.Capacity[corev1.ResourceName(s.Resource)])
+		})
+		closed := func(o *cloudprovider.Offering) bool {
+			return o.Available && (provides || !held.Allows(o.Zone(), original.Name, now))
+		}
 		if !lo.SomeBy(original.Offerings, closed) {
 			return original
 		}
@@ -93,7 +109,7 @@ func (l *Limiter) Admit(ctx context.Context, claim *v1.NodeClaim, create func() 
 		unlock()
 		return create()
 	}
-	if held.Closed(now) || !steer(claim, held, now) {
+	if held.Closed(now) || slices.Contains(held.Scopes(now), nodepool.Scope{Resource: backoff.ResourceOf(claim)}) || !steer(claim, held, now) {
 		return fmt.Errorf("launches of nodepool %s are backing off: %s", pool.Name, held.Describe(now))
 	}
 	if err := create(); err != nil {
@@ -114,13 +130,15 @@ func (l *Limiter) fresh(ctx context.Context, pool *nodepool.Pool, now time.Time)
 			return backoff.Backoff{}, err
 		}
 	}
-	return decide.BackoffOf(l.pools.Fingerprinted(ctx, pool), machines, now), nil
+	world := decide.World{Pools: map[string]*nodepool.Pool{pool.Name: pool}, Machines: machines}
+	err = lookup.Complete(ctx, l.cache, &world, now, lookup.Loader(ctx, l.cache))
+	return decide.BackoffOf(l.pools.Fingerprinted(ctx, pool), machines, now), err
 }
 
 // steer rules the held zones and types out, as the provider picks among them by itself. It reports whether any is left.
 func steer(claim *v1.NodeClaim, held backoff.Backoff, now time.Time) bool {
 	for _, delay := range held.Delays {
-		if !delay.Closed(now) {
+		if !delay.Closed(now) || delay.Scope != (nodepool.Scope{}) {
 			continue
 		}
 		key, value := corev1.LabelTopologyZone, delay.Zone

@@ -1,0 +1,109 @@
+package decide
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+// firstSlowLink lets one repair and one piece of bad luck go at full speed.
+const firstSlowLink = 3
+
+// link is an unhealthy machine's place in its chain.
+type link struct {
+	machine.Chain
+	// after is when the machine before it was ended.
+	after time.Time
+}
+
+// linkOf finds the longest chain that the machine continues. It took over from a repaired machine if it was launched for
+// that, or if it received a workload of that one's which the healthy nodes do not run. Any other workload is everywhere,
+// and would chain unrelated faults together.
+func linkOf(s *subject, losses []nodepool.Loss, harmless func(workload string) bool) link {
+	pods, since := slices.Clone(s.Carries().Pods), s.verdict.Fault.Since
+	slices.SortFunc(pods, func(a, b machine.Pod) int {
+		return cmp.Or(b.StartedAt.Compare(a.StartedAt), cmp.Compare(a.Workload, b.Workload))
+	})
+	best := link{Chain: machine.Chain{Links: 1}}
+	for _, b := range losses {
+		if since.Before(b.StartedAt.Time) || since.Sub(b.Through.Time) > s.pool.Config.BackoffMax {
+			continue
+		}
+		received := lo.Filter(pods, func(p machine.Pod, _ int) bool {
+			return slices.Contains(b.Chain.Workloads, p.Workload) && !p.CreatedAt.Before(b.FaultAt.Time) && !p.CreatedAt.After(since)
+		})
+		suspects := lo.FilterMap(received, func(p machine.Pod, _ int) (string, bool) { return p.Workload, !harmless(p.Workload) })
+		born := s.Claim.CreationTimestamp
+		launchedFor := !born.Before(&b.StartedAt) && (b.GoneAt.IsZero() || !born.After(b.GoneAt.Add(takeover))) &&
+			(len(s.replaces) > 0 || len(received) > 0 || s.pool.Static())
+		if links := max(b.Chain.Links, 1) + 1; (launchedFor || len(suspects) > 0) && links >= best.Links {
+			suspect := lo.Ternary(slices.Contains(suspects, b.Chain.Suspect), b.Chain.Suspect, lo.FirstOrEmpty(suspects))
+			best = link{machine.Chain{Links: links, Suspect: suspect}, b.Through.Time}
+		}
+	}
+	workloads := lo.Map(pods, func(p machine.Pod, _ int) string { return p.Workload })
+	best.Workloads = lo.Slice(lo.Compact(lo.Union([]string{best.Suspect}, workloads)), 0, maxWorkloads)
+	return best
+}
+
+// linkChains places each faulty machine in its chain. A pod may move between pools, so the losses of all count.
+func (d *decider) linkChains() {
+	var losses []nodepool.Loss
+	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
+		losses = append(losses, d.pools[name].State.Losses.Batches...)
+	}
+	for _, t := range d.pools {
+		// A pod that has only just started may not have done its harm yet.
+		harmless := sync.OnceValue(func() sets.Set[string] {
+			names := sets.New[string]()
+			for _, s := range t.members {
+				for _, p := range lo.Ternary(s.verdict.Healthy() && !s.leaving(), s.Carries().Pods, nil) {
+					if d.now.Sub(p.StartedAt) >= t.Config.Probation {
+						names.Insert(p.Workload)
+					}
+				}
+			}
+			return names
+		})
+		for _, s := range t.members {
+			if s.verdict.Initialized && s.verdict.Fault != nil && !s.leaving() {
+				s.link = linkOf(s, losses, func(workload string) bool { return harmless().Has(workload) })
+				// The chain answers for it, and the pool goes on launching for other workloads.
+				s.verdict.LaunchFailed = s.verdict.LaunchFailed && s.link.Suspect == ""
+			}
+		}
+	}
+}
+
+// slowedUntil returns when a due machine's chain lets its repair start.
+func (s *subject) slowedUntil() time.Time {
+	if s.link.Links < firstSlowLink {
+		return time.Time{}
+	}
+	from := s.verdict.Fault.DueAt
+	if s.verdict.Fault.Requested { // it is always due just now
+		from = lo.Latest(s.link.after, machine.Since(s.Claim, v1.ConditionTypeInitialized))
+	}
+	return from.Add(backoff.Wait(s.pool.Config, s.link.Links-1))
+}
+
+// NeedsPeers reports whether a plan may depend on the load of every machine in this one's pool, given this one's own.
+func NeedsPeers(m machine.Machine, pool *nodepool.Pool, losses []nodepool.Loss, now time.Time) (needed bool) {
+	if len(losses) == 0 {
+		return false
+	}
+	if s := examine(m, pool, now); s.verdict.Initialized && s.verdict.Fault != nil {
+		linkOf(s, losses, func(string) bool { needed = true; return true })
+	}
+	return needed
+}

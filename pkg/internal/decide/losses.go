@@ -1,0 +1,111 @@
+package decide
+
+import (
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+const (
+	// These two bound the pool's annotation.
+	maxLosses    = 40
+	maxWorkloads = 12
+	// takeover is how long after a machine has gone its pods may be made anew, or its successor launched.
+	takeover = 30 * time.Second
+	// lossPoll is how often unproven repairs are looked at, since no watch reports a pod's placement.
+	lossPoll = 15 * time.Second
+)
+
+// lostAt returns when repair took the machine out of service, or the zero time if it did not.
+func (d *decider) lostAt(s *subject) time.Time {
+	switch {
+	case !s.leaving() || !s.verdict.Initialized:
+	case s.preservation != nil:
+		if s.repair != nil && !s.preservation.Parked() {
+			return s.preservation.DrainBy.Add(-s.repair.DrainBound.Duration).Truncate(time.Second)
+		}
+	case s.repair != nil:
+		return lo.FromPtr(s.Claim.DeletionTimestamp).Time
+	case len(s.replaces) == 0 || !d.predecessorsKept(s): // or it is a failed replacement, which never served
+		if reason := machine.CauseOf.Value(s.Claim).Reason; reason == v1alpha1.ReasonUnhealthy || reason == v1alpha1.ReasonRebootFailed {
+			return lo.FromPtr(s.Claim.DeletionTimestamp).Time
+		}
+	}
+	return time.Time{}
+}
+
+// tallyLosses folds the machines that are leaving into the stored losses. It is idempotent: a batch counts the most
+// machines that were ever seen leaving in its time.
+func (d *decider) tallyLosses(t *poolTally, losses nodepool.Losses) {
+	if _, retry := t.Annotations[v1alpha1.RetryAnnotationKey]; retry {
+		losses = nodepool.Losses{ResetAt: metav1.NewTime(d.now.Truncate(time.Second))}
+	}
+	horizon := d.now.Add(-max(t.Config.RateWindow, t.Config.BackoffMax))
+	batches, leaving := slices.Clone(losses.Batches), map[int][]*subject{}
+	for _, s := range t.members {
+		if at := metav1.NewTime(d.lostAt(s)); at.After(horizon) && at.After(losses.ResetAt.Time) {
+			i := slices.IndexFunc(batches, func(b nodepool.Loss) bool { return !at.Before(&b.At) && !b.Through.Before(&at) })
+			if i < 0 {
+				i, batches = len(batches), append(batches, nodepool.Loss{At: at, Through: at, FaultAt: at, StartedAt: at})
+			}
+			leaving[i] = append(leaving[i], s)
+		}
+	}
+	for i := range batches {
+		batches[i] = d.prove(t, withMachines(batches[i], leaving[i], d.now))
+	}
+	losses.Batches = compact(slices.DeleteFunc(batches, func(b nodepool.Loss) bool {
+		// A chain must outlast its next link's life, and then that link's wait.
+		until := b.Through.Add(max(t.Config.RateWindow, t.Config.BackoffMax*lo.Ternary[time.Duration](b.Chain.Links > 1, 3, 1)))
+		d.recheck(until, b.Through.Add(t.Config.BackoffMax))
+		return !until.After(d.now)
+	}))
+	if !losses.ResetAt.After(horizon) {
+		losses.ResetAt = metav1.Time{}
+	}
+	t.State.Losses = losses
+}
+
+func withMachines(b nodepool.Loss, leaving []*subject, now time.Time) nodepool.Loss {
+	b.Nodes, b.Ready = max(b.Nodes, len(leaving)), max(b.Ready, lo.CountBy(leaving, (*subject).ready))
+	for _, s := range sorted(leaving) {
+		if r := s.repair; r != nil {
+			b = merge(b, nodepool.Loss{At: b.At, FaultAt: lo.CoalesceOrEmpty(r.FaultAt, r.StartedAt), StartedAt: r.StartedAt, GoneAt: b.GoneAt, Chain: r.Chain})
+		}
+	}
+	if len(leaving) > 0 {
+		b.GoneAt = metav1.Time{}
+	} else if b.GoneAt.IsZero() {
+		b.GoneAt = metav1.NewTime(now.Truncate(time.Second))
+	}
+	return b
+}
+
+// merge errs toward counting machines for longer.
+func merge(a, b nodepool.Loss) nodepool.Loss {
+	earlier := func(x, y metav1.Time) metav1.Time { return lo.Ternary(y.Before(&x), y, x) }
+	later := func(x, y metav1.Time) metav1.Time { return lo.Ternary(x.Before(&y), y, x) }
+	chain := lo.Ternary(b.Chain.Links > a.Chain.Links, b.Chain, a.Chain)
+	chain.Workloads = lo.Slice(lo.Union(chain.Workloads, a.Chain.Workloads, b.Chain.Workloads), 0, maxWorkloads)
+	return nodepool.Loss{
+		At: earlier(a.At, b.At), Through: later(a.Through, b.Through), Nodes: a.Nodes + b.Nodes, Ready: a.Ready + b.Ready, Proven: a.Proven + b.Proven,
+		FaultAt: earlier(a.FaultAt, b.FaultAt), StartedAt: earlier(a.StartedAt, b.StartedAt), GoneAt: later(a.GoneAt, b.GoneAt), Chain: chain,
+	}
+}
+
+// compact merges the closest batches. The latest is left alone, as more machines may yet fall into it.
+func compact(batches []nodepool.Loss) []nodepool.Loss {
+	slices.SortFunc(batches, func(a, b nodepool.Loss) int { return a.At.Compare(b.At.Time) })
+	for len(batches) > maxLosses {
+		span := func(i int) time.Duration { return batches[i+1].Through.Sub(batches[i].At.Time) }
+		i := lo.MinBy(lo.Range(len(batches)-2), func(i, j int) bool { return span(i) < span(j) })
+		batches = slices.Replace(batches, i, i+2, merge(batches[i], batches[i+1]))
+	}
+	return lo.Ternary(len(batches) == 0, nil, batches)
+}

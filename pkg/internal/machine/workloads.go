@@ -1,0 +1,47 @@
+package machine
+
+import (
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// Pod is what decisions need to know of a workload's pod.
+type Pod struct {
+	// Workload names the owner that outlives it.
+	Workload             string
+	CreatedAt, StartedAt time.Time
+}
+
+// PodOf describes a pod.
+func PodOf(pod *corev1.Pod) Pod {
+	return Pod{WorkloadOf(pod), pod.CreationTimestamp.Time, lo.FromPtrOr(pod.Status.StartTime, pod.CreationTimestamp).Time}
+}
+
+// WorkloadOf names a pod's owner as people know it, such as "Deployment default/web". A bare pod is its own.
+func WorkloadOf(pod *corev1.Pod) string {
+	kind, name := "Pod", pod.Name
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		kind, name = owner.Kind, owner.Name
+	}
+	if deployment, ok := strings.CutSuffix(name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && kind == "ReplicaSet" {
+		kind, name = "Deployment", deployment
+	}
+	return text.Clean(kind+" "+pod.Namespace+"/"+name, text.Quote)
+}
+
+// Chain is a run of machines, each of which took over from the last and then needed repair itself.
+type Chain struct {
+	// Links counts the machines so far.
+	Links int `json:"links,omitempty"`
+	// Workloads are the last to have arrived on the latest of them.
+	Workloads []string `json:"workloads,omitempty"`
+	// Suspect is a workload that the links share, and the pool's healthy nodes do not.
+	Suspect string `json:"suspect,omitempty"`
+}
