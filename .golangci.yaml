@@ -53,16 +53,17 @@ linters:
             - pkg: github.com/karpenter-repair/karpenter-repair/pkg/internal/
         objects:
           list-mode: lax
-          files: ["**/pkg/internal/machine/**", "**/pkg/internal/nodepool/**", "!$test"]
+          files: ["**/pkg/internal/machine/**", "**/pkg/internal/nodepool/**", "!**/pkg/internal/machine/lookup/**", "!$test"]
           allow:
             - github.com/karpenter-repair/karpenter-repair/pkg/internal/util
             - github.com/karpenter-repair/karpenter-repair/pkg/internal/machine
             - github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool
           deny:
             - pkg: github.com/karpenter-repair/karpenter-repair/pkg/internal/
+        # lookup gathers what decide asks for.
         decide:
           list-mode: lax
-          files: ["**/pkg/internal/decide/**", "!$test"]
+          files: ["**/pkg/internal/decide/**", "**/pkg/internal/machine/lookup/**", "!$test"]
           allow:
             - github.com/karpenter-repair/karpenter-repair/pkg/internal/util
             - github.com/karpenter-repair/karpenter-repair/pkg/internal/machine
@@ -95,7 +96,7 @@ linters:
             - pkg: github.com/karpenter-repair/karpenter-repair/pkg/internal/
         controllers:
           list-mode: lax
-          files: ["**/pkg/internal/controllers/**", "!$test"]
+          files: ["**/pkg/internal/controllers/**", "**/pkg/internal/detect/**", "!$test"]
           allow:
             - github.com/karpenter-repair/karpenter-repair/pkg/internal/util
             - github.com/karpenter-repair/karpenter-repair/pkg/internal/machine

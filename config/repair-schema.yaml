@@ -140,8 +140,9 @@ spec:
               policies:
                 description: |-
                   policies say which node conditions are faults. They are tried in order, before the built-in ones, and the first
-                  match wins. If unset, only the built-in ones apply: Ready False or Unknown for 5m is replaced, and then the cloud
-                  provider's own policies.
+                  match wins. If unset, only the built-in ones apply: Ready False or Unknown for 5m is replaced, as is
+                  InstanceHealthy False for 2m, or at once if the machine is off or its kubelet is silent too. The cloud provider's
+                  own policies come last.
                 items:
                   description: Policy says what to do about one node condition.
                   properties:

@@ -8,6 +8,7 @@ import (
 	awscloud "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
 	"github.com/aws/karpenter-provider-aws/pkg/cloudprovider/registrationhooks"
 	awscontrollers "github.com/aws/karpenter-provider-aws/pkg/controllers"
+	"github.com/aws/karpenter-provider-aws/pkg/controllers/interruption"
 	awsoperator "github.com/aws/karpenter-provider-aws/pkg/operator"
 	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/awslabs/operatorpkg/controller"
@@ -25,7 +26,10 @@ func main() {
 	ctx, op := awsoperator.NewOperator(operator.NewOperator())
 	awsv1.CapacityReservationsEnabled = awsv1.CapacityReservationsEnabled || options.FromContext(ctx).FeatureGates.ReservedCapacity
 	karpenter := lo.Must(repair.New(ctx, op.Operator,
-		repair.Provider{Cloud: metrics.Decorate(newCloud(ctx, op)), Fencer: aws.NewFencer(ctx, op.EC2API, op.ZonalShiftProvider), Explain: aws.Explain},
+		repair.Provider{
+			Cloud: metrics.Decorate(newCloud(ctx, op)), Fencer: aws.NewFencer(ctx, op.EC2API, op.ZonalShiftProvider),
+			Monitor: aws.NewMonitor(op.EC2API), Explain: aws.Explain,
+		},
 		controllers.WithRegistrationHook(registrationhooks.NewPlacementGroupRegistrationHook(op.InstanceProvider)),
 	))
 	op.WithControllers(ctx, append(karpenter.Controllers, aws.Explained(providerControllers(ctx, op, karpenter)...)...)...).Start(ctx)
@@ -43,5 +47,7 @@ func providerControllers(ctx context.Context, op *awsoperator.Operator, karpente
 		op.UnavailableOfferingsCache, op.SSMCache, op.ValidationCache, op.RecreationCache, karpenter.Cloud, op.SubnetProvider,
 		op.SecurityGroupProvider, op.InstanceProfileProvider, op.InstanceProvider, op.PricingProvider, op.AMIProvider,
 		op.LaunchTemplateProvider, op.VersionProvider, op.InstanceTypesProvider, op.CapacityReservationProvider,
-		op.PlacementGroupProvider, op.AMIResolver, op.ZonalShiftProvider, op.InstanceStatusProvider, op.CABundle, op.CELEnvironment)
+		op.PlacementGroupProvider, op.AMIResolver, op.ZonalShiftProvider,
+		aws.LeaveChecksToRepair(op.InstanceStatusProvider, karpenter.Client, karpenter.AnswersFor, interruption.InstanceStatusUnhealthy),
+		op.CABundle, op.CELEnvironment)
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/schema"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/termination"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/detect"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
@@ -47,6 +48,8 @@ type Provider struct {
 	Cloud cloudprovider.CloudProvider
 	// Fencer ends the instances of dead nodes. If it is nil, Cloud's Delete does.
 	Fencer fencing.Fencer
+	// Monitor reports the cloud's faults for the InstanceHealthy condition. If it is nil, repair goes by Kubernetes alone.
+	Monitor fencing.Monitor
 	// Explain gives the reason and the detail when one of the provider's own controllers, named in the context, ends a
 	// machine. If it is nil or gives no reason, the reason is Unknown.
 	Explain func(context.Context) (v1alpha1.TerminationReason, string)
@@ -58,6 +61,9 @@ type Karpenter struct {
 	// Client and Cloud are for the provider's own controllers.
 	Client client.Client
 	Cloud  cloudprovider.CloudProvider
+	// AnswersFor reports whether repair sees to the faults that the Monitor finds with that machine, so that the provider's
+	// own controllers should leave them alone.
+	AnswersFor func(context.Context, *v1.NodeClaim) bool
 }
 
 // New builds the controllers. It fails if upstream is not put together as this version expects.
@@ -90,8 +96,9 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	env := controllers.Env{Clock: op.Clock, Client: stock.Client, Live: op.GetAPIReader(), Cloud: stock.Cloud, Pools: pools, Events: notifier(op, notify.Source)}
 	theGate := &gate.Gate{Env: env, Queue: stock.Queue, Termination: stock.Termination, Fencer: fencer, Decide: decide.Decide}
 	planner := repair.NewController(theGate, stock.Method, stock.Launches)
-	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, Controllers: append(stock.Controllers,
-		pools, crd, planner, stock.Loop(planner.Disrupt), reasons, sweeper,
+	instances := &detect.Instances{Env: env, Monitor: provider.Monitor, Report: planner.ReportMonitoring}
+	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, AnswersFor: instances.AnswersFor, Controllers: append(stock.Controllers,
+		pools, crd, planner, stock.Loop(planner.Disrupt), reasons, sweeper, instances,
 		health.NewController(env, planner.Changed),
 		termination.Controller{Gate: theGate},
 		preserve.Controller{Env: env, Queue: stock.Queue, Launches: stock.Launches},

@@ -1,5 +1,7 @@
 package v1alpha1
 
+import corev1 "k8s.io/api/core/v1"
+
 // Group is the API group, and the prefix of every key below.
 const Group = "repair.karpenter.sh"
 
@@ -45,6 +47,16 @@ const (
 	ConditionRepairStorm = "RepairStorm"
 	// ConditionLaunchBackoff is True while launches are held or narrowed.
 	ConditionLaunchBackoff = "LaunchBackoff"
+	// ConditionInstanceMonitoring is False while InstanceHealthy cannot be kept, and absent otherwise.
+	ConditionInstanceMonitoring = "InstanceMonitoring"
+)
+
+// Conditions that the controller writes on a Node, from its first fault on.
+const (
+	// NodeInstanceHealthy is False while the cloud finds fault with the instance. Its reason is a fencing.Fault.
+	NodeInstanceHealthy corev1.NodeConditionType = "InstanceHealthy"
+	// NodePodsCanStart is False while a Ready node fails to start pods, and is itself to blame.
+	NodePodsCanStart corev1.NodeConditionType = "PodsCanStart"
 )
 
 // Reasons of RepairReady, beside the pool's mode.

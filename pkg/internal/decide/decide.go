@@ -141,11 +141,15 @@ func Decide(world World, now time.Time) Plan {
 	return d.plan
 }
 
-// allowCatchingUp gives upstream a moment, after a restart, to notice a Node that came up while nobody was looking.
+// allowCatchingUp gives upstream a moment, after a restart, to notice a Node that came up while nobody was looking, and
+// our detectors one to take back what is no longer so.
 func (d *decider) allowCatchingUp(s *subject) {
 	const moment = 10 * time.Second
 	v, until := &s.verdict, d.world.AwakeSince.Add(moment)
-	if v.Due && v.Fault.Kind == diagnosis.Stuck && !v.Fault.Requested && s.Node != nil && s.repair == nil && until.After(d.now) {
+	if !v.Due || v.Fault.Requested || s.Node == nil || s.repair != nil || !until.After(d.now) {
+		return
+	}
+	if v.Fault.Kind == diagnosis.Stuck || v.Fault.Detected() && v.Fault.DueAt.Before(d.world.AwakeSince) {
 		v.Due, v.LaunchFailed, v.RecheckAt = false, false, until
 	}
 }

@@ -16,6 +16,9 @@ import (
 // defaultToleration is when Kubernetes itself gives up on the pods of a node that is not Ready.
 const defaultToleration = 5 * time.Minute
 
+// checkToleration is how long stock bears with a failed status check.
+const checkToleration = 2 * time.Minute
+
 // Policy says what to do about one state of one condition.
 type Policy struct {
 	Type   corev1.NodeConditionType
@@ -26,6 +29,8 @@ type Policy struct {
 	Action     v1alpha1.Action
 	DrainBound time.Duration
 	Priority   int
+	// Own is set on the policies that the pool itself lists.
+	Own bool
 }
 
 // Match returns the first policy that matches the condition, or nil if there is none or that one says Ignore.
@@ -39,6 +44,11 @@ func (c *Config) Match(condition corev1.NodeCondition) *Policy {
 // Ignores reports whether the first policy that matches the condition says Ignore.
 func (c *Config) Ignores(condition corev1.NodeCondition) bool {
 	return c.first(condition) != nil && c.Match(condition) == nil
+}
+
+// Decides reports whether one of the pool's own policies is the first to match the condition.
+func (c *Config) Decides(condition corev1.NodeCondition) bool {
+	return lo.FromPtr(c.first(condition)).Own
 }
 
 // Covers reports whether the condition would be a fault with some reason, if not with this one.
@@ -62,6 +72,7 @@ func (c *Config) first(condition corev1.NodeCondition) *Policy {
 
 func (f *fields) policy(field string, in v1alpha1.Policy, drainBound time.Duration) Policy {
 	p := Policy{
+		Own:        true,
 		Type:       in.ConditionType,
 		Status:     oneOf(f, field+".conditionStatus", in.ConditionStatus, corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown),
 		Toleration: f.duration(field+".toleration", in.Toleration, defaultToleration),
@@ -85,9 +96,14 @@ func (f *fields) policy(field string, in v1alpha1.Policy, drainBound time.Durati
 }
 
 func builtIn(drainBound time.Duration) []Policy {
-	return lo.Map([]corev1.ConditionStatus{corev1.ConditionFalse, corev1.ConditionUnknown}, func(status corev1.ConditionStatus, _ int) Policy {
-		return Policy{Type: corev1.NodeReady, Status: status, Toleration: defaultToleration, Action: v1alpha1.ActionReplace, DrainBound: drainBound}
-	})
+	replace := func(condition corev1.NodeConditionType, status corev1.ConditionStatus, toleration time.Duration) Policy {
+		return Policy{Type: condition, Status: status, Toleration: toleration, Action: v1alpha1.ActionReplace, DrainBound: drainBound}
+	}
+	return []Policy{
+		replace(corev1.NodeReady, corev1.ConditionFalse, defaultToleration),
+		replace(corev1.NodeReady, corev1.ConditionUnknown, defaultToleration),
+		replace(v1alpha1.NodeInstanceHealthy, corev1.ConditionFalse, checkToleration),
+	}
 }
 
 // fromProvider orders the provider's policies so that the first match is the one that stock would act on. There,

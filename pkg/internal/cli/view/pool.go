@@ -29,6 +29,8 @@ type Pool struct {
 	// Defaulted is set if the pool has no block, and the controller gives it the default one.
 	Defaulted bool   `json:"defaulted,omitempty"`
 	Problem   string `json:"problem,omitempty"`
+	// Monitoring says why the cloud's word on instances cannot be used, if it cannot.
+	Monitoring string `json:"monitoring,omitempty"`
 	// Nodes and Budget are unset if the machines cannot be read.
 	Nodes   *int     `json:"nodes,omitempty"`
 	Budget  *Budget  `json:"budget,omitempty"`
@@ -78,6 +80,7 @@ func ModeOf(pool *nodepool.Pool) string {
 
 func basePool(pool *nodepool.Pool) Pool {
 	p := Pool{Name: clean(pool.Name), Mode: ModeOf(pool), Defaulted: pool.Implied}
+	p.Monitoring = clean(machine.Condition(pool.Status.Conditions, v1alpha1.ConditionInstanceMonitoring).Message)
 	if pool.Invalid != nil {
 		p.Problem = clean(pool.Invalid.Error())
 	}
@@ -141,6 +144,9 @@ func drawPools(s *screen.Screen, pools []Pool) {
 	for _, p := range pools {
 		if p.Problem != "" {
 			s.Line(screen.Red, p.Name+" is not repaired: "+p.Problem)
+		}
+		if p.Monitoring != "" {
+			s.Line(screen.Yellow, p.Name+": "+p.Monitoring)
 		}
 		if p.Storm != nil {
 			s.Line("", p.Name+" is in a storm. "+p.Storm.Message)

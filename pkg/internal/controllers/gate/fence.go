@@ -72,7 +72,7 @@ func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machin
 	}
 	m.Node = m.Node.DeepCopy()
 	err := g.Termination.Taint(ctx, m.Node)
-	if err == nil && machine.Ready(m.Node) == corev1.ConditionUnknown {
+	if err == nil {
 		m.Node, err = g.closeToPods(ctx, m.Node)
 	}
 	if err != nil {

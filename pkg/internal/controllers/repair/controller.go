@@ -11,6 +11,7 @@ import (
 	"github.com/awslabs/operatorpkg/reconciler"
 	"github.com/awslabs/operatorpkg/singleton"
 	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -51,6 +52,8 @@ type Controller struct {
 	engaged atomic.Bool
 	// settled is set while the loop has nothing to do for repair.
 	settled atomic.Bool
+	// monitoring is the pools' InstanceMonitoring condition, if they have one.
+	monitoring atomic.Pointer[metav1.Condition]
 	// prewarmed has the UIDs of the NodeClaims that this process has marked without a command.
 	prewarmed sync.Map
 
@@ -79,6 +82,12 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		}), builder.WithPredicates(predicate.GenerationChangedPredicate{}))
 	}
 	return b.Complete(singleton.AsReconciler(c))
+}
+
+// ReportMonitoring sets or removes the InstanceMonitoring condition of the pools that have a block.
+func (c *Controller) ReportMonitoring(condition *metav1.Condition) {
+	c.monitoring.Store(condition)
+	c.Wake.Raise("")
 }
 
 // Changed is told of every change to a machine, and whether that machine may need a step.

@@ -24,7 +24,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-var ownConditions = []string{v1alpha1.ConditionRepairReady, v1alpha1.ConditionRepairStorm, v1alpha1.ConditionLaunchBackoff}
+var ownConditions = []string{v1alpha1.ConditionRepairReady, v1alpha1.ConditionRepairStorm, v1alpha1.ConditionLaunchBackoff, v1alpha1.ConditionInstanceMonitoring}
 
 // updateStatus takes a nil plan for a pool that has no repair block.
 func (c *Controller) updateStatus(ctx context.Context, name string, planned *decide.PoolPlan) error {
@@ -35,6 +35,9 @@ func (c *Controller) updateStatus(ctx context.Context, name string, planned *dec
 	var wanted []metav1.Condition
 	if planned != nil {
 		wanted = conditionsOf(planned, c.Clock.Now())
+		if monitoring := c.monitoring.Load(); monitoring != nil {
+			wanted = append(wanted, *monitoring)
+		}
 	}
 	// Not through operatorpkg, which would work Ready out again.
 	written, err := kube.PatchStatus(ctx, c.Client, pool, func(pool *v1.NodePool) {

@@ -42,7 +42,7 @@ func conditionFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Nod
 			})
 		}
 	}
-	return faults
+	return withCloudsWord(cfg, node, faults)
 }
 
 func policyFault(policy *nodepool.Policy, claim *v1.NodeClaim, node *corev1.Node, condition corev1.NodeCondition, badSince, now time.Time) Fault {

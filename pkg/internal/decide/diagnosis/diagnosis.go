@@ -47,6 +47,11 @@ type Fault struct {
 	Priority   int
 }
 
+// Detected reports whether the fault rests on a condition that we write ourselves.
+func (f *Fault) Detected() bool {
+	return f.Condition == v1alpha1.NodeInstanceHealthy || f.Condition == v1alpha1.NodePodsCanStart
+}
+
 // Verdict is the state of one machine.
 type Verdict struct {
 	// Initialized is false while the machine boots or reboots.

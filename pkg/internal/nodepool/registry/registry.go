@@ -101,11 +101,12 @@ func (r *Registry) observe(ctx context.Context, o any) {
 		}
 	}
 	pool, err := nodepool.Parse(u, r.defaults)
-	if err != nil {
+	switch {
+	case err != nil:
 		log.FromContext(ctx).Error(err, "failed reading nodepool", "NodePool", u.GetName())
-	} else if !nodepoolutils.IsManaged(pool.NodePool, r.cloud) {
+	case !nodepoolutils.IsManaged(pool.NodePool, r.cloud):
 		pool = nil
-	} else {
+	default:
 		disableIfLost(pool)
 	}
 	r.store(ctx, u.GetName(), pool)

@@ -1,0 +1,50 @@
+package diagnosis
+
+import (
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+// withCloudsWord weighs the InstanceHealthy fault against the kubelet's silence. Two witnesses that agree need no
+// toleration, and neither does a machine that is off. That replaces only the built-in waits: a pool's own InstanceHealthy
+// policy decides such a machine alone, and failing that its own Ready policy does.
+func withCloudsWord(cfg *nodepool.Config, node *corev1.Node, faults []Fault) []Fault {
+	about := func(condition corev1.NodeConditionType) func(Fault) bool {
+		return func(f Fault) bool { return f.Condition == condition && !f.Flapping }
+	}
+	i := slices.IndexFunc(faults, about(v1alpha1.NodeInstanceHealthy))
+	if i < 0 {
+		return faults
+	}
+	instance, ready := nodeutils.GetCondition(node, v1alpha1.NodeInstanceHealthy), nodeutils.GetCondition(node, corev1.NodeReady)
+	if instance.Status != corev1.ConditionFalse || ready.Status != corev1.ConditionUnknown && !fencing.Fault(instance.Reason).Off() {
+		return faults
+	}
+	fault := faults[i]
+	silence, silent := lo.Find(faults, about(corev1.NodeReady))
+	if ready.Status != corev1.ConditionUnknown { // as it soon will be
+		ready, silent = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, Reason: "NodeStatusUnknown"}, false
+	}
+	if !cfg.Decides(instance) {
+		if cfg.Decides(ready) {
+			return slices.Delete(faults, i, i+1)
+		}
+		fault.DueAt = lo.Ternary(fencing.Fault(instance.Reason).Off(), fault.Since, lo.Latest(fault.Since, silence.Since))
+	}
+	if fault.Kind = Dead; silent {
+		fault.Since, fault.Detail = lo.Earliest(fault.Since, silence.Since), fault.Detail+", and "+silence.Detail
+	}
+	if fencing.Fault(instance.Reason) == fencing.FaultTerminated {
+		fault.Reason = v1alpha1.ReasonInstanceGone
+	}
+	fault.Reboot = fault.Reboot && !fencing.Fault(instance.Reason).Off() // a cloud reboots only what runs
+	faults[i] = fault
+	return slices.DeleteFunc(faults, about(corev1.NodeReady))
+}

@@ -1,0 +1,192 @@
+package detect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/awslabs/operatorpkg/reconciler"
+	"github.com/awslabs/operatorpkg/singleton"
+	"github.com/samber/lo"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+const (
+	instancePoll = 2 * time.Second
+	// cloudPatience is how long the cloud's last word stands once it has stopped answering.
+	cloudPatience = 30 * time.Second
+	// checkLag is how long a status check may go on failing after a reboot that we asked for.
+	checkLag = 90 * time.Second
+	// accessPoll is how often a permission that is missing is looked for.
+	accessPoll = 15 * time.Second
+)
+
+// Instances keeps the InstanceHealthy condition.
+type Instances struct {
+	controllers.Env
+	Monitor fencing.Monitor
+	// Report is given the pools' InstanceMonitoring condition when it changes. It is nil while all is well.
+	Report func(*metav1.Condition)
+
+	// reported is the reason of that condition.
+	reported   string
+	answeredAt time.Time
+
+	mu sync.Mutex
+	// denied says why conditions cannot be written, as of accessCheckedAt.
+	denied          error
+	accessCheckedAt time.Time
+}
+
+// Register implements operatorpkg's Controller. With no Monitor there is nothing to do.
+func (d *Instances) Register(_ context.Context, m manager.Manager) error {
+	if d.Monitor == nil {
+		return nil
+	}
+	return controllerruntime.NewControllerManagedBy(m).Named("repair.instances").WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(d))
+}
+
+// AnswersFor reports whether repair will see to the machine if the cloud finds fault with it.
+func (d *Instances) AnswersFor(ctx context.Context, claim *v1.NodeClaim) bool {
+	if d.Monitor == nil || !d.Pools.Of(ctx, claim).Enabled() {
+		return false
+	}
+	return d.denial(ctx) == nil
+}
+
+// Reconcile implements singleton.Reconciler.
+func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
+	again, pools := reconciler.Result{RequeueAfter: instancePoll}, d.Pools.All(ctx)
+	if !lo.SomeBy(lo.Values(pools), (*nodepool.Pool).OptedIn) {
+		return again, nil
+	}
+	machines, _, err := lookup.All(ctx, d.Client)
+	if err != nil {
+		return reconciler.Result{}, err
+	}
+	// A Node that has the condition keeps it true even if its pool has since opted out.
+	machines = slices.DeleteFunc(machines, func(m machine.Machine) bool {
+		return m.Node == nil || !pools[m.PoolName()].OptedIn() && nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Type == ""
+	})
+	now := d.Clock.Now()
+	faults, cloudErr := d.ask(ctx, machines)
+	if cloudErr == nil || d.answeredAt.IsZero() {
+		d.answeredAt = now
+	}
+	if silent := now.Sub(d.answeredAt) > cloudPatience; cloudErr == nil || silent {
+		d.write(ctx, machines, func(m machine.Machine) corev1.NodeCondition {
+			return instanceHealthy(m, faults[m.Claim.Status.ProviderID], silent, now)
+		})
+		d.report(ctx, cloudErr)
+	}
+	return again, nil
+}
+
+func (d *Instances) ask(ctx context.Context, machines []machine.Machine) (map[string]fencing.Fault, error) {
+	ctx, cancel := context.WithTimeout(ctx, cloudPatience/2)
+	defer cancel()
+	urgent := slices.ContainsFunc(machines, func(m machine.Machine) bool {
+		return !m.Deleting() && (machine.Ready(m.Node) == corev1.ConditionUnknown || nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Status == corev1.ConditionFalse)
+	})
+	return d.Monitor.Faults(ctx, lo.Map(machines, func(m machine.Machine, _ int) *v1.NodeClaim { return m.Claim }), urgent)
+}
+
+var faultMessages = map[fencing.Fault]string{
+	fencing.FaultStopped:       "the cloud reports that the instance is stopped",
+	fencing.FaultTerminated:    "the cloud reports that the instance is terminated",
+	fencing.FaultInstanceCheck: "the cloud cannot reach the instance's operating system",
+	fencing.FaultSystemCheck:   "the cloud reports that the instance's host has failed",
+}
+
+// instanceHealthy returns the condition that the machine should have. silent is set if the cloud has stopped answering.
+func instanceHealthy(m machine.Machine, fault fencing.Fault, silent bool, now time.Time) corev1.NodeCondition {
+	condition := corev1.NodeCondition{Type: v1alpha1.NodeInstanceHealthy, Status: corev1.ConditionTrue, Reason: "NoFault"}
+	reboot := machine.Condition(m.Claim.Status.Conditions, v1.ConditionTypeRebooting)
+	switch {
+	case m.Deleting() && (fault == fencing.FaultTerminated || fault == "" || silent): // its end is our own doing, and changes nothing
+		return nodeutils.GetCondition(m.Node, condition.Type)
+	case silent:
+		condition.Status, condition.Reason, condition.Message = corev1.ConditionUnknown, "CloudUnavailable", "the cloud does not answer"
+	case fault == "" || !fault.Off() && (reboot.Status == metav1.ConditionTrue || now.Sub(reboot.LastTransitionTime.Time) < checkLag):
+	default:
+		condition.Status, condition.Reason, condition.Message = corev1.ConditionFalse, string(fault), faultMessages[fault]
+	}
+	return condition
+}
+
+// denial says why conditions cannot be written, if they cannot. It asks once, and then only while the answer is no: a
+// permission that is taken away shows at the next write.
+func (d *Instances) denial(ctx context.Context) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.Clock.Now()
+	if !d.accessCheckedAt.IsZero() && (d.denied == nil || now.Sub(d.accessCheckedAt) < accessPoll) {
+		return d.denied
+	}
+	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "patch", Resource: "nodes", Subresource: "status"},
+	}}
+	if d.Client.Create(ctx, review) == nil {
+		d.accessCheckedAt, d.denied = now, lo.Ternary(review.Status.Allowed, nil, errors.New("its role may not patch nodes/status; upgrade the karpenter-repair chart"))
+	}
+	return d.denied
+}
+
+func (d *Instances) write(ctx context.Context, machines []machine.Machine, conditionOf func(machine.Machine) corev1.NodeCondition) {
+	if d.denial(ctx) != nil {
+		return
+	}
+	changed := lo.Filter(machines, func(m machine.Machine, _ int) bool { return differs(m.Node, conditionOf(m)) })
+	for _, err := range kube.Each(changed, func(m machine.Machine) error {
+		return setCondition(ctx, d.Client, m.Node, conditionOf(m), d.Clock.Now())
+	}) {
+		if apierrors.IsForbidden(err) {
+			d.mu.Lock()
+			d.denied, d.accessCheckedAt = err, d.Clock.Now()
+			d.mu.Unlock()
+		} else if err != nil {
+			log.FromContext(ctx).Error(err, "failed writing a node's InstanceHealthy condition")
+		}
+	}
+}
+
+func (d *Instances) report(ctx context.Context, cloudErr error) {
+	var problem *metav1.Condition
+	denial := d.denial(ctx)
+	switch {
+	case denial != nil:
+		problem = &metav1.Condition{Reason: "Forbidden", Message: "Failed status checks are left to stock Karpenter, which ignores budgets, " +
+			"because the controller cannot write node conditions: " + text.Error(denial)}
+	case cloudErr != nil:
+		problem = &metav1.Condition{Reason: "CloudUnavailable", Message: "Repair goes by Kubernetes alone, because the cloud does not report on its instances: " + text.Error(cloudErr)}
+	}
+	if lo.FromPtr(problem).Reason == d.reported {
+		return
+	}
+	if problem != nil {
+		problem.Type, problem.Status = v1alpha1.ConditionInstanceMonitoring, metav1.ConditionFalse
+		log.FromContext(ctx).Error(cmp.Or(denial, cloudErr), "failed monitoring instances")
+	}
+	d.reported = lo.FromPtr(problem).Reason
+	d.Report(problem)
+}
