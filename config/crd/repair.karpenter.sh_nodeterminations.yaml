@@ -35,6 +35,10 @@ spec:
     - jsonPath: .spec.time
       name: Age
       type: date
+    - jsonPath: .spec.probableCause.class
+      name: Cause
+      priority: 1
+      type: string
     - jsonPath: .spec.instanceType
       name: Type
       priority: 1
@@ -77,7 +81,7 @@ spec:
             type: object
           spec:
             description: NodeTerminationSpec is what was known when the node was ended.
-              Only steps and initiator change afterwards.
+              Only steps, initiator and probableCause change afterwards.
             properties:
               age:
                 description: age is how long the machine had existed.
@@ -138,6 +142,28 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
+              probableCause:
+                description: probableCause is that of the machine's NodeIncident,
+                  if it ended during one.
+                properties:
+                  class:
+                    description: CauseClass is a kind of failure. Later versions may
+                      add values.
+                    type: string
+                  excerpts:
+                    description: excerpts are the few lines that show it, as plain
+                      text with secrets masked.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  summary:
+                    description: summary says it in a sentence.
+                    type: string
+                required:
+                - class
+                - summary
+                type: object
               providerID:
                 description: providerID is unset if no instance was launched, as are
                   the four fields after it.

@@ -6,12 +6,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// GroupVersion is that of NodeTermination.
+// GroupVersion is that of NodeTermination and NodeIncident.
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 
-// AddToScheme registers NodeTermination.
+// AddToScheme registers NodeTermination and NodeIncident.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &NodeTermination{}, &NodeTerminationList{})
+	scheme.AddKnownTypes(GroupVersion, &NodeTermination{}, &NodeTerminationList{}, &NodeIncident{}, &NodeIncidentList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }
@@ -30,6 +30,7 @@ const InitiatorExternal = "external"
 // +kubebuilder:printcolumn:name="Initiator",type=string,JSONPath=".spec.initiator"
 // +kubebuilder:printcolumn:name="Lifetime",type=string,JSONPath=".spec.age"
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".spec.time"
+// +kubebuilder:printcolumn:name="Cause",type=string,JSONPath=".spec.probableCause.class",priority=1
 // +kubebuilder:printcolumn:name="Type",type=string,JSONPath=".spec.instanceType",priority=1
 // +kubebuilder:printcolumn:name="Zone",type=string,JSONPath=".spec.zone",priority=1
 // +kubebuilder:printcolumn:name="Image",type=string,JSONPath=".spec.imageID",priority=1
@@ -54,7 +55,7 @@ type NodeTerminationList struct {
 	Items           []NodeTermination `json:"items"`
 }
 
-// NodeTerminationSpec is what was known when the node was ended. Only steps and initiator change afterwards.
+// NodeTerminationSpec is what was known when the node was ended. Only steps, initiator and probableCause change afterwards.
 type NodeTerminationSpec struct {
 	// reason is the first cause. Later versions may add values.
 	Reason TerminationReason `json:"reason"`
@@ -95,6 +96,9 @@ type NodeTerminationSpec struct {
 	// +listType=atomic
 	// +optional
 	Evidence []Evidence `json:"evidence,omitempty"`
+	// probableCause is that of the machine's NodeIncident, if it ended during one.
+	// +optional
+	ProbableCause *ProbableCause `json:"probableCause,omitempty"`
 	// pods names, as namespace/name, up to 50 of the node's pods. Those of DaemonSets are left out.
 	// +listType=atomic
 	// +optional

@@ -1,0 +1,21 @@
+// Package cause names the probable cause of a machine's failure, as a pure function of the evidence.
+package cause
+
+import (
+	"time"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+)
+
+// Evidence is all that is known of one incident.
+type Evidence struct {
+	// Observations are in order. Their Instance is a fencing.Fault, or Healthy, from before we ended the machine.
+	Observations []v1alpha1.Observation
+	// Console is raw output. It may have been read after we ended or rebooted the machine, and then shows that too.
+	Console string
+	// Starting is set if the machine never joined or never initialized.
+	Starting bool
+	// CreatedAt is about when the machine first booted, and BeganAt is when the fault was first seen. RepairedAt is when we
+	// began to end or reboot it, or zero.
+	CreatedAt, BeganAt, RepairedAt time.Time
+}
