@@ -32,9 +32,12 @@ type scenario struct {
 	apart   bool
 	build   func(context.Context, *rig) error
 	measure func(context.Context, *rig) error
+	// whole replaces all of the above, for a scenario that starts its own clusters.
+	whole func(context.Context, *table) error
 }
 
 var scenarios = []scenario{
+	{name: "death", whole: playDeaths},
 	{name: "launch", boot: boot, build: buildLaunch, measure: measureLaunch},
 	{name: "dead", boot: boot, apart: true, build: buildDatabase(false), measure: measureDead("Dead node, 5 s boot: due to its pod running")},
 	{name: "prewarm", boot: time.Minute, apart: true, build: buildDatabase(true), measure: measureDead("Dead node, 60 s boot, prewarm: due to its pod running")},
@@ -50,7 +53,7 @@ var (
 	stockBinary = flag.String("stock", "", "the stock AWS controller")
 	oursBinary  = flag.String("ours", "bin/controller", "our controller")
 	runs        = flag.Int("runs", 3, "how often to measure each controller")
-	only        = flag.String("only", "launch,dead,prewarm,burst,busy,idle,records", "the scenarios to run")
+	only        = flag.String("only", "death,launch,dead,prewarm,burst,busy,idle,records", "the scenarios to run")
 	keep        = flag.String("dir", "", "a folder to keep the logs in")
 )
 
@@ -89,6 +92,9 @@ func run(ctx context.Context) error {
 }
 
 func (s scenario) play(ctx context.Context, results *table) error {
+	if s.whole != nil {
+		return s.whole(ctx, results)
+	}
 	if !s.apart {
 		return s.playOn(ctx, results, s.name, *runs)
 	}
