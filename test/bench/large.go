@@ -104,6 +104,7 @@ func measureIdle(ctx context.Context, r *rig) error {
 		return err
 	}
 	var scrapes []sim.Metrics
+	began, callsBefore := time.Now(), len(r.EC2.Calls())
 	for i := range samples + 1 {
 		m, err := r.controller.Metrics(ctx)
 		if err != nil {
@@ -115,6 +116,7 @@ func measureIdle(ctx context.Context, r *rig) error {
 			}
 		}
 	}
+	callRate := float64(len(r.EC2.Calls())-callsBefore) / time.Since(began).Minutes()
 	grew := func(name string, labels map[string]string) float64 {
 		return scrapes[samples].Sum(name, labels) - scrapes[0].Sum(name, labels)
 	}
@@ -125,5 +127,6 @@ func measureIdle(ctx context.Context, r *rig) error {
 	r.note("Idle, 300 nodes: CPU in 120 s", " s", grew("process_cpu_seconds_total", nil))
 	r.note("Idle: resident memory", " MiB", lo.MeanBy(scrapes, func(m sim.Metrics) float64 { return m.Sum("process_resident_memory_bytes", nil) })/(1<<20))
 	r.note("Idle: API writes in 120 s", "", grew(requests, nil)-grew(requests, map[string]string{"method": "GET"}))
+	r.note("Idle: EC2 calls a minute", "", callRate)
 	return nil
 }
