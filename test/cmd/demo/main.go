@@ -1,4 +1,4 @@
-// Command demo kills the node under a database pod, in the simulator, and shows the controller bringing the pod back.
+// Command demo powers off the machine under a database pod, in the simulator, and shows the controller bringing the pod back.
 // It ends with `kubectl repair why`, and exits with 0 only if the pod came back and never ran twice.
 package main
 
@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -23,17 +22,19 @@ const (
 	app = "db"
 	// patience bounds the whole repair, which takes about half a minute.
 	patience = 90 * time.Second
+	// gracePeriod and leasePeriod are Kubernetes' defaults, which the simulator would shorten.
+	gracePeriod, leasePeriod = 50 * time.Second, 10 * time.Second
 )
 
-func main() { show.Main(play) }
+func main() { show.Main(sim.Options{NodeGracePeriod: gracePeriod, LeasePeriod: leasePeriod}, play) }
 
 func play(ctx context.Context, c *sim.Cluster, controller *sim.Controller) error {
 	victim, err := setUp(ctx, c)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("\nKilling the kubelet of %s (NodeClaim %s).\n\n", victim.Node.Name, victim.NodeClaim.Name)
-	result, err := repair(ctx, c, victim)
+	fmt.Printf("\nPowering off %s (NodeClaim %s). The clock starts now.\n\n", victim.Node.Name, victim.NodeClaim.Name)
+	outage, err := repair(ctx, c, victim)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -43,15 +44,14 @@ func play(ctx context.Context, c *sim.Cluster, controller *sim.Controller) error
 	if err != nil {
 		return errors.Join(err, printWhy(ctx, c, victim.Node.Name), printErrors(controller))
 	}
-	fmt.Printf("\n%s-0 ran again %.1f s after its node fell due, %s of it booting a machine. Its volume never had two writers.\n",
-		app, result.back.Sub(result.due).Seconds(), show.Step)
+	fmt.Printf("\n%s-0 ran again %.1f s after its machine died. Its volume never had two writers.\n", app, outage.Seconds())
+	fmt.Printf("Kubernetes alone takes %s to notice a dead node, and 5 minutes more to evict its pods.\n", gracePeriod)
 	return printWhy(ctx, c, victim.Node.Name)
 }
 
 func setUp(ctx context.Context, c *sim.Cluster) (sim.Host, error) {
-	fmt.Printf("Creating a NodePool that repairs a node after %s of Ready=Unknown. Machines take %s to boot or shut down.\n", show.Toleration, show.Step)
-	block := &v1alpha1.Repair{Policies: []v1alpha1.Policy{show.Policy(corev1.NodeReady, corev1.ConditionUnknown)}}
-	if err := c.CreatePool(ctx, sim.Pool{Repair: block}); err != nil {
+	fmt.Printf("Creating a NodePool with `repair: {}`. Machines take %s to boot or shut down.\n", show.Step)
+	if err := c.CreatePool(ctx, sim.Pool{Repair: &v1alpha1.Repair{}}); err != nil {
 		return sim.Host{}, err
 	}
 	fmt.Println("Creating a StatefulSet with a volume, and a PodDisruptionBudget that allows no eviction.")
@@ -66,40 +66,35 @@ func setUp(ctx context.Context, c *sim.Cluster) (sim.Host, error) {
 	return c.HostOf(ctx, &pods[0])
 }
 
-// outcome holds when the node fell due, and when its pod was seen running elsewhere.
-type outcome struct{ due, back time.Time }
-
-// repair kills the victim, and prints the timeline until its pod is back and its NodeClaim is gone.
-func repair(ctx context.Context, c *sim.Cluster, victim sim.Host) (result outcome, err error) {
+// repair powers the victim off, and prints the timeline until its pod is back and its NodeClaim is gone. It returns the
+// time from the death until the pod was seen running elsewhere.
+func repair(ctx context.Context, c *sim.Cluster, victim sim.Host) (outage time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	timeline := show.NewTimeline(c)
-	victim.Machine.Kill()
+	timeline, died := show.NewTimeline(c), time.Now()
+	victim.Machine.Kill() // or the kubelet would go on posting while the instance is stopping
+	if err := c.EC2.StopInstance(victim.Machine.Instance.ID); err != nil {
+		return 0, err
+	}
 	err = sim.Wait(ctx, "the repair", func() error {
-		nodes, nodesErr := c.Nodes(ctx)
 		pods, podsErr := c.ReadyPods(ctx, app)
 		claims, claimsErr := c.NodeClaims(ctx)
 		seen := time.Now()
-		if err := errors.Join(nodesErr, podsErr, claimsErr, timeline.Print(ctx)); err != nil {
+		if err := errors.Join(podsErr, claimsErr, timeline.Print(ctx)); err != nil {
 			return err
-		}
-		for _, node := range nodes {
-			if ready := sim.NodeCondition(&node, corev1.NodeReady); node.UID == victim.Node.UID && ready.Status == corev1.ConditionUnknown {
-				result.due = ready.LastTransitionTime.Add(show.Toleration)
-			}
 		}
 		if len(pods) == 0 || !c.Moved(&pods[0], victim) {
 			return errors.New("the pod has not come back")
 		}
-		if result.back.IsZero() {
-			result.back = seen
+		if outage == 0 {
+			outage = seen.Sub(died)
 		}
 		if slices.ContainsFunc(claims, func(claim karpv1.NodeClaim) bool { return claim.UID == victim.NodeClaim.UID }) {
 			return errors.New("the dead node's NodeClaim is still there")
 		}
 		return nil
 	})
-	return result, err
+	return outage, err
 }
 
 // printWhy asks the command line about the node, with the simulator's kubeconfig.

@@ -39,7 +39,7 @@ The controller's log is %[6]s. Ctrl-C removes everything.
 
 `
 
-func main() { show.Main(play) }
+func main() { show.Main(sim.Options{}, play) }
 
 func play(ctx context.Context, c *sim.Cluster, controller *sim.Controller) error {
 	node, err := setUp(ctx, c)

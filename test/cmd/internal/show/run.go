@@ -24,7 +24,7 @@ import (
 const (
 	// Step is how long an instance takes to boot, and to shut down.
 	Step = 5 * time.Second
-	// Toleration is how long the pools here put up with a bad condition.
+	// Toleration is how long the playground's pool puts up with a bad condition.
 	Toleration = 5 * time.Second
 )
 
@@ -34,19 +34,21 @@ func Policy(t corev1.NodeConditionType, status corev1.ConditionStatus) v1alpha1.
 }
 
 // Main starts a cluster and a controller, calls play, and cleans up, also after Ctrl-C. It exits with 1 on an error.
-func Main(play func(context.Context, *sim.Cluster, *sim.Controller) error) {
+// It sets the options' Timing and Dir itself.
+func Main(opts sim.Options, play func(context.Context, *sim.Cluster, *sim.Controller) error) {
 	binary := flag.String("controller", "bin/controller", "the controller `binary` to run")
 	dir := flag.String("dir", "", "keep the logs in this `folder` (default: a temporary one, removed at the end)")
 	flag.Parse()
 	klog.SetLogger(logr.Discard())
 	log.SetLogger(logr.Discard())
-	if err := run(*binary, *dir, play); err != nil {
+	opts.Timing, opts.Dir = ec2.Timing{Boot: Step, Shutdown: Step}, *dir
+	if err := run(*binary, opts, play); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)
 	}
 }
 
-func run(binary, dir string, play func(context.Context, *sim.Cluster, *sim.Controller) error) (err error) {
+func run(binary string, opts sim.Options, play func(context.Context, *sim.Cluster, *sim.Controller) error) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	defer func() {
@@ -55,7 +57,7 @@ func run(binary, dir string, play func(context.Context, *sim.Cluster, *sim.Contr
 		}
 	}()
 	fmt.Println("Starting a real Kubernetes control plane, a simulated EC2 and the controller...")
-	cluster, err := sim.Start(ctx, sim.Options{Timing: ec2.Timing{Boot: Step, Shutdown: Step}, Dir: dir})
+	cluster, err := sim.Start(ctx, opts)
 	if err != nil {
 		return err
 	}

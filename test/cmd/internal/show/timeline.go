@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/journal"
 )
@@ -104,6 +105,9 @@ func (t *Timeline) nodeChanges(ctx context.Context) ([]journal.Entry, error) {
 
 func describe(node *corev1.Node) string {
 	state := "is Ready=" + string(sim.NodeCondition(node, corev1.NodeReady).Status)
+	if instance := sim.NodeCondition(node, v1alpha1.NodeInstanceHealthy); instance.Status == corev1.ConditionFalse {
+		state += fmt.Sprintf(", %s=False (%s)", instance.Type, instance.Reason)
+	}
 	if node.DeletionTimestamp != nil {
 		state += ", deleting"
 	}
