@@ -23,6 +23,7 @@ func (h hardware) Launched(i ec2.Instance) {
 		cancel:     cancel,
 		done:       make(chan struct{}),
 		conditions: map[corev1.NodeConditionType]*Condition{},
+		stamping:   map[corev1.NodeConditionType]Stamping{},
 		running:    map[types.UID]runningPod{},
 	}
 	h.mu.Lock()

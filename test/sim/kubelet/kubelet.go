@@ -29,6 +29,8 @@ type kubelet struct {
 	lease         *coordinationv1.Lease
 	renewAt       time.Time
 	startupTaints *[]corev1.Taint
+	// armed holds the pods that are counting down to hanging the machine.
+	armed sets.Set[types.UID]
 }
 
 // process tells one run of a kubelet from the next.
@@ -43,6 +45,8 @@ type view struct {
 	process
 	conditions  map[corev1.NodeConditionType]*Condition
 	runtimeDown bool
+	clockOffset time.Duration
+	stamping    map[corev1.NodeConditionType]Stamping
 	// registering is true for the status that a Node is created with, which is never Ready.
 	registering bool
 }
@@ -53,7 +57,7 @@ func (m *Machine) run(ctx context.Context, choose BootFunc) {
 		boot := choose(m.Instance)
 		m.update(func() { m.boot = boot })
 	}
-	k := &kubelet{Machine: m}
+	k := &kubelet{Machine: m, armed: sets.New[types.UID]()}
 	for {
 		v, connected, wait := m.look()
 		if connected {
@@ -96,7 +100,10 @@ func (m *Machine) look() (v view, connected bool, wait time.Duration) {
 		}
 		m.boot.Conditions = nil
 	}
-	return view{Boot: m.boot, process: process{m.bootID, m.restarts}, conditions: maps.Clone(m.conditions), runtimeDown: m.runtimeDown}, true, wait
+	return view{
+		Boot: m.boot, process: process{m.bootID, m.restarts}, conditions: maps.Clone(m.conditions), runtimeDown: m.runtimeDown,
+		clockOffset: m.clockOffset, stamping: maps.Clone(m.stamping),
+	}, true, wait
 }
 
 func (k *kubelet) sync(ctx context.Context, v view) error {

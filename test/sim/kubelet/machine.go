@@ -29,6 +29,9 @@ type Machine struct {
 	hungAt   time.Time
 	restarts int
 
+	clockOffset time.Duration
+	stamping    map[corev1.NodeConditionType]Stamping
+
 	killed, hung, partitioned bool
 	runtimeDown               bool
 	incurable                 bool

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
 // IgnoresSIGTERMAnnotation set to "true" makes a pod run to the end of its grace period. Others stop at once.
@@ -19,6 +20,10 @@ const IgnoresSIGTERMAnnotation = "simulator/ignores-sigterm"
 
 // UnkillableAnnotation set to "true" makes a pod run until its machine ends, like a process that is stuck in the kernel.
 const UnkillableAnnotation = "simulator/unkillable"
+
+// HangsNodeAnnotation set to a duration makes a pod hang each machine on which it has run for that long, counted from
+// when the node has initialized.
+const HangsNodeAnnotation = "simulator/hangs-node-after"
 
 // syncPods stops the pods that should no longer run, starts those that can, and returns the volumes in use.
 func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[corev1.UniqueVolumeName], error) {
@@ -61,12 +66,31 @@ func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[cor
 				slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
 		}
 		if mounted && pod.DeletionTimestamp == nil && k.start(pod, volumes) {
+			k.armHang(pod, node)
 			errs = append(errs, k.postRunning(ctx, pod))
 		} else if !mounted && pod.Status.StartTime == nil {
 			errs = append(errs, k.postWaiting(ctx, pod))
 		}
 	}
 	return inUse, errors.Join(errs...)
+}
+
+func (k *kubelet) armHang(pod *corev1.Pod, node *corev1.Node) {
+	value, hangs := pod.Annotations[HangsNodeAnnotation]
+	if !hangs || k.armed.Has(pod.UID) || node.Labels[karpv1.NodeInitializedLabelKey] != "true" {
+		return
+	}
+	k.armed.Insert(pod.UID)
+	after, err := time.ParseDuration(value)
+	if err != nil {
+		k.note(HangsNodeAnnotation + " must be a duration, not " + value)
+		return
+	}
+	time.AfterFunc(after, func() {
+		if k.fleet.Running(pod) == k.Machine {
+			k.Hang()
+		}
+	})
 }
 
 func shouldRun(pod *corev1.Pod) bool {

@@ -52,7 +52,7 @@ func (m *Machine) fillStatus(status *corev1.NodeStatus, v view) {
 		}
 	}
 	for _, t := range slices.Sorted(maps.Keys(want)) {
-		status.Conditions = setCondition(status.Conditions, t, want[t])
+		status.Conditions = v.setCondition(status.Conditions, t, want[t])
 	}
 }
 
@@ -60,8 +60,8 @@ func notReady(message string) *Condition {
 	return &Condition{corev1.NodeReady, corev1.ConditionFalse, "KubeletNotReady", message}
 }
 
-// setCondition sets a condition, or removes it if want is nil. Only a new status counts as a transition.
-func setCondition(conditions []corev1.NodeCondition, t corev1.NodeConditionType, want *Condition) []corev1.NodeCondition {
+// setCondition sets a condition, or removes it if want is nil.
+func (v view) setCondition(conditions []corev1.NodeCondition, t corev1.NodeConditionType, want *Condition) []corev1.NodeCondition {
 	isIt := func(c corev1.NodeCondition) bool { return c.Type == t }
 	if want == nil {
 		return slices.DeleteFunc(conditions, isIt)
@@ -71,9 +71,7 @@ func setCondition(conditions []corev1.NodeCondition, t corev1.NodeConditionType,
 		n, conditions = len(conditions), append(conditions, corev1.NodeCondition{Type: t, LastHeartbeatTime: metav1.Now()})
 	}
 	c := &conditions[n]
-	if c.Status != want.Status {
-		c.LastTransitionTime = metav1.Now()
-	}
+	c.LastTransitionTime = v.stamp(*c, want.Status)
 	c.Status, c.Reason, c.Message = want.Status, want.Reason, want.Message
 	return conditions
 }
