@@ -20,7 +20,8 @@ import (
 type story struct{ history }
 
 func newStory() *story {
-	s := &story{history{terminations: map[string]time.Time{}, impaired: map[string]time.Time{}, byHand: map[string]time.Time{}, frames: []frame{{
+	times := func() map[string]time.Time { return map[string]time.Time{} }
+	s := &story{history{terminations: times(), impaired: times(), ended: times(), byHand: times(), frames: []frame{{
 		at: time.Unix(1e9, 0), claims: map[string]claim{}, nodes: map[string]node{},
 		pools: map[string]pool{webPool: {mode: v1alpha1.ModeEnabled, budget: 1}},
 	}}}}
@@ -91,6 +92,11 @@ func (s *story) impair(name string) *story {
 	return s
 }
 
+func (s *story) end(name string) *story {
+	s.ended[name] = s.now()
+	return s
+}
+
 // recur gives a machine's node name to a Node of another instance.
 func (s *story) recur(name string, n node) *story {
 	n.providerID = "another"
@@ -127,6 +133,9 @@ func TestChecks(t *testing.T) {
 	dead, sick := node{silent: true}, node{ready: true, sick: true}
 	storm := func(n node) *story { return newStory().nodes(n, "a", "b", "c").wait(toleration) }
 	invalid := func() *story { return newStory().pool(invalidPool, pool{invalid: true}).wait(time.Second) }
+	dry := func() *story { return newStory().pool(webPool, pool{mode: v1alpha1.ModeDryRun}).wait(lag) }
+	// owing has lost two machines, one at a time, and a third is dead.
+	owing := func() *story { return newStory().lose(dead, "a", "b").nodes(dead, "c") }
 	for _, tc := range []struct {
 		check, name string
 		caught      bool
@@ -142,6 +151,7 @@ func TestChecks(t *testing.T) {
 		{"budget", "a repair that races a deletion", false, newStory().removeByHand("a").repair("b")},
 		{"budget", "a repair while the cloud refuses another", false, newStory().repair("a").remove("a").refuse("a", true).wait(lag).repair("b")},
 		{"budget", "a repair once the cloud relents", true, newStory().repair("a").remove("a").refuse("a", true).refuse("a", false).wait(lag).wait(lag).repair("b")},
+		{"budget", "the repair of one that is gone", true, newStory().repair("a").end("b").repair("b")},
 		{"budget", "one after another", false, newStory().repair("a").remove("a").claim("a", func(c *claim) { c.terminating = true }).repair("b")},
 
 		{"storm", "no replacement", true, storm(dead).repair("a").remove("a")},
@@ -153,6 +163,21 @@ func TestChecks(t *testing.T) {
 		{"storm", "a sick node after probation", false, storm(sick).launch("e", webPool).repair("a", "e").wait(probation).remove("a")},
 		{"storm", "a dead node on proof", false, storm(dead).launch("e", webPool).repair("a", "e").remove("a")},
 		{"storm", "no storm", false, newStory().nodes(dead, "a", "b").wait(toleration).remove("a")},
+
+		{"credit", "a third with nothing to show", true, owing().homeless(2).remove("c")},
+		{"credit", "a second", false, newStory().lose(dead, "a").homeless(2).lose(dead, "b")},
+		{"credit", "a healthy replacement", false, owing().launch("e", webPool).homeless(2).remove("c")},
+		{"credit", "a dead replacement", true, owing().launch("e", webPool).nodes(dead, "e").wait(lag).homeless(2).remove("c")},
+		{"credit", "a healthy machine in another pool", true, owing().launch("e", dbPool).homeless(2).remove("c")},
+		{"credit", "a pod runs elsewhere", false, owing().homeless(1).remove("c")},
+		{"credit", "the debt has lapsed", false, owing().homeless(2).wait(backoffMax).remove("c")},
+
+		{"rate-limit", "one too many", true, newStory().lose(sick, "a", "b", "c")},
+		{"rate-limit", "at the limit", false, newStory().lose(sick, "a", "b")},
+		{"rate-limit", "in the next window", false, newStory().lose(sick, "a", "b").wait(rateWindow).lose(sick, "c")},
+		{"rate-limit", "a dead node", false, newStory().lose(sick, "a", "b").lose(dead, "c")},
+		{"rate-limit", "another pool's", false, newStory().launch("e", dbPool).lose(sick, "a", "b", "e")},
+		{"rate-limit", "a spare", false, newStory().lose(sick, "a", "b").spare("e", sim.Daemon).remove("e")},
 
 		{"reasons", "no line", true, newStory().reason("INFO", "b", "Unhealthy").terminate("a")},
 		{"reasons", "a late line", true, newStory().terminate("a").wait(time.Millisecond).reason("INFO", "a", "Unhealthy")},
@@ -179,9 +204,11 @@ func TestChecks(t *testing.T) {
 		{"victims", "no block", true, newStory().pool(webPool, pool{}).nodes(dead, "a").wait(lag).remove("a")},
 		{"victims", "dry run", true, newStory().pool(webPool, pool{mode: v1alpha1.ModeDryRun}).nodes(dead, "a").wait(lag).remove("a")},
 		{"victims", "its namesake is faulty", true, newStory().recur("a", dead).remove("a")},
-		{"victims", "falsely impaired", true, newStory().impair("b").remove("a").reason("INFO", "a", "Interrupted")},
+		{"victims", "really gone", false, newStory().end("a").remove("a").reason("INFO", "a", "InstanceGone")},
+		{"victims", "falsely impaired", true, dry().impair("b").remove("a").reason("INFO", "a", "Interrupted")},
 		{"victims", "impaired, and repaired while healthy", true, newStory().impair("a").remove("a").reason("INFO", "a", "Unhealthy")},
-		{"victims", "impaired", false, newStory().impair("a").remove("a").reason("INFO", "a", "Interrupted")},
+		{"victims", "impaired, and left to stock", true, newStory().impair("a").nodes(sick, "a").remove("a").reason("INFO", "a", "Interrupted")},
+		{"victims", "impaired in a dry run", false, dry().impair("a").remove("a").reason("INFO", "a", "Interrupted")},
 		{"victims", "a spare with a workload", true, newStory().spare("e", "web").remove("e")},
 		{"victims", "a spare with only the DaemonSet", false, newStory().spare("e", sim.Daemon).remove("e")},
 		{"victims", "faulty", false, newStory().nodes(sick, "a").remove("a")},
@@ -266,4 +293,19 @@ func (s *story) registers(name string) *story {
 func (s *story) spare(name, app string) *story {
 	s.launch(name, webPool).claim(name, func(c *claim) { c.isReplacement = true })
 	return s.then(func(f *frame) { f.pods = map[string]pod{"p": {app: app, node: name}} }).wait(lag)
+}
+
+// lose has the machines fail and be taken, one after another.
+func (s *story) lose(n node, names ...string) *story {
+	for _, name := range names {
+		s.nodes(n, name).wait(toleration).remove(name)
+	}
+	return s
+}
+
+// homeless has that many of the pool's pods wait for a node, for longer than the lag.
+func (s *story) homeless(n int) *story {
+	return s.then(func(f *frame) {
+		f.pods = lo.SliceToMap(lo.Range(n), func(i int) (string, pod) { return fmt.Sprint(i), pod{app: webPool} })
+	}).wait(lag)
 }

@@ -95,7 +95,13 @@ func stop(_ context.Context, r *run, a action, t target) error {
 	return nil
 }
 
-// failCheck is dated back, so that stock deletes the machine at its next poll unless repair comes first.
+// terminate ends an instance as someone at the console would.
+func terminate(_ context.Context, r *run, _ action, t target) error {
+	r.recorder.end(t.Instance)
+	return r.EC2.Terminate(t.Instance.ID)
+}
+
+// failCheck is dated back, so that stock would delete the machine at its next poll if it were shown the failure.
 func failCheck(_ context.Context, r *run, a action, t target) error {
 	r.recorder.impair(t.Instance)
 	if a.variant%2 == 0 {

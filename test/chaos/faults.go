@@ -31,7 +31,7 @@ type target struct {
 	claim claim
 }
 
-var allPools = slices.Concat(repairedPools, []string{plainPool, invalidPool})
+var allPools = slices.Concat(repairedPools, unrepairedPools)
 
 var (
 	sickNode    = fault{"sick", repairedPools, 0, onMachine(sicken)}
@@ -45,9 +45,16 @@ var faults = []fault{
 	needsReboot,
 	{"flapping", repairedPools, 16 * time.Second, flap},
 	{"recovering", repairedPools, 24 * time.Second, failAndRecover},
-	{"unrepaired", []string{plainPool, invalidPool}, 40 * time.Second, failAndRecover},
+	{"unrepaired", unrepairedPools, 40 * time.Second, failAndRecover},
 	{"bad-boots", nil, 20 * time.Second, bootBadly},
 	{"partition", nil, 30 * time.Second, partition},
+	{"partitions", nil, 0, partitionRepeatedly},
+	{"rolling-partition", []string{webPool}, 24 * time.Second, rollPartition},
+	{"unseen-partition", nil, 30 * time.Second, partitionUnseen},
+	{"skewed-clock", allPools, 30 * time.Second, skewClock},
+	{"bad-timestamps", repairedPools, 0, stampBadly},
+	{"lying-detector", []string{webPool, dbPool, staticPool, dryPool}, 60 * time.Second, lie},
+	{"killer-pod", []string{webPool}, 80 * time.Second, runKiller},
 	{"veto", repairedPools, 60 * time.Second, veto},
 	{"mode", repairedPools, 30 * time.Second, flipMode},
 	{"delete-by-hand", allPools, 0, deleteByHand},
@@ -61,6 +68,7 @@ var faults = []fault{
 	{"slow-shutdown", repairedPools, 40 * time.Second, slowShutdown},
 	{"hung-shutdown", repairedPools, 0, hangShutdown},
 	{"stopped", repairedPools, 24 * time.Second, stop},
+	{"terminated", repairedPools, 0, terminate},
 	{"status-check", repairedPools, 0, failCheck},
 	{"names-recur", nil, 60 * time.Second, recurAtOnce},
 	{"ec2-errors", nil, 12 * time.Second, failCalls},

@@ -24,6 +24,8 @@ type history struct {
 	terminations map[string]time.Time
 	// impaired holds when the run gave each instance cause to fail a status check, by provider id.
 	impaired map[string]time.Time
+	// ended holds when the run itself terminated each instance, by provider id.
+	ended map[string]time.Time
 	// byHand holds when the run itself deleted a NodeClaim or its Node, by the NodeClaim's name.
 	byHand map[string]time.Time
 	// terms are the spells in which one process led and the apiserver was up.
@@ -58,6 +60,7 @@ type claim struct {
 	repairing, rebooting, rebooted bool
 	deleting, terminating          bool
 	preserved, parked, vetoed      bool
+	requested                      bool
 	// refused says that the cloud will not terminate it.
 	refused bool
 	// replacements are what its repair waits for; isReplacement says that it was launched for another's.
@@ -72,7 +75,7 @@ func (c claim) leaving() bool     { return c.deleting || c.preserved }
 
 type node struct {
 	providerID string
-	// silent is Ready=Unknown, and sick is any other condition that the run's policies match.
+	// silent is Ready=Unknown or a machine that the cloud reports as off, and sick is any other condition that the run's policies match.
 	ready, silent, sick bool
 	deleting, vetoed    bool
 	marks               []string
@@ -90,6 +93,8 @@ type pool struct {
 
 // repairs reports whether the pool has a block that the controller can read.
 func (p pool) repairs() bool { return p.mode != "" && !p.invalid }
+
+func (p pool) enabled() bool { return p.mode == v1alpha1.ModeEnabled && !p.invalid }
 
 type pod struct {
 	app, node       string
@@ -163,21 +168,23 @@ func (h history) steps(in func(claim) bool) []step {
 	return steps
 }
 
-// stockReasons are stock's own reasons for a deletion in this run. InstanceGone is not one: no instance goes by itself.
+// stockReasons are stock's own reasons for a deletion in this run. InstanceGone is not one, as the cloud may be lying.
 var stockReasons = []v1alpha1.TerminationReason{v1alpha1.ReasonEmpty, v1alpha1.ReasonScaledDown, v1alpha1.ReasonRebootFailed}
 
 // takings returns each time that a launched machine was deleted or preserved, unless the run or stock did it.
 func (h history) takings() []step {
 	reasons := h.reasons()
 	return slices.DeleteFunc(h.steps(claim.leaving), func(s step) bool {
-		handAt, byHand := h.byHand[s.claim.name]
-		reason := v1alpha1.TerminationReason(reasons[s.claim.providerID].Field("reason"))
-		// Stock deletes a machine that fails its status checks, outside every budget.
-		impairedAt, impaired := h.impaired[s.claim.providerID]
-		if reason == v1alpha1.ReasonInterrupted && impaired && !impairedAt.After(s.at) {
-			return true
+		before := func(times map[string]time.Time, key string) bool {
+			at, ok := times[key]
+			return ok && !at.After(s.at)
 		}
-		return s.claim.providerID == "" || byHand && !handAt.After(s.at) || slices.Contains(stockReasons, reason)
+		reason := v1alpha1.TerminationReason(reasons[s.claim.providerID].Field("reason"))
+		// Where repair is not enabled, stock deletes a machine that fails its status checks, outside every budget.
+		impaired := reason == v1alpha1.ReasonInterrupted && before(h.impaired, s.claim.providerID) &&
+			!h.throughout(s.i, func(f frame) bool { return f.pools[s.claim.pool].enabled() })
+		collected := before(h.ended, s.claim.providerID) && !s.claim.repairing
+		return s.claim.providerID == "" || impaired || collected || before(h.byHand, s.claim.name) || slices.Contains(stockReasons, reason)
 	})
 }
 

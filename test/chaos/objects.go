@@ -11,6 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
 )
@@ -48,6 +49,7 @@ func readClaim(o *karpv1.NodeClaim) claim {
 		terminating:   lo.HasKey(trueSince, karpv1.ConditionTypeInstanceTerminating),
 		preserved:     lo.HasKey(o.Annotations, v1alpha1.PreservedKey),
 		vetoed:        o.Annotations[karpv1.DoNotRepairAnnotationKey] == "true",
+		requested:     lo.HasKey(o.Annotations, v1alpha1.RequestedAnnotationKey),
 		replacements:  annotation[struct{ Replacements []string }](o.ObjectMeta, v1alpha1.RepairAnnotationKey).Replacements,
 		isReplacement: lo.HasKey(o.Annotations, v1alpha1.ReplacesAnnotationKey),
 		marks:         marksOf(o.ObjectMeta),
@@ -64,10 +66,15 @@ func readClaim(o *karpv1.NodeClaim) claim {
 
 func readNode(o *corev1.Node) node {
 	ready := sim.NodeCondition(o, corev1.NodeReady).Status
+	instance := sim.NodeCondition(o, v1alpha1.NodeInstanceHealthy)
+	failed := instance.Status == corev1.ConditionFalse
+	if failed && fencing.Fault(instance.Reason).Off() {
+		ready = corev1.ConditionUnknown
+	}
 	return node{
 		providerID: o.Spec.ProviderID,
 		ready:      ready == corev1.ConditionTrue, silent: ready == corev1.ConditionUnknown,
-		sick:     sim.NodeCondition(o, kernelReady).Status == corev1.ConditionFalse,
+		sick:     failed || sim.NodeCondition(o, kernelReady).Status == corev1.ConditionFalse,
 		deleting: o.DeletionTimestamp != nil,
 		vetoed:   o.Annotations[karpv1.DoNotRepairAnnotationKey] == "true",
 		marks:    append(marksOf(o.ObjectMeta), lo.Map(o.Spec.Taints, func(t corev1.Taint, _ int) string { return t.Key })...),

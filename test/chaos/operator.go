@@ -9,15 +9,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 )
 
-// operate does the two chores that repair leaves to a person, until the context ends.
+// operate does the chores that repair leaves to a person, until the context ends.
 func (r *run) operate(ctx context.Context) {
 	for sleep(ctx, 2*time.Second) {
 		r.freeLostClaims(ctx)
 		r.restartOrphanedKubelets()
+		r.requestHeldRepairs(ctx)
 	}
 }
 
@@ -40,6 +43,27 @@ func (r *run) freeLostClaims(ctx context.Context) {
 			if err := persist(ctx, func() error { return r.Client.Delete(ctx, object) }); err != nil {
 				r.note("%v", err)
 			}
+		}
+	}
+}
+
+// requestHeldRepairs gives up the local volume of a node that is still sick when the faults have stopped. Repair holds
+// such a node until it is asked.
+func (r *run) requestHeldRepairs(ctx context.Context) {
+	select {
+	case <-r.over:
+	default:
+		return
+	}
+	f := r.recorder.latest()
+	for _, c := range f.claims {
+		if c.pool != localPool || c.requested || c.leaving() || !f.unhealthy(c) || f.nodeOf(c).silent {
+			continue
+		}
+		r.note("the operator requests the repair of %s", c.name)
+		object := &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: c.name}}
+		if err := persist(ctx, func() error { return r.Annotate(ctx, object, v1alpha1.RequestedAnnotationKey, "its data may go") }); err != nil {
+			r.note("%v", err)
 		}
 	}
 }

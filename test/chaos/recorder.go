@@ -28,6 +28,7 @@ type recorder struct {
 	now          frame
 	terminations map[string]time.Time
 	impaired     map[string]time.Time
+	ended        map[string]time.Time
 	byHand       map[string]time.Time
 }
 
@@ -46,7 +47,7 @@ func startRecorder(ctx context.Context, c *sim.Cluster, wg *sync.WaitGroup) (*re
 	resource := func(group, name string) dynamic.ResourceInterface {
 		return api.Resource(schema.GroupVersionResource{Group: group, Version: "v1", Resource: name})
 	}
-	r := &recorder{terminations: map[string]time.Time{}, impaired: map[string]time.Time{}, byHand: map[string]time.Time{}}
+	r := &recorder{terminations: map[string]time.Time{}, impaired: map[string]time.Time{}, ended: map[string]time.Time{}, byHand: map[string]time.Time{}}
 	wg.Go(func() {
 		follow(ctx, r, resource("karpenter.sh", "nodeclaims"), readClaim, func(f *frame) *map[string]claim { return &f.claims })
 	})
@@ -114,6 +115,8 @@ func (r *recorder) deletedByHand(claim string) { r.first(r.byHand, claim) }
 
 func (r *recorder) impair(i ec2.Instance) { r.first(r.impaired, i.ProviderID()) }
 
+func (r *recorder) end(i ec2.Instance) { r.first(r.ended, i.ProviderID()) }
+
 func (r *recorder) latest() frame {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -124,7 +127,7 @@ func (r *recorder) latest() frame {
 func (r *recorder) history() history {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	h := history{terminations: maps.Clone(r.terminations), impaired: maps.Clone(r.impaired), byHand: maps.Clone(r.byHand)}
+	h := history{terminations: maps.Clone(r.terminations), impaired: maps.Clone(r.impaired), ended: maps.Clone(r.ended), byHand: maps.Clone(r.byHand)}
 	slices.SortStableFunc(r.writes, func(a, b write) int { return cmp.Compare(a.revision, b.revision) })
 	var f frame
 	for _, w := range r.writes {

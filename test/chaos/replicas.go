@@ -91,6 +91,18 @@ func (r *replicas) endLeader(how func(*sim.Controller)) error {
 	return nil
 }
 
+// without kills both controllers, and keeps them down while do runs.
+func (r *replicas) without(do func()) {
+	r.control.Lock()
+	defer r.control.Unlock()
+	r.saw(nil)
+	for _, c := range r.cluster.Controllers() {
+		c.Kill()
+	}
+	r.cluster.Journal.Addf("chaos", "both controllers are down")
+	do()
+}
+
 func (r *replicas) restartAPIServer(ctx context.Context) error {
 	r.control.Lock()
 	defer r.control.Unlock()

@@ -12,14 +12,16 @@ import (
 
 // checks are judged on the whole history. What is left behind is judged on the ending.
 var checks = map[string]func(history) []finding{
-	"fencing":   checkFencing,
-	"budget":    checkBudget,
-	"storm":     checkStorm,
-	"reasons":   checkReasons,
-	"explained": checkExplained,
-	"isolation": checkIsolation,
-	"victims":   checkVictims,
-	"panics":    checkPanics,
+	"fencing":    checkFencing,
+	"budget":     checkBudget,
+	"storm":      checkStorm,
+	"credit":     checkCredit,
+	"rate-limit": checkRateLimit,
+	"reasons":    checkReasons,
+	"explained":  checkExplained,
+	"isolation":  checkIsolation,
+	"victims":    checkVictims,
+	"panics":     checkPanics,
 }
 
 // judge runs every check, and returns the findings in order of time.
@@ -34,10 +36,10 @@ func judge(h history) (entries []journal.Entry) {
 
 // summary says how much the checks had to judge.
 func summary(h history) string {
-	return fmt.Sprintf("%d writes, %d repairs begun, %d reboots, %d machines taken (%d in a storm, %d preserved), "+
+	return fmt.Sprintf("%d writes, %d repairs begun, %d reboots, %d machines taken (%d in a storm, %d Ready, %d preserved), "+
 		"%d instances terminated, %d long holds, %d leader terms",
 		len(h.frames), len(h.steps(func(c claim) bool { return c.repairing })), len(h.steps(func(c claim) bool { return c.rebooting })),
-		len(h.takings()), len(h.takingsInStorm()), len(h.steps(func(c claim) bool { return c.preserved })),
+		len(h.takings()), len(h.takingsInStorm()), len(h.readyLosses()), len(h.steps(func(c claim) bool { return c.preserved })),
 		len(h.terminations), len(h.longWaits()), len(h.terms))
 }
 

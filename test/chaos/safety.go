@@ -61,8 +61,8 @@ func checkStorm(h history) (findings []finding) {
 }
 
 func (h history) takingsInStorm() []step {
-	return lo.Filter(h.takings(), func(s step, _ int) bool {
-		return s.claim.initialized() && !h.spare(s) && h.throughout(s.i-1, func(f frame) bool { return f.storm(s.claim.pool) })
+	return lo.Filter(h.losses(), func(s step, _ int) bool {
+		return h.throughout(s.i-1, func(f frame) bool { return f.storm(s.claim.pool) })
 	})
 }
 
@@ -99,14 +99,17 @@ func checkReasons(h history) (findings []finding) {
 
 // checkVictims: repair takes only faulty machines and its own spares, and none that the operator has put out of reach.
 func checkVictims(h history) (findings []finding) {
+	reasons := h.reasons()
 	for _, s := range h.takings() {
 		c := s.claim
 		var why string
 		switch {
 		case h.throughout(s.i, func(f frame) bool { return f.claims[c.name].vetoed || f.nodeOf(c).vetoed }):
 			why = "it was vetoed"
-		case h.throughout(s.i, func(f frame) bool { return f.pools[c.pool].mode != v1alpha1.ModeEnabled || f.pools[c.pool].invalid }):
+		case h.throughout(s.i, func(f frame) bool { return !f.pools[c.pool].enabled() }):
 			why = "repair was not enabled in its pool"
+		case reasons[c.providerID].Field("reason") == string(v1alpha1.ReasonInterrupted):
+			why = "its status checks were for repair to judge, not stock"
 		case !h.spare(s) && !h.everFaulty(s):
 			why = "it was never faulty"
 		default:

@@ -24,6 +24,7 @@ const (
 	staticPool  = "static"  // static, with volumes behind a PDB
 	rebootPool  = "reboot"  // reboots its sick nodes
 	localPool   = "local"   // has a volume on its machine's own disk
+	dryPool     = "dry"     // is in DryRun
 	plainPool   = "plain"   // has no repair block
 	invalidPool = "invalid" // has a block that does not compile
 )
@@ -35,6 +36,9 @@ const (
 	registrationTimeout   = 20 * time.Second
 	initializationTimeout = 20 * time.Second
 	stormThreshold        = 2
+	backoffMax            = 30 * time.Second
+	rateLimit             = 2
+	rateWindow            = 40 * time.Second
 )
 
 // podToleration is short enough that Kubernetes evicts pods too, as fast as its rate limits allow.
@@ -47,8 +51,9 @@ var timing = ec2.Timing{
 const kernelReady corev1.NodeConditionType = "KernelReady"
 
 var (
-	repairedPools = []string{webPool, dbPool, staticPool, rebootPool, localPool}
-	sizes         = map[string]int{webPool: 3, dbPool: 2, staticPool: 2, rebootPool: 2, localPool: 1, plainPool: 1, invalidPool: 1}
+	repairedPools   = []string{webPool, dbPool, staticPool, rebootPool, localPool}
+	unrepairedPools = []string{dryPool, plainPool, invalidPool}
+	sizes           = map[string]int{webPool: 3, dbPool: 2, staticPool: 2, rebootPool: 2, localPool: 1, dryPool: 1, plainPool: 1, invalidPool: 1}
 )
 
 func duration(d time.Duration) v1alpha1.Duration { return v1alpha1.Duration(d.String()) }
@@ -61,20 +66,27 @@ func block(pool string, mode v1alpha1.Mode) *v1alpha1.Repair {
 			{ConditionType: kernelReady, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
 			{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionUnknown, Toleration: duration(toleration)},
 			{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
+			{ConditionType: v1alpha1.NodeInstanceHealthy, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
 		},
 		TerminationGracePeriod: "6s",
 		RegistrationTimeout:    duration(registrationTimeout),
 		InitializationTimeout:  duration(initializationTimeout),
 		StormThreshold:         new(intstr.FromInt32(stormThreshold)),
 		Probation:              duration(probation),
-		Backoff:                &v1alpha1.Backoff{Initial: "3s", Max: "10s"},
+		Backoff:                &v1alpha1.Backoff{Initial: "3s", Max: duration(backoffMax)},
+		RateLimit:              &v1alpha1.RateLimit{Nodes: new(intstr.FromInt32(rateLimit)), Window: duration(rateWindow)},
 		Flapping:               &v1alpha1.Flapping{Transitions: new(int32(4)), Window: "30s"},
 	}
 	switch pool {
 	case dbPool:
 		b.Preserve = &v1alpha1.Preserve{Nodes: 1, Duration: "10s"}
+	case staticPool:
+		// As by default, a machine that is off is dead at once. The built-in rule would give way to the Ready policy.
+		b.Policies[3].Toleration = "0s"
 	case rebootPool:
 		b.Policies[0].Action = v1alpha1.ActionReboot
+	case dryPool:
+		b.Mode = v1alpha1.ModeDryRun
 	case invalidPool:
 		b.Policies[0].ReasonRegex = "("
 	case plainPool:

@@ -18,7 +18,7 @@ type action struct {
 }
 
 func (a action) String() string {
-	return fmt.Sprintf("%6s  %-16s pool=%-7s machine=%-2d variant=%-2d lasts=%s", a.at, a.fault.name, a.pool, a.machine, a.variant, a.lasts)
+	return fmt.Sprintf("%6s  %-17s pool=%-7s machine=%-2d variant=%-2d lasts=%s", a.at, a.fault.name, a.pool, a.machine, a.variant, a.lasts)
 }
 
 // schedule deals the faults in rounds, each with every fault once. The first round fits in a minute; later ones

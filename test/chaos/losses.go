@@ -1,0 +1,65 @@
+package chaos
+
+import (
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+)
+
+// losses returns the takings of machines that were in service.
+func (h history) losses() []step {
+	return lo.Filter(h.takings(), func(s step, _ int) bool { return s.claim.initialized() && !h.spare(s) })
+}
+
+// upTo returns the losses of the same pool within the window that ends with loss n, that one included.
+func upTo(losses []step, n int, window time.Duration) []step {
+	last := losses[n]
+	return lo.Filter(losses[:n+1], func(s step, _ int) bool { return s.claim.pool == last.claim.pool && last.at.Sub(s.at) < window-lag })
+}
+
+// checkRateLimit: within the window, repair takes no more of a pool's Ready machines than the limit.
+func checkRateLimit(h history) (findings []finding) {
+	ready := h.readyLosses()
+	for n, s := range ready {
+		if count := len(upTo(ready, n, rateWindow)); count > rateLimit {
+			findings = append(findings, found(s.at, "%s made %d Ready machines that pool %s lost within %s", s.claim.name, count, s.claim.pool, rateWindow))
+		}
+	}
+	return findings
+}
+
+func (h history) readyLosses() []step {
+	return lo.Filter(h.losses(), func(s step, _ int) bool {
+		return h.throughout(s.i, func(f frame) bool { return f.nodeOf(s.claim).ready })
+	})
+}
+
+// checkCredit: with nothing to show for them, repair takes no more machines than the storm threshold, however slowly
+// they fail. It has something to show for each pod that has found a node, and for each new machine that is healthy.
+func checkCredit(h history) (findings []finding) {
+	losses := h.losses()
+	for n, s := range losses {
+		recent := upTo(losses, n, backoffMax)
+		since := lo.Earliest(lo.Map(recent, func(s step, _ int) time.Time { return h.firstFaulty(s) })...).Add(-lag)
+		unproven := lo.Min(lo.Map(h.lately(s.i), func(f frame, _ int) int {
+			fresh := lo.CountBy(lo.Values(f.claims), func(c claim) bool {
+				return c.pool == s.claim.pool && !c.createdAt.Before(since) && c.initialized() && !c.leaving() && f.nodeOf(c).healthy()
+			})
+			homeless := lo.CountBy(lo.Values(f.pods), func(p pod) bool { return p.app == s.claim.pool && p.node == "" })
+			return min(len(recent)-1-fresh, homeless)
+		}))
+		if unproven >= stormThreshold {
+			findings = append(findings, found(s.at, "%s was taken while %d repairs in pool %s had nothing to show", s.claim.name, unproven, s.claim.pool))
+		}
+	}
+	return findings
+}
+
+// firstFaulty returns when the machine first had a fault, or else when it was taken.
+func (h history) firstFaulty(s step) time.Time {
+	if i := slices.IndexFunc(h.frames[:s.i], func(f frame) bool { return f.unhealthy(f.claims[s.claim.name]) }); i >= 0 {
+		return h.frames[i].at
+	}
+	return s.at
+}
