@@ -1,0 +1,188 @@
+package cause
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+)
+
+const (
+	oom       = "Out of memory: Killed process 4021 (java) total-vm:9120344kB"
+	panicked  = "Kernel panic - not syncing: Fatal exception"
+	lockup    = "watchdog: BUG: soft lockup - CPU#1 stuck for 26s! [java:4021]"
+	hung      = "INFO: task jbd2/nvme0n1p1-8:412 blocked for more than 122 seconds."
+	ioError   = "I/O error, dev nvme0n1, sector 2099200 op 0x1:(WRITE)"
+	noRuntime = "condition: Ready=False KubeletNotReady: container runtime is down"
+	noNetwork = "condition: Ready=False KubeletNotReady: NetworkReady=false reason:NetworkPluginNotReady"
+	// age is how many seconds old the machine is when its fault begins.
+	age = 90000
+)
+
+var (
+	began    = time.Date(2030, 1, 8, 13, 0, 0, 0, time.UTC)
+	ordinary = string(lo.Must(os.ReadFile("testdata/boot.txt")))
+)
+
+// printed is a line of the console, so many seconds after the fault began.
+func printed(seconds int, s string) string {
+	return fmt.Sprintf("console: [%d.000000] %s", age+seconds, s)
+}
+
+// evidence is that of a machine that booted as usual and then showed these lines.
+func evidence(lines ...string) Evidence {
+	o := v1alpha1.Observation{Time: metav1.NewTime(began)}
+	e := Evidence{Console: ordinary, CreatedAt: began.Add(-age * time.Second), BeganAt: began}
+	for _, l := range lines {
+		source, rest, _ := strings.Cut(l, ": ")
+		head, message, _ := strings.Cut(rest, ": ")
+		switch source {
+		case "console":
+			e.Console += rest + "\r\n"
+		case "cloud":
+			o.Instance = rest
+		case "event":
+			o.Warnings = append(o.Warnings, v1alpha1.Warning{Reason: head, Message: message, Time: o.Time})
+		case "condition":
+			f := strings.Fields(strings.Replace(head, "=", " ", 1))
+			o.Conditions = append(o.Conditions, v1alpha1.Evidence{Type: f[0], Status: f[1], Reason: f[2], Message: message, Since: o.Time})
+		}
+	}
+	e.Observations = []v1alpha1.Observation{o}
+	return e
+}
+
+func with(e Evidence, change func(*Evidence)) Evidence {
+	change(&e)
+	return e
+}
+
+func starting(e *Evidence) { e.Starting = true }
+func repaired(e *Evidence) { e.RepairedAt = began.Add(5 * time.Minute) }
+
+func TestEachSampleGivesItsClass(t *testing.T) {
+	g := NewWithT(t)
+	var class v1alpha1.CauseClass
+	var summaries []string
+	for sample := range strings.SplitSeq(string(lo.Must(os.ReadFile("testdata/lines.txt"))), "\n") {
+		if name, ok := strings.CutPrefix(sample, "= "); ok {
+			class = v1alpha1.CauseClass(name)
+		} else if sample != "" && sample[0] != '#' {
+			if s, ok := strings.CutPrefix(sample, fromConsole); ok {
+				sample = printed(-60, s)
+			}
+			got := Of(with(evidence(sample), func(e *Evidence) { e.Starting = class == v1alpha1.CauseBootstrap }))
+			if got.Class != class || class != v1alpha1.CauseUnknown && !slices.Equal(got.Excerpts, []string{sample}) {
+				t.Errorf("%s\ngave %+v, want %s and that line", sample, got, class)
+			}
+			summaries = append(summaries, got.Summary)
+		}
+	}
+	own := lo.Map(rules, func(r rule, _ int) string { return r.summary })
+	g.Expect(summaries).To(ContainElements(own), "each rule has a sample")
+	g.Expect(lo.FindDuplicates(own)).To(BeEmpty(), "Prefer knows a rule by its summary")
+	g.Expect(slices.IsSortedFunc(rules, func(a, b rule) int { return int(a.rank - b.rank) })).To(BeTrue())
+}
+
+func TestTheFirstCauseIsNamed(t *testing.T) {
+	for name, tc := range map[string]struct {
+		e    Evidence
+		want v1alpha1.CauseClass
+	}{
+		"nothing":                       {Evidence{}, v1alpha1.CauseUnknown},
+		"an ordinary boot":              {with(evidence(), func(e *Evidence) { e.CreatedAt = began.Add(-time.Minute) }), v1alpha1.CauseUnknown},
+		"an ordinary boot, never joins": {with(evidence(), starting), v1alpha1.CauseUnknown},
+		"memory, then the runtime":      {evidence(printed(-90, oom), noRuntime), v1alpha1.CauseOutOfMemory},
+		"memory, then a panic":          {evidence(printed(-90, oom), printed(-60, panicked)), v1alpha1.CauseOutOfMemory},
+		"memory, then the disk":         {evidence(printed(-90, oom), printed(-60, ioError)), v1alpha1.CauseOutOfMemory},
+		"the disk, then memory":         {evidence(printed(-90, ioError), printed(-60, oom)), v1alpha1.CauseStorage},
+		"a lockup, then a panic":        {evidence(printed(-90, lockup), printed(-60, panicked)), v1alpha1.CauseKernelLockup},
+		"tasks wait for a dead disk":    {evidence(printed(-90, hung), printed(-60, ioError)), v1alpha1.CauseStorage},
+		"the host takes the disk":       {evidence(printed(-90, ioError), "cloud: SystemCheckFailed"), v1alpha1.CauseHostFailure},
+		"a panic, then stopped":         {evidence(printed(-60, panicked), "cloud: Stopped"), v1alpha1.CauseKernelPanic},
+		"stopped, so no runtime":        {evidence(noRuntime, "cloud: Stopped"), v1alpha1.CausePoweredOff},
+		"memory hours ago":              {evidence(printed(-7200, oom)), v1alpha1.CauseUnknown},
+		"memory hours ago, a panic now": {evidence(printed(-7200, oom), printed(-60, panicked)), v1alpha1.CauseKernelPanic},
+		"memory long after the network": {with(evidence(noNetwork, printed(3600, oom)), func(e *Evidence) { e.RepairedAt = began.Add(time.Hour) }), v1alpha1.CauseNetworkPlugin},
+		"memory in a later spell":       {with(evidence(printed(3600, oom)), func(e *Evidence) { e.RepairedAt = began.Add(time.Hour) }), v1alpha1.CauseOutOfMemory},
+		"an old event": {with(evidence("event: SystemOOM: System OOM encountered"), func(e *Evidence) {
+			e.Observations[0].Warnings[0].Time.Time = began.Add(-time.Hour)
+		}), v1alpha1.CauseUnknown},
+		"a panic and its restart":    {evidence(printed(-60, panicked), fromConsole+ordinary), v1alpha1.CauseKernelPanic},
+		"yesterday's panic":          {evidence(printed(-80000, panicked), fromConsole+ordinary), v1alpha1.CauseUnknown},
+		"memory in the second boot":  {evidence(printed(-80000, panicked), fromConsole+ordinary, "console: [79900.000000] "+oom), v1alpha1.CauseOutOfMemory},
+		"a clock that does not fit":  {with(evidence(printed(-7200, oom), printed(0, panicked)), func(e *Evidence) { e.CreatedAt = began }), v1alpha1.CauseKernelPanic},
+		"a console with no clock":    {with(evidence(), func(e *Evidence) { e.Console = oom }), v1alpha1.CauseOutOfMemory},
+		"our termination":            {with(evidence(printed(300, "systemd-shutdown[1]: Syncing filesystems"), printed(301, ioError), printed(302, "reboot: Power down")), repaired), v1alpha1.CauseUnknown},
+		"our reboot":                 {evidence(printed(300, "systemd-logind[901]: Power key pressed short."), fromConsole+ordinary), v1alpha1.CauseUnknown},
+		"a script fails, and no CNI": {with(evidence("console: Exited with error on line 9", noNetwork), starting), v1alpha1.CauseNetworkPlugin},
+		"a script fills the disk":    {with(evidence("console: tar: No space left on device", "console: Exited with error on line 9"), starting), v1alpha1.CauseDiskFull},
+	} {
+		if got := Of(tc.e); got.Class != tc.want || got.Summary == "" {
+			t.Errorf("%s: got %+v, want %s", name, got, tc.want)
+		}
+	}
+}
+
+func TestExcerptsAreFewShortPlainAndMasked(t *testing.T) {
+	lines := lo.Times(20, func(i int) string {
+		return printed(i, "\x1b[0;1;31m"+oom+"\x1b[0m\x00\xff\u202e --token abcdef.0123456789abcdef "+strings.Repeat("x ", 500))
+	})
+	g, got := NewWithT(t), Of(evidence(lines...)).Excerpts
+	g.Expect(got).To(HaveLen(maxExcerpts))
+	g.Expect(got[0]).To(And(HaveLen(maxExcerpt), HavePrefix(printed(0, oom+" --token [masked] x x"))))
+}
+
+func TestPrefer(t *testing.T) {
+	of := func(lines ...string) *v1alpha1.ProbableCause { return lo.ToPtr(Of(evidence(lines...))) }
+	// Each is better than those before it, whichever was found first.
+	order := []*v1alpha1.ProbableCause{
+		nil, of(), of("cloud: InstanceCheckFailed"), of(noNetwork), of(noRuntime), of("event: SystemOOM: System OOM encountered"),
+		of(printed(-60, ioError)), of(printed(-60, ioError), printed(-59, ioError)), of("cloud: SystemCheckFailed"),
+	}
+	g := NewWithT(t)
+	for i, better := range order {
+		for _, worse := range order[:i] {
+			g.Expect(Prefer(worse, better)).To(BeIdenticalTo(better))
+			g.Expect(Prefer(better, worse)).To(BeIdenticalTo(better))
+		}
+	}
+	g.Expect(Prefer(nil, nil)).To(BeNil())
+	g.Expect(Prefer(of(printed(-60, oom)), of(printed(0, lockup), printed(30, lockup))).Class).To(Equal(v1alpha1.CauseOutOfMemory), "the console has scrolled on")
+}
+
+func TestMask(t *testing.T) {
+	g := NewWithT(t)
+	for in, want := range map[string]string{
+		"join with abcdef.0123456789abcdef now":                               "join with [masked] now",
+		"got eyJhbGciOiJub25lIn0.eyJzdWIiOiJ4In0.c2ln back":                   "got [masked] back",
+		"AKIAIOSFODNN7EXAMPLE wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY":       "[masked] [masked]",
+		"+ export AWS_SESSION_TOKEN=abc DB_PASS='a b' X=1":                    "+ export AWS_SESSION_TOKEN=[masked] DB_PASS=[masked] X=1",
+		`{"password": "a b", "user": "c"}`:                                    `{"password": [masked], "user": "c"}`,
+		`msg="{\"clientSecret\":\"a b\"} failed"`:                             `msg="{\"clientSecret\":[masked]} failed"`,
+		"login --password hunter --verbose":                                   "login --password [masked] --verbose",
+		"with token s3cr3t failed":                                            "with token [masked] failed",
+		"curl -H Authorization: Basic dTpw -u me:pw x":                        "curl -H Authorization: [masked] -u [masked] x",
+		"sent Bearer abc":                                                     "sent Bearer [masked]",
+		"GET https://me:p@ss@example.com/a?X-Amz-Signature=0f":                "GET https://[masked]example.com/a?X-Amz-Signature=[masked]",
+		"-----BEGIN EC PRIVATE KEY-----\nabc\n-----END EC PRIVATE KEY----- x": "-----BEGIN EC PRIVATE KEY-----[masked] x",
+		"-----BEGIN PRIVATE KEY----- abc":                                     "-----BEGIN PRIVATE KEY-----[masked]",
+		"use k8s-aws-v1.aHR0 or ghp_abc":                                      "use [masked] or [masked]",
+	} {
+		g.Expect(Mask(in)).To(Equal(want))
+	}
+	for _, plain := range []string{
+		"i-0123456789abcdef0 on ip-10-0-1-17.us-west-2.compute.internal: Unauthorized: denied",
+		"/var/lib/kubelet/pods/1f0c2a9e-3b1d-4c55-9d0e-7a6b5c4d3e2f/volumes is full",
+	} {
+		g.Expect(Mask(plain)).To(Equal(plain))
+	}
+}
