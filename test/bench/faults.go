@@ -4,22 +4,25 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 )
 
-// toleration is fixed in stock, so ours is set to the same, and the faults are dated back.
+// toleration is fixed in stock, so its faults are dated back. Ours would not believe such a date, and gets a short toleration.
 const toleration = 30 * time.Minute
 
 var (
@@ -41,8 +44,18 @@ func (r *rig) fallDue(ctx context.Context, condition corev1.NodeCondition, ahead
 			return time.Time{}, err
 		}
 	}
+	if err := r.forget(ctx, hosts[0].NodeClaim.Labels[karpv1.NodePoolLabelKey]); err != nil {
+		return time.Time{}, err
+	}
 	due := time.Now().Add(ahead).Truncate(time.Second)
-	condition.LastTransitionTime, condition.LastHeartbeatTime = metav1.NewTime(due.Add(-toleration)), metav1.NewTime(due.Add(-toleration))
+	since := due.Add(-toleration)
+	if r.who == ours {
+		var err error
+		if since, err = r.tolerateUntil(ctx, condition, due, hosts[0]); err != nil {
+			return due, err
+		}
+	}
+	condition.LastTransitionTime, condition.LastHeartbeatTime = metav1.NewTime(since), metav1.NewTime(since)
 	encoded, err := json.Marshal(condition)
 	if err != nil {
 		return due, err
@@ -58,9 +71,46 @@ func (r *rig) fallDue(ctx context.Context, condition corev1.NodeCondition, ahead
 	return due, nil
 }
 
+// tolerateUntil gives the host's pool the toleration that ends then, and returns when the fault really began.
+func (r *rig) tolerateUntil(ctx context.Context, condition corev1.NodeCondition, due time.Time, h sim.Host) (time.Time, error) {
+	since := time.Now().Truncate(time.Second)
+	if err := r.Client.Get(ctx, client.ObjectKeyFromObject(h.Node), h.Node); err != nil {
+		return since, err
+	}
+	if current := sim.NodeCondition(h.Node, condition.Type); current.Status == condition.Status {
+		since = current.LastTransitionTime.Time
+	}
+	policies, err := json.Marshal([]v1alpha1.Policy{
+		{ConditionType: condition.Type, ConditionStatus: condition.Status, Toleration: v1alpha1.Duration(due.Sub(since).String())},
+	})
+	if err != nil {
+		return since, err
+	}
+	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: h.NodeClaim.Labels[karpv1.NodePoolLabelKey]}}
+	return since, r.Client.Patch(ctx, pool, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"disruption":{"repair":{"policies":%s}}}}`, policies)))
+}
+
+// forget clears what ours remembers of earlier runs, which it would rightly take for a chain, or count against the rate limit.
+func (r *rig) forget(ctx context.Context, name string) error {
+	if r.who != ours {
+		return nil
+	}
+	if err := r.EditPool(ctx, name, func(p *karpv1.NodePool) {
+		metav1.SetMetaDataAnnotation(&p.ObjectMeta, v1alpha1.RetryAnnotationKey, "now")
+	}); err != nil {
+		return err
+	}
+	return sim.Wait(ctx, "the retry", func() error {
+		var pool karpv1.NodePool
+		err := r.Client.Get(ctx, client.ObjectKey{Name: name}, &pool)
+		return errors.Join(err, lo.Validate(!metav1.HasAnnotation(pool.ObjectMeta, v1alpha1.RetryAnnotationKey), "it has not been taken"))
+	})
+}
+
 var creationTime = regexp.MustCompile(`"creationTimestamp":"[^"]+"`)
 
-// age makes a machine two hours older, as neither controller counts a fault from before the node was there.
+// age makes a machine two hours older, as stock counts no fault from before the node was there, and ours takes a
+// new machine's fault for a failed launch.
 func (r *rig) age(ctx context.Context, h sim.Host) error {
 	const by = 2 * time.Hour
 	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
