@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
@@ -18,8 +18,12 @@ import (
 )
 
 // routine holds the reasons of NodeClaim events that only mirror a status condition, or that every node gets.
-var routine = sets.New("Launched", "Registered", "Initialized", "Ready", "ConsistentStateFound", "Consolidatable",
-	"Unconsolidatable", "DisruptionBlocked", "Finalized")
+var routine = sets.New(
+	karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, karpv1.ConditionTypeInitialized, karpv1.ConditionTypeConsistentStateFound,
+	karpv1.ConditionTypeConsolidatable, karpv1.ConditionTypeDrifted, karpv1.ConditionTypeDisruptionReason, karpv1.ConditionTypeRebooting,
+	karpv1.ConditionTypeDrained, karpv1.ConditionTypeVolumesDetached, karpv1.ConditionTypeInstanceTerminating,
+	"Ready", "Unconsolidatable", "DisruptionBlocked", "Finalized",
+)
 
 // Timeline prints what happens in a cluster, in order, with the seconds since it began.
 type Timeline struct {
@@ -63,18 +67,13 @@ func (t *Timeline) newEvents(ctx context.Context) ([]journal.Entry, error) {
 	var entries []journal.Entry
 	for _, e := range list.Items {
 		at := sim.EventTime(e)
-		if t.events.Has(e.UID) || at.Before(t.began) || isRoutine(e) {
+		if t.events.Has(e.UID) || at.Before(t.began) || routine.Has(e.Reason) {
 			continue
 		}
 		t.events.Insert(e.UID)
 		entries = append(entries, journal.Entry{Time: at, Source: "karpenter", Message: fmt.Sprintf("%s %s: %s", e.InvolvedObject.Name, e.Reason, e.Message)})
 	}
 	return entries, nil
-}
-
-// isRoutine reports whether a NodeClaim event says nothing about a repair.
-func isRoutine(e corev1.Event) bool {
-	return routine.Has(e.Reason) || strings.HasPrefix(e.Message, "Status condition transitioned")
 }
 
 // nodeChanges reports changes to the nodes. One that is new and healthy is no news: its kubelet has said so.
