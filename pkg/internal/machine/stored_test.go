@@ -16,7 +16,7 @@ import (
 
 // golden checks a released format both ways. A failure means that an upgrade would misread what is in clusters.
 func golden[T interface {
-	machine.History | machine.Repair | machine.Preservation | machine.Fence | machine.Wait | nodepool.State | []string | []metav1.Time
+	machine.History | machine.Repair | machine.Preservation | machine.Fence | machine.Wait | machine.Setback | nodepool.State | []string | []metav1.Time
 }](t *testing.T, annotation annotation.Key[T], key string, value T, want string) {
 	t.Run(key, func(t *testing.T) {
 		g := NewWithT(t)
@@ -63,6 +63,28 @@ func TestReleasedFormats(t *testing.T) {
 	golden(t, machine.WaitOf, "waiting",
 		machine.Wait{For: machine.AwaitPods, Blockers: []machine.Blocker{{Name: "n", DoNotDisrupt: true, Budgets: []string{"b"}, Denied: "d"}}, More: 1, Error: "e", Shutdown: "Forced", Until: b},
 		times(`{"for":"Pods","blockers":[{"name":"n","doNotDisrupt":true,"budgets":["b"],"denied":"d"}],"more":1,"error":"e","shutdown":"Forced","until":$b}`))
+	golden(t, machine.HistoryOf, "history",
+		machine.History{"Ready": {Status: "False", At: b, Stamp: a, Restamps: true, Matched: "R"}},
+		times(`{"Ready":{"status":"False","at":$b,"stamp":$a,"restamps":true,"matched":"R"}}`))
+	chain, chainJSON := machine.Chain{Links: 3, Workloads: []string{"Job n/j"}, Suspect: "Job n/j"}, `{"links":3,"workloads":["Job n/j"],"suspect":"Job n/j"}`
+	golden(t, machine.RepairOf, "repair",
+		machine.Repair{StartedAt: b, FaultAt: a, Chain: chain},
+		times(`{"startedAt":$b,"drainBound":"0s","faultAt":$a,"chain":`+chainJSON+`}`))
+	golden(t, nodepool.StateOf, "state",
+		nodepool.State{Losses: nodepool.Losses{ResetAt: a, Batches: []nodepool.Loss{{
+			At: a, Through: b, Nodes: 3, Ready: 2, Proven: 1, FaultAt: a, StartedAt: a, GoneAt: b, PlacedSince: b, Chain: chain,
+		}}}},
+		times(`{"losses":{"resetAt":$a,"batches":[{"at":$a,"through":$b,"nodes":3,"ready":2,"proven":1,`+
+			`"faultAt":$a,"startedAt":$a,"goneAt":$b,"placedSince":$b,"chain":`+chainJSON+`}]}}`))
+	golden(t, nodepool.StateOf, "state", nodepool.State{SharedChanges: nodepool.SharedChanges{"Ready": {a, b}}}, times(`{"sharedChanges":{"Ready":[$a,$b]}}`))
+	golden(t, nodepool.StateOf, "state",
+		nodepool.State{Launches: nodepool.Launches{Failures: []nodepool.Failure{{
+			Reason: "Unhealthy", Scope: nodepool.Scope{Resource: "r/gpu", Host: "h"}, LaunchedAt: a, FailedAt: b,
+		}}}},
+		times(`{"launches":{"failures":[{"reason":"Unhealthy","resource":"r/gpu","host":"h","launchedAt":$a,"failedAt":$b}]}}`))
+	golden(t, machine.SetbackOf, "setback",
+		machine.Setback{Cause: machine.MadeWay, Name: "n", Error: "e", Brief: true, Early: true},
+		`{"cause":"MadeWay","name":"n","error":"e","brief":true,"early":true}`)
 }
 
 func TestReading(t *testing.T) {
