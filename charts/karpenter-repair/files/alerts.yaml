@@ -31,9 +31,24 @@ groups:
         annotations:
           summary: New nodes of NodePool {{ $labels.nodepool }} keep failing, so its launches are held or narrowed.
 
+      - alert: KarpenterRepairRateLimited
+        expr: max by (nodepool) (karpenter_repair_blocked_nodes{cause="rate_limit"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: NodePool {{ $labels.nodepool }} has reached its rate limit, and {{ $value }} more Ready nodes are due. A detector may be wrong.
+
+      - alert: KarpenterRepairChainSlowed
+        # A chain is held for only minutes at first, and not at all between its links.
+        expr: max by (nodepool) (max_over_time(karpenter_repair_blocked_nodes{cause="chain"}[30m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Machines of NodePool {{ $labels.nodepool }} keep failing soon after they take over. A workload may be the cause.
+
       - alert: KarpenterRepairBlocked
-        # A veto and a disabled pool are someone's choice, and an invalid pool has its own alert.
-        expr: max by (nodepool, cause) (karpenter_repair_blocked_nodes{cause!~"veto|disabled|invalid"}) > 0
+        # A veto and a disabled pool are someone's choice, and the other three have alerts of their own.
+        expr: max by (nodepool, cause) (karpenter_repair_blocked_nodes{cause!~"veto|disabled|invalid|rate_limit|chain"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -94,7 +94,7 @@ func annotate(ctx context.Context, c *cluster.Cluster, object client.Object, cha
 func (a *app) retry() *cobra.Command {
 	return &cobra.Command{
 		Use:               "retry NODEPOOL",
-		Short:             "Clear a pool's launch backoff, after its cause has been fixed",
+		Short:             "Clear a pool's launch backoff, rate limit count, unproven repairs and chains, once the cause is fixed",
 		Args:              one("a NodePool"),
 		ValidArgsFunction: a.complete(poolNames),
 		RunE:              a.run(retry),
@@ -111,13 +111,14 @@ func retry(ctx context.Context, c *cluster.Cluster, args []string) (answer, erro
 	case pool == nil:
 		return nil, fmt.Errorf("there is no NodePool %q", name)
 	case !pool.OptedIn():
-		return nil, fmt.Errorf("NodePool %s has no repair block, so its launches never back off", name)
-	case len(nodepool.StateOf.Value(pool).Launches.Failures) == 0:
-		c.Warn(fmt.Sprintf("NodePool %s has no failed launches on record", name))
+		return nil, fmt.Errorf("NodePool %s has no repair block, so there is nothing to clear", name)
+	}
+	if state := nodepool.StateOf.Value(pool); len(state.Launches.Failures)+len(state.Losses.Batches) == 0 {
+		c.Warn(fmt.Sprintf("NodePool %s has no failed launches and no recent repairs on record", name))
 	}
 	result := view.Annotated{
 		Kind: "NodePool", Name: name, Annotation: v1alpha1.RetryAnnotationKey, Value: text.Time(c.Now),
-		Message: fmt.Sprintf("Asked the controller to clear the launch backoff of NodePool %s.", name),
+		Message: fmt.Sprintf("Asked the controller to clear the launch backoff, the rate limit's count, the unproven repairs and the chains of NodePool %s.", name),
 	}
 	return result, annotate(ctx, c, pool.NodePool, result)
 }

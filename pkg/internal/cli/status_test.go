@@ -122,6 +122,16 @@ func TestPlan(t *testing.T) {
 	s.says("plan -f -", "None of its nodes", "Hold", "!Fence")
 	with("{probation: soon}")
 	s.fails("plan -f -", "spec.disruption.repair.probation")
+	for block, field := range map[string]string{
+		"{rateLimit: {nodes: 101%}}": "rateLimit.nodes", "{rateLimit: {nodes: -1}}": "rateLimit.nodes", "{rateLimit: {nodes: 0.5}}": "rateLimit.nodes",
+		"{rateLimit: {window: 0s}}": "rateLimit.window", "{rateLimit: {windows: 1h}}": "rateLimit.windows", "{rateLimit: 5}": "rateLimit",
+		"{localVolumes: Delete}": "localVolumes",
+	} {
+		with(block)
+		s.fails("plan -f -", "spec.disruption.repair."+field)
+	}
+	with("{rateLimit: {nodes: 7, window: 2h}, localVolumes: Release}")
+	s.says("plan -f - -o wide", "0 of 7 in 2h")
 	s.fails("plan -f - -f testdata/nodepool.yaml", "more than once")
 	s.stdin = ""
 	s.fails("plan -f -", "no NodePool")
@@ -159,6 +169,8 @@ func TestRetry(t *testing.T) {
 	s.says("retry pool", "no failed launches")
 	nodepool.StateOf.Set(pool, backingOff())
 	s.says("retry pool -o json", `"annotation": "repair.karpenter.sh/retry"`, "!Warning")
+	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 1}))
+	s.says("retry pool", "the rate limit's count, the unproven repairs and the chains", "!Warning")
 }
 
 func TestCompletion(t *testing.T) {

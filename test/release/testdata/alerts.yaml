@@ -35,6 +35,25 @@ tests:
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 60m, exp_samples: []}
 
+  - name: a rate limit that holds nodes, one that is only used up, and a chain that is held for two minutes
+    interval: 1m
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="a",cause="rate_limit"}', values: 2+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="b",cause="rate_limit"}', values: 0+0x60}
+      - {series: 'karpenter_repair_rate_limit_remaining{nodepool="b"}', values: 0+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="c",cause="chain"}', values: 1 1 0+0x58}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: count by (alertname, nodepool) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="KarpenterRepairRateLimited",nodepool="a"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairChainSlowed",nodepool="c"}', value: 1}
+      - expr: count by (alertname, nodepool) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="KarpenterRepairRateLimited",nodepool="a"}', value: 1}]
+
   - name: stock has come back
     interval: 1m
     input_series:

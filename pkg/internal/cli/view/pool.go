@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -36,6 +37,10 @@ type Pool struct {
 	Budget  *Budget  `json:"budget,omitempty"`
 	Storm   *Storm   `json:"storm,omitempty"`
 	Backoff *Backoff `json:"backoff,omitempty"`
+	// The rest is unset too if the machines cannot be read.
+	RateLimit *RateLimit `json:"rateLimit,omitempty"`
+	Unproven  int        `json:"unprovenRepairs,omitempty"`
+	Chains    []Chain    `json:"chains,omitempty"`
 }
 
 // Budget is a pool's Unhealthy budget.
@@ -54,14 +59,18 @@ type Storm struct {
 
 // Backoff is what delays a pool's launches.
 type Backoff struct {
-	Delays  []Delay `json:"holds,omitempty"`
-	Message string  `json:"message"`
+	Delays []Delay `json:"holds,omitempty"`
+	// Workloads get no new node while their chain is slowed.
+	Workloads []string `json:"workloads,omitempty"`
+	Message   string   `json:"message"`
 }
 
-// Delay covers one zone, one instance type, or with neither the whole pool.
+// Delay covers one zone, instance type, extended resource or pool that hosts replacements, or with none the whole pool.
 type Delay struct {
 	Zone         string    `json:"zone,omitempty"`
 	InstanceType string    `json:"instanceType,omitempty"`
+	Resource     string    `json:"resource,omitempty"`
+	HostPool     string    `json:"hostPool,omitempty"`
 	Failures     int       `json:"failures"`
 	Until        time.Time `json:"until"`
 	Probing      bool      `json:"probing,omitempty"`
@@ -87,7 +96,7 @@ func basePool(pool *nodepool.Pool) Pool {
 	return p
 }
 
-func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, nodes int, now time.Time) Pool {
+func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, steps []decide.Step, nodes int, now time.Time) Pool {
 	p := basePool(pool)
 	if p.Nodes = &nodes; planned == nil {
 		return p
@@ -96,12 +105,28 @@ func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, nodes int, now t
 	if planned.InStorm() {
 		p.Storm = &Storm{Since: instant(planned.State.Storm.Since.Time), AtATime: planned.Window, Message: clean(planned.DescribeStorm())}
 	}
-	if len(planned.Backoff.Delays) > 0 {
-		p.Backoff = &Backoff{Message: clean(planned.Backoff.Describe(now)), Delays: lo.Map(planned.Backoff.Delays, func(h backoff.Delay, _ int) Delay {
-			return Delay{Zone: clean(h.Zone), InstanceType: clean(h.InstanceType), Failures: h.Failures, Until: instant(h.Until), Probing: h.Probing}
-		})}
-	}
+	p.Backoff, p.RateLimit, p.Unproven, p.Chains = backoffOf(planned.Backoff, now), rateLimitOf(planned, steps), planned.Unproven, chainsOf(steps)
 	return p
+}
+
+func backoffOf(b backoff.Backoff, now time.Time) *Backoff {
+	workloads := lo.UniqMap(b.Workloads, func(name string, _ int) string { return clean(name) })
+	var parts []string
+	if len(workloads) > 0 {
+		parts = append(parts, "no node is launched for "+text.List(workloads))
+	}
+	if len(b.Delays) > 0 {
+		parts = append(parts, b.Describe(now))
+	}
+	if len(parts) == 0 {
+		return nil
+	}
+	return &Backoff{Message: clean(strings.Join(parts, "; ")), Workloads: workloads, Delays: lo.Map(b.Delays, func(d backoff.Delay, _ int) Delay {
+		return Delay{
+			Zone: clean(d.Zone), InstanceType: clean(d.InstanceType), Resource: clean(d.Resource), HostPool: clean(d.Host),
+			Failures: d.Failures, Until: instant(d.Until), Probing: d.Probing,
+		}
+	})}
 }
 
 // reportedPool repeats the pool's conditions, for a user who cannot see its machines.
@@ -119,10 +144,10 @@ func reportedPool(pool *nodepool.Pool) Pool {
 func drawPools(s *screen.Screen, pools []Pool) {
 	header := []string{"NODEPOOL", "MODE", "NODES", "BUDGET", "STORM", "BACKOFF"}
 	if s.Wide {
-		header = append(header, "BUDGET FROM")
+		header = append(header, "BUDGET FROM", "RATE LIMIT")
 	}
 	s.Table(header, lo.Map(pools, func(p Pool, _ int) []screen.Cell {
-		row := screen.Cells(p.Name, p.Mode+lo.Ternary(p.Defaulted, " (defaulted)", ""), "", "", "", "", lo.FromPtr(p.Budget).Binding)
+		row := screen.Cells(p.Name, p.Mode+lo.Ternary(p.Defaulted, " (defaulted)", ""), "", "", "", "", lo.FromPtr(p.Budget).Binding, "")
 		if p.Problem != "" {
 			row[1].Color = screen.Red
 		}
@@ -136,7 +161,10 @@ func drawPools(s *screen.Screen, pools []Pool) {
 			row[4] = screen.Cell{Text: "began " + s.Relative(p.Storm.Since), Color: screen.Red}
 		}
 		if p.Backoff != nil {
-			row[5] = screen.Cell{Text: text.Count(max(len(p.Backoff.Delays), 1), "hold"), Color: screen.Yellow}
+			row[5] = screen.Cell{Text: text.Count(max(len(p.Backoff.Delays)+len(p.Backoff.Workloads), 1), "hold"), Color: screen.Yellow}
+		}
+		if r := p.RateLimit; r != nil {
+			row[7].Text = fmt.Sprintf("%d of %d in %s", r.Used, r.Allowed, r.Window)
 		}
 		return row[:len(header)]
 	}))
@@ -154,6 +182,7 @@ func drawPools(s *screen.Screen, pools []Pool) {
 		if p.Backoff != nil {
 			s.Line("", p.Name+" is backing off: "+p.Backoff.Message)
 		}
+		drawLimits(s, p)
 	}
 	s.Gap()
 }

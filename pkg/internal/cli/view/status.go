@@ -24,11 +24,11 @@ type Status struct {
 
 // NewStatus describes a decision.
 func NewStatus(world decide.World, decided decide.Plan, now time.Time) Status {
-	sizes := lo.CountValuesBy(world.Machines, machine.Machine.PoolName)
+	sizes, steps := lo.CountValuesBy(world.Machines, machine.Machine.PoolName), lo.GroupBy(decided.Steps, decide.Step.PoolName)
 	return Status{
 		Time: instant(now), Nodes: NodesOf(world, decided, now),
 		Pools: lo.Map(slices.Sorted(maps.Keys(world.Pools)), func(name string, _ int) Pool {
-			return plannedPool(world.Pools[name], decided.Pools[name], sizes[name], now)
+			return plannedPool(world.Pools[name], decided.Pools[name], steps[name], sizes[name], now)
 		}),
 	}
 }
