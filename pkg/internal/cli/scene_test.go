@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/samber/lo"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -98,6 +99,7 @@ func (s *scene) client() client.Client {
 	b := fake.NewClientBuilder().WithScheme(kinds).WithObjects(lo.Map(s.objects, func(o client.Object, _ int) client.Object {
 		return o.DeepCopyObject().(client.Object)
 	})...).WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} })
+	b.WithIndex(&coordinationv1.Lease{}, "metadata.name", func(o client.Object) []string { return []string{o.GetName()} })
 	for field, value := range map[string]func(*corev1.Event) string{
 		"involvedObject.kind": func(e *corev1.Event) string { return e.InvolvedObject.Kind },
 		"involvedObject.name": func(e *corev1.Event) string { return e.InvolvedObject.Name },
