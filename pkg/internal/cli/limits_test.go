@@ -4,9 +4,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
@@ -43,6 +45,9 @@ func TestStatusShowsTheRateLimit(t *testing.T) {
     used: 3
     window: 1h
 `)
+
+	pool.SetAnnotations(lo.Assign(pool.GetAnnotations(), map[string]string{v1alpha1.RetryAnnotationKey: "now"}))
+	s.says("status -o wide", "0 of 3 in 1h", "Replace", "!Hold")
 }
 
 func TestStatusShowsUnprovenRepairs(t *testing.T) {

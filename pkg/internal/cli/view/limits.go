@@ -56,7 +56,7 @@ func drawLimits(s *screen.Screen, p Pool) {
 		s.Line(screen.Yellow, fmt.Sprintf("%s has reached its rate limit of %s within %s.%s", p.Name, text.Count(r.Allowed, "Ready node"), r.Window, next))
 	}
 	if p.Unproven > 0 {
-		s.Line("", fmt.Sprintf("%s has %s with no healthy replacement yet. Each counts toward a storm.", p.Name, text.Count(p.Unproven, "repair")))
+		s.Line("", fmt.Sprintf("%s has %s with no healthy replacement yet. Each counts toward a storm until it has one, or for backoff.max.", p.Name, text.Count(p.Unproven, "repair")))
 	}
 	// A chain with no workload has nothing to add to its node's row.
 	for _, c := range lo.UniqBy(p.Chains, func(c Chain) string { return c.Workload }) {
