@@ -84,7 +84,7 @@ test-nodes: node-tools control-plane build manifests .tools/csi-node ## Repair r
 
 # What test/release and the upgrade specs run.
 test-unit: test-image .tools/promtool
-test-e2e: .tools/stock-controller .tools/released-controller
+test-e2e: .tools/stock-controller .tools/released-controller .tools/prometheus
 
 # What test/moto runs.
 test-unit: .tools/moto_server
@@ -147,8 +147,8 @@ released := 9beeaa7
 .tools/moto_server:
 	hack/moto.sh
 
-.tools/promtool:
-	hack/promtool.sh
+.tools/prometheus .tools/promtool:
+	hack/prometheus.sh $(@F)
 
 .tools/pack: $(wildcard hack/tools/pack/*.go)
 .tools/csi-node: $(wildcard hack/tools/csi-node/*.go)
