@@ -125,7 +125,7 @@ func TestPlan(t *testing.T) {
 	for block, field := range map[string]string{
 		"{rateLimit: {nodes: 101%}}": "rateLimit.nodes", "{rateLimit: {nodes: -1}}": "rateLimit.nodes", "{rateLimit: {nodes: 0.5}}": "rateLimit.nodes",
 		"{rateLimit: {window: 0s}}": "rateLimit.window", "{rateLimit: {windows: 1h}}": "rateLimit.windows", "{rateLimit: 5}": "rateLimit",
-		"{localVolumes: Delete}": "localVolumes",
+		"{localVolumes: Delete}": "localVolumes", "{mode: DryRun, stormThreshold: 0.2}": "stormThreshold must",
 	} {
 		with(block)
 		s.fails("plan -f -", "spec.disruption.repair."+field)

@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -106,7 +108,7 @@ func admit(object *unstructured.Unstructured, note func(string)) error {
 func unknownFields[T v1.NodePool | v1alpha1.Repair](prefix string, data []byte, into *T) ([]string, error) {
 	// Only the standard decoder's type errors can be taken apart.
 	if err := json.Unmarshal(data, new(T)); err != nil {
-		return nil, plainly(prefix, err)
+		return nil, plainly(prefix, culprit(data, func(part []byte) bool { return json.Unmarshal(part, new(T)) != nil }), err)
 	}
 	problems, err := strictjson.UnmarshalStrict(data, into, strictjson.DisallowUnknownFields)
 	return lo.Map(problems, func(problem error, _ int) string {
@@ -117,13 +119,30 @@ func unknownFields[T v1.NodePool | v1alpha1.Repair](prefix string, data []byte, 
 	}), err
 }
 
+// culprit finds the first field that is refused by itself, as the error of a type with its own decoder names none.
+func culprit(data []byte, refused func([]byte) bool) string {
+	var fields map[string]json.RawMessage
+	if refused([]byte("{}")) || json.Unmarshal(data, &fields) != nil {
+		return ""
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		alone := func(value []byte) bool {
+			return refused(lo.Must(json.Marshal(map[string]json.RawMessage{name: value})))
+		}
+		if alone(fields[name]) {
+			return strings.TrimSuffix(name+"."+culprit(fields[name], alone), ".")
+		}
+	}
+	return ""
+}
+
 // plainly rewords a type error, which is nearly always a matter of quotes.
-func plainly(prefix string, err error) error {
+func plainly(prefix, path string, err error) error {
 	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
 	if !ok {
-		return err
+		return fmt.Errorf("%s: %w", prefix+path, err)
 	}
-	field := strings.TrimSuffix(prefix+wrong.Field, ".")
+	field := strings.TrimSuffix(prefix+lo.CoalesceOrEmpty(wrong.Field, path), ".")
 	switch kind := wrong.Type.Kind(); {
 	case kind == reflect.String && wrong.Value == "bool":
 		return fmt.Errorf(`%s must be a string, and YAML reads an unquoted True or False as a boolean; write "True" or "False" in quotes`, field)
