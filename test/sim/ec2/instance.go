@@ -57,6 +57,8 @@ type Instance struct {
 	views            []view
 	notFound         int
 	health           health
+	// postedConsole is the console as it was at the last change of state.
+	console, postedConsole string
 }
 
 // ProviderID is the id that its Node and NodeClaim carry.

@@ -34,6 +34,7 @@ var actions = map[string]func(*Cloud, query) (response, *apiError){
 	"DescribeSecurityGroups":        (*Cloud).describeSecurityGroups,
 	"DescribeSpotPriceHistory":      (*Cloud).describeSpotPrices,
 	"DescribeSubnets":               (*Cloud).describeSubnets,
+	"GetConsoleOutput":              (*Cloud).getConsoleOutput,
 	"RebootInstances":               (*Cloud).rebootInstances,
 	"TerminateInstances":            (*Cloud).terminateInstances,
 }

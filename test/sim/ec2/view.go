@@ -19,6 +19,7 @@ type view struct {
 
 func (c *Cloud) enter(i *Instance, state State) {
 	i.State, i.views = state, append(i.views, view{state, time.Now().Add(c.timing.StateLag)})
+	i.postedConsole = i.console
 }
 
 // described returns the instance as the Describe calls show it, which is never ahead of the truth.
