@@ -151,8 +151,8 @@ func (d *decider) returnedAt(t *poolTally, since time.Time, shared bool) time.Ti
 			latest = lo.Latest(latest, s.verdict.ReturnedAt)
 		}
 	}
-	for node, at := range d.missed {
-		if shared || node.Labels[v1.NodePoolLabelKey] == t.Name {
+	for node, at := range d.missed { // when these failed is not known, so another pool's count only in company
+		if shared && len(d.missed) > 1 || node.Labels[v1.NodePoolLabelKey] == t.Name {
 			latest = lo.Latest(latest, at)
 		}
 	}

@@ -32,7 +32,10 @@ func conditionFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Nod
 		if policy := cfg.Match(judged); policy != nil {
 			faults = append(faults, policyFault(policy, claim, node, condition, seen.BadSince.Time, now))
 		}
-		own := lo.Reject(seen.Changes, func(at metav1.Time, _ int) bool { return cfg.SharedChanges.Has(condition.Type, at) })
+		// Nodes fail together and come back one by one, so the change after a shared one is no evidence either.
+		own := lo.Reject(seen.Changes, func(at metav1.Time, i int) bool {
+			return cfg.SharedChanges.Has(condition.Type, at) || i > 0 && cfg.SharedChanges.Has(condition.Type, seen.Changes[i-1])
+		})
 		if len(own) >= cfg.FlappingTransitions {
 			faults = append(faults, Fault{
 				Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Condition: condition.Type, DrainBound: cfg.DrainBound,
