@@ -48,6 +48,7 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	fence := s.verdict.Dead() && !t.InStorm()
 	if s.Marked {
 		if fence {
+			t.RateLimit.UnderWay += lo.Ternary(s.ready(), 1, 0)
 			return s.step(Fence, "it already holds a slot for another disruption"), true
 		}
 		return s.hold(Disrupting, time.Time{}), true
@@ -68,9 +69,7 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	case s.verdict.Fault.Reboot:
 		step.Action, step.Note = Reboot, "after a drain of at most "+text.Duration(s.verdict.Fault.DrainBound)
 	}
-	if step.Action == Replace && s.ready() {
-		t.RateLimit.UnderWay++
-	}
+	t.RateLimit.UnderWay += lo.Ternary(s.ready(), 1, 0)
 	t.launching = t.launching || step.Action == Replace
 	t.slots--
 	step.TakesSlot = true

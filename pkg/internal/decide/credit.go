@@ -7,18 +7,18 @@ import (
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
-// prove notes how long the batch's pods have been running elsewhere. Pods are made anew under other names, so any that
-// was created while its machines went, and has no node, is taken for one of them. A static pool wants nodes, not pods.
+// prove notes how long the batch's pods have been running elsewhere. A static pool wants nodes, not pods.
 func (d *decider) prove(t *poolTally, b nodepool.Loss) nodepool.Loss {
 	if b.Proven == b.Nodes || t.Static() || lapsed(b, t, d.now) {
 		return b
 	}
 	d.recheck(d.now.Add(lossPoll))
 	switch {
-	case b.GoneAt.IsZero() || slices.ContainsFunc(d.world.Unscheduled, func(at time.Time) bool { return !at.Before(b.FaultAt.Time) && !at.After(b.GoneAt.Add(takeover)) }):
+	case b.GoneAt.IsZero() || slices.ContainsFunc(d.world.Unscheduled, func(p machine.Pod) bool { return standsFor(p, b) }):
 		b.PlacedSince = metav1.Time{}
 	case b.PlacedSince.IsZero():
 		b.PlacedSince = metav1.NewTime(d.now.Truncate(time.Second))
@@ -26,6 +26,13 @@ func (d *decider) prove(t *poolTally, b nodepool.Loss) nodepool.Loss {
 		b.Proven, b.PlacedSince = b.Nodes, metav1.Time{}
 	}
 	return b
+}
+
+// standsFor reports whether a pod with no node may be one of the batch's. Pods are made anew under other names, so any
+// that was created while its machines went is. So is any of the same workload: a StatefulSet makes no pod while an
+// earlier one waits.
+func standsFor(p machine.Pod, b nodepool.Loss) bool {
+	return slices.Contains(b.Chain.Workloads, p.Workload) || !p.CreatedAt.Before(b.FaultAt.Time) && !p.CreatedAt.After(b.GoneAt.Add(takeover))
 }
 
 func lapsed(b nodepool.Loss, t *poolTally, now time.Time) bool {

@@ -22,10 +22,13 @@ const (
 	lossPoll = 15 * time.Second
 )
 
+// served reports whether the machine has ever been in service. A reboot takes its initialization back.
+func (s *subject) served() bool { return s.verdict.Initialized || s.rebooted() }
+
 // lostAt returns when repair took the machine out of service, or the zero time if it did not.
 func (d *decider) lostAt(s *subject) time.Time {
 	switch {
-	case !s.leaving() || !s.verdict.Initialized:
+	case !s.leaving() || !s.served():
 	case s.preservation != nil:
 		if s.repair != nil && !s.preservation.Parked() {
 			return s.preservation.DrainBy.Add(-s.repair.DrainBound.Duration).Truncate(time.Second)
@@ -33,7 +36,8 @@ func (d *decider) lostAt(s *subject) time.Time {
 	case s.repair != nil:
 		return lo.FromPtr(s.Claim.DeletionTimestamp).Time
 	case len(s.replaces) == 0 || !d.predecessorsKept(s): // or it is a failed replacement, which never served
-		if reason := machine.CauseOf.Value(s.Claim).Reason; reason == v1alpha1.ReasonUnhealthy || reason == v1alpha1.ReasonRebootFailed {
+		ours := []v1alpha1.TerminationReason{v1alpha1.ReasonUnhealthy, v1alpha1.ReasonRebootFailed, v1alpha1.ReasonInitializationTimeout}
+		if slices.Contains(ours, machine.CauseOf.Value(s.Claim).Reason) {
 			return lo.FromPtr(s.Claim.DeletionTimestamp).Time
 		}
 	}
@@ -75,9 +79,11 @@ func (d *decider) tallyLosses(t *poolTally, losses nodepool.Losses) {
 func withMachines(b nodepool.Loss, leaving []*subject, now time.Time) nodepool.Loss {
 	b.Nodes, b.Ready = max(b.Nodes, len(leaving)), max(b.Ready, lo.CountBy(leaving, (*subject).ready))
 	for _, s := range sorted(leaving) {
-		if r := s.repair; r != nil {
-			b = merge(b, nodepool.Loss{At: b.At, FaultAt: lo.CoalesceOrEmpty(r.FaultAt, r.StartedAt), StartedAt: r.StartedAt, GoneAt: b.GoneAt, Chain: r.Chain})
+		r := lo.FromPtrOr(s.repair, machine.Repair{StartedAt: b.At, FaultAt: machine.CauseOf.Value(s.Claim).UnhealthySince})
+		if !s.verdict.Initialized { // its pods left when it was rebooted
+			r.FaultAt = lo.LastOr(machine.Reboots.Value(s.Claim), r.FaultAt)
 		}
+		b = merge(b, nodepool.Loss{At: b.At, FaultAt: lo.CoalesceOrEmpty(r.FaultAt, r.StartedAt), StartedAt: r.StartedAt, GoneAt: b.GoneAt, Chain: r.Chain})
 	}
 	if len(leaving) > 0 {
 		b.GoneAt = metav1.Time{}

@@ -16,7 +16,7 @@ const fewestAllowed = 3
 // RateLimit is how many of a pool's Ready machines repair may end within the window.
 type RateLimit struct {
 	Allowed int
-	// Ended counts those within the window, and UnderWay those whose repair has started.
+	// Ended counts those within the window, and UnderWay those whose repair has started. A reboot that fails ends its machine.
 	Ended, UnderWay int
 	// Until is when one more may start. It is zero if one may now, or if that depends on repairs under way.
 	Until time.Time
@@ -27,14 +27,16 @@ func (r RateLimit) Reached() bool { return r.Ended+r.UnderWay >= r.Allowed }
 
 // ready reports whether the machine is one that the rate limit counts.
 func (s *subject) ready() bool {
-	return s.verdict.Initialized && machine.Ready(s.Node) == corev1.ConditionTrue
+	return s.served() && machine.Ready(s.Node) == corev1.ConditionTrue
 }
 
 func (d *decider) rateLimit(t *poolTally) RateLimit {
 	cfg := t.Config
 	r := RateLimit{
-		Allowed:  cfg.RateLimit.Of(lo.CountBy(t.members, func(s *subject) bool { return !d.awaited[s.Claim.Name] && !s.preservation.Parked() })),
-		UnderWay: lo.CountBy(t.members, func(s *subject) bool { return s.repair != nil && !s.leaving() && s.ready() }),
+		Allowed: cfg.RateLimit.Of(lo.CountBy(t.members, func(s *subject) bool { return !d.awaited[s.Claim.Name] && !s.preservation.Parked() })),
+		UnderWay: lo.CountBy(t.members, func(s *subject) bool {
+			return (s.repair != nil || s.phase == machine.Rebooting) && !s.leaving() && s.ready()
+		}),
 	}
 	if cfg.RateLimit.Percent {
 		r.Allowed = max(r.Allowed, fewestAllowed)

@@ -20,8 +20,8 @@ type World struct {
 	OtherNodes []*corev1.Node
 	// AwakeSince is when the controller began to lead, if that is known.
 	AwakeSince time.Time
-	// Unscheduled says when each pod that has no node was created. It is needed only while a repair is unproven.
-	Unscheduled []time.Time
+	// Unscheduled are the pods that have no node. They are needed only while a repair is unproven.
+	Unscheduled []machine.Pod
 	// Shifted is true for the zones in which the cloud terminates nothing for now.
 	Shifted map[string]bool
 }

@@ -39,9 +39,7 @@ func Complete(ctx context.Context, reader client.Reader, world *decide.World, no
 		return nil
 	}
 	pods, err := Pods(ctx, reader, "")
-	world.Unscheduled = lo.FilterMap(pods, func(pod *corev1.Pod, _ int) (time.Time, bool) {
-		return pod.CreationTimestamp.Time, machine.IsWorkload(pod)
-	})
+	world.Unscheduled = Workload(pods)
 	return err
 }
 
