@@ -34,9 +34,12 @@ func linkOf(s *subject, losses []nodepool.Loss, harmless func(workload string) b
 	slices.SortFunc(pods, func(a, b machine.Pod) int {
 		return cmp.Or(b.StartedAt.Compare(a.StartedAt), cmp.Compare(a.Workload, b.Workload))
 	})
-	best := link{Chain: machine.Chain{Links: 1}}
+	best, reach := link{Chain: machine.Chain{Links: 1}}, s.pool.Config.BackoffMax
+	if s.undated() { // or the longest wait would outlast the chain, and start it anew at full speed
+		reach *= 2
+	}
 	for _, b := range losses {
-		if since.Before(b.StartedAt.Time) || since.Sub(b.Through.Time) > s.pool.Config.BackoffMax {
+		if since.Before(b.StartedAt.Time) || since.Sub(b.Through.Time) > reach {
 			continue
 		}
 		received := lo.Filter(pods, func(p machine.Pod, _ int) bool {
@@ -85,13 +88,17 @@ func (d *decider) linkChains() {
 	}
 }
 
+// undated reports whether the fault's times move with the clock: a request is always due just now, and flapping goes by
+// the latest changes.
+func (s *subject) undated() bool { return s.verdict.Fault.Requested || s.verdict.Fault.Flapping }
+
 // slowedUntil returns when a due machine's chain lets its repair start.
 func (s *subject) slowedUntil() time.Time {
 	if s.link.Links < firstSlowLink {
 		return time.Time{}
 	}
 	from := s.verdict.Fault.DueAt
-	if s.verdict.Fault.Requested { // it is always due just now
+	if s.undated() {
 		from = lo.Latest(s.link.after, machine.Since(s.Claim, v1.ConditionTypeInitialized))
 	}
 	return from.Add(backoff.Wait(s.pool.Config, s.link.Links-1))

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -18,17 +19,26 @@ func BackoffOf(pool *nodepool.Pool, machines []machine.Machine, now time.Time) b
 	return Decide(World{Pools: map[string]*nodepool.Pool{pool.Name: pool}, Machines: machines}, now).Pools[pool.Name].Backoff
 }
 
+// withdrawnAt returns when a machine that never served was deleted on request, or the zero time. That is a failed launch
+// too, or a tool that asks for the repair of every booting node would have them launched without end.
+func (s *subject) withdrawnAt() time.Time {
+	if s.served() || !lo.FromPtr(s.verdict.Fault).Requested {
+		return time.Time{}
+	}
+	return lo.FromPtr(s.Claim.DeletionTimestamp).Time
+}
+
 func launchesOf(members []*subject, failingZones []string, now time.Time) []backoff.Launch {
 	return lo.FilterMap(members, func(s *subject, _ int) (backoff.Launch, bool) {
 		launch := backoff.Launch{Zone: s.Zone(), InstanceType: s.Claim.Labels[corev1.LabelInstanceTypeStable], At: s.Claim.CreationTimestamp.Time}
 		if launch.Resource = backoff.ResourceOf(s.Claim); s.PoolName() != s.pool.Name {
 			launch.Scope = nodepool.Scope{Host: s.PoolName()}
 		}
-		switch v := s.verdict; {
-		case s.leaving():
+		switch v, withdrawnAt := s.verdict, s.withdrawnAt(); {
+		case s.leaving() && withdrawnAt.IsZero():
 			return launch, false
-		case v.LaunchFailed:
-			launch.Outcome, launch.FailedAt, launch.Reason = backoff.Failed, s.failedAt(), v.Fault.Reason
+		case v.LaunchFailed || s.leaving():
+			launch.Outcome, launch.FailedAt, launch.Reason = backoff.Failed, cmp.Or(withdrawnAt, s.failedAt()), v.Fault.Reason
 			launch.Cause = fmt.Sprintf("%s on %s: %s", v.Fault.Reason, s.Claim.Name, v.Fault.Detail)
 			launch.InFailingZone = slices.Contains(failingZones, s.Zone())
 		case v.Proven(now) || v.Healthy() && launch.Host != "": // a guest is not watched for that long
