@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	awscloud "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
 	"github.com/aws/karpenter-provider-aws/pkg/cloudprovider/registrationhooks"
@@ -25,10 +26,11 @@ import (
 func main() {
 	ctx, op := awsoperator.NewOperator(operator.NewOperator())
 	awsv1.CapacityReservationsEnabled = awsv1.CapacityReservationsEnabled || options.FromContext(ctx).FeatureGates.ReservedCapacity
+	api := ec2.NewFromConfig(op.Config) // for the calls that upstream's interface lacks
 	karpenter := lo.Must(repair.New(ctx, op.Operator,
 		repair.Provider{
 			Cloud: metrics.Decorate(newCloud(ctx, op)), Fencer: aws.NewFencer(ctx, op.EC2API, op.ZonalShiftProvider),
-			Monitor: aws.NewMonitor(op.EC2API), Explain: aws.Explain,
+			Monitor: aws.NewMonitor(op.EC2API), Console: aws.NewConsole(ctx, api), Explain: aws.Explain,
 		},
 		controllers.WithRegistrationHook(registrationhooks.NewPlacementGroupRegistrationHook(op.InstanceProvider)),
 	))

@@ -19,6 +19,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/health"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/incidents"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/latejoin"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/preserve"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/repair"
@@ -50,6 +51,8 @@ type Provider struct {
 	Fencer fencing.Fencer
 	// Monitor reports the cloud's faults for the InstanceHealthy condition. If it is nil, repair goes by Kubernetes alone.
 	Monitor fencing.Monitor
+	// Console reads the consoles of failed machines. If it is nil, their probable cause rests on the other evidence.
+	Console fencing.Console
 	// Explain gives the reason and the detail when one of the provider's own controllers, named in the context, ends a
 	// machine. If it is nil or gives no reason, the reason is Unknown.
 	Explain func(context.Context) (v1alpha1.TerminationReason, string)
@@ -75,7 +78,8 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		provider.Fencer = fencing.ByDelete(provider.Cloud)
 	}
 	var stock upstream.Parts
-	sweeper := retention.NewController(op.Clock, op.GetClient(), op.GetAPIReader())
+	sweeper := retention.NewController(op.Clock, "NodeTermination", op.GetClient(), op.GetAPIReader())
+	incidentSweeper := retention.NewController(op.Clock, "NodeIncident", op.GetClient(), op.GetAPIReader())
 	reasons := ledger.New(ledger.Config{
 		Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Cloud: provider.Cloud,
 		Notifier: notifier(op, notify.TerminationSource), Created: sweeper.Wake,
@@ -97,8 +101,11 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	theGate := &gate.Gate{Env: env, Queue: stock.Queue, Termination: stock.Termination, Fencer: fencer, Decide: decide.Decide}
 	planner := repair.NewController(theGate, stock.Method, stock.Launches)
 	instances := &detect.Instances{Env: env, Monitor: provider.Monitor, Report: planner.ReportMonitoring}
+	recorder := incidents.New(incidents.Config{Env: env, Console: provider.Console, InstanceOf: instances.InstanceOf, Created: incidentSweeper.Wake})
+	planner.Observers = append(planner.Observers, recorder.Observe)
 	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, AnswersFor: instances.AnswersFor, Controllers: append(stock.Controllers,
 		pools, crd, planner, stock.Loop(planner.Disrupt), reasons, sweeper, instances,
+		recorder, incidentSweeper,
 		health.NewController(env, planner.Changed),
 		termination.Controller{Gate: theGate},
 		preserve.Controller{Env: env, Queue: stock.Queue, Launches: stock.Launches},

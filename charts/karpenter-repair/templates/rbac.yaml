@@ -6,12 +6,19 @@ metadata:
   name: karpenter-repair
 rules:
   - apiGroups: [repair.karpenter.sh]
-    resources: [nodeterminations]
+    resources: [nodeterminations, nodeincidents]
     verbs: [get, list, create, patch, delete]
   # To close a fenced Node to new pods, and to give a pod DisruptionTarget before it is deleted.
   - apiGroups: [""]
     resources: [nodes/status, pods/status]
     verbs: [patch]
+  # For an incident's evidence: the Node's Warning events, and when its kubelet was last heard.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -46,5 +53,5 @@ rules:
     resources: [nodepools, nodeclaims]
     verbs: [get, list]
   - apiGroups: [repair.karpenter.sh]
-    resources: [nodeterminations]
+    resources: [nodeterminations, nodeincidents]
     verbs: [get, list]

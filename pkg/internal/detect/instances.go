@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/awslabs/operatorpkg/reconciler"
@@ -51,6 +52,8 @@ type Instances struct {
 	// reported is the reason of that condition.
 	reported   string
 	answeredAt time.Time
+	// answer is the cloud's last word, for as long as it stands.
+	answer atomic.Pointer[map[string]fencing.Fault]
 
 	mu sync.Mutex
 	// denied says why conditions cannot be written, as of accessCheckedAt.
@@ -74,6 +77,15 @@ func (d *Instances) AnswersFor(ctx context.Context, claim *v1.NodeClaim) bool {
 	return d.denial(ctx) == nil
 }
 
+// InstanceOf returns the cloud's last word on a machine, even one that has no Node: its fault, Healthy, or nothing.
+func (d *Instances) InstanceOf(m machine.Machine) string {
+	faults := d.answer.Load()
+	if faults == nil {
+		return ""
+	}
+	return cmp.Or(string((*faults)[m.Claim.Status.ProviderID]), "Healthy")
+}
+
 // Reconcile implements singleton.Reconciler.
 func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	again, pools := reconciler.Result{RequeueAfter: instancePoll}, d.Pools.All(ctx)
@@ -86,7 +98,8 @@ func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	}
 	// A Node that has the condition keeps it true even if its pool has since opted out.
 	machines = slices.DeleteFunc(machines, func(m machine.Machine) bool {
-		return m.Node == nil || !pools[m.PoolName()].OptedIn() && nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Type == ""
+		marked := m.Node != nil && nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Type != ""
+		return m.Claim.Status.ProviderID == "" || !pools[m.PoolName()].OptedIn() && !marked
 	})
 	now := d.Clock.Now()
 	faults, cloudErr := d.ask(ctx, machines)
@@ -94,6 +107,7 @@ func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 		d.answeredAt = now
 	}
 	if silent := now.Sub(d.answeredAt) > cloudPatience; cloudErr == nil || silent {
+		d.answer.Store(lo.Ternary(silent, nil, &faults))
 		d.write(ctx, machines, func(m machine.Machine) corev1.NodeCondition {
 			return instanceHealthy(m, faults[m.Claim.Status.ProviderID], silent, now)
 		})
@@ -106,7 +120,7 @@ func (d *Instances) ask(ctx context.Context, machines []machine.Machine) (map[st
 	ctx, cancel := context.WithTimeout(ctx, cloudPatience/2)
 	defer cancel()
 	urgent := slices.ContainsFunc(machines, func(m machine.Machine) bool {
-		return !m.Deleting() && (machine.Ready(m.Node) == corev1.ConditionUnknown || nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Status == corev1.ConditionFalse)
+		return m.Node != nil && !m.Deleting() && (machine.Ready(m.Node) == corev1.ConditionUnknown || nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Status == corev1.ConditionFalse)
 	})
 	return d.Monitor.Faults(ctx, lo.Map(machines, func(m machine.Machine, _ int) *v1.NodeClaim { return m.Claim }), urgent)
 }
@@ -156,7 +170,7 @@ func (d *Instances) write(ctx context.Context, machines []machine.Machine, condi
 	if d.denial(ctx) != nil {
 		return
 	}
-	changed := lo.Filter(machines, func(m machine.Machine, _ int) bool { return differs(m.Node, conditionOf(m)) })
+	changed := lo.Filter(machines, func(m machine.Machine, _ int) bool { return m.Node != nil && differs(m.Node, conditionOf(m)) })
 	for _, err := range kube.Each(changed, func(m machine.Machine) error {
 		return setCondition(ctx, d.Client, m.Node, conditionOf(m), d.Clock.Now())
 	}) {

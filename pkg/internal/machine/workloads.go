@@ -24,8 +24,11 @@ func PodOf(pod *corev1.Pod) Pod {
 	return Pod{WorkloadOf(pod), pod.CreationTimestamp.Time, lo.FromPtrOr(pod.Status.StartTime, pod.CreationTimestamp).Time}
 }
 
-// WorkloadOf names a pod's owner as people know it, such as "Deployment default/web". A bare pod is its own.
-func WorkloadOf(pod *corev1.Pod) string {
+// Owner is a workload as people know it: the Deployment, not its ReplicaSet. A bare pod is its own.
+type Owner struct{ Kind, Namespace, Name string }
+
+// OwnerOf returns the workload of a pod.
+func OwnerOf(pod *corev1.Pod) Owner {
 	kind, name := "Pod", pod.Name
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		kind, name = owner.Kind, owner.Name
@@ -33,7 +36,13 @@ func WorkloadOf(pod *corev1.Pod) string {
 	if deployment, ok := strings.CutSuffix(name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && kind == "ReplicaSet" {
 		kind, name = "Deployment", deployment
 	}
-	return text.Clean(kind+" "+pod.Namespace+"/"+name, text.Quote)
+	return Owner{text.Clean(kind, text.Quote), pod.Namespace, text.Clean(name, text.Message)}
+}
+
+// WorkloadOf names a pod's owner, such as "Deployment default/web".
+func WorkloadOf(pod *corev1.Pod) string {
+	owner := OwnerOf(pod)
+	return text.Clean(owner.Kind+" "+owner.Namespace+"/"+owner.Name, text.Quote)
 }
 
 // Chain is a run of machines, each of which took over from the last and then needed repair itself.

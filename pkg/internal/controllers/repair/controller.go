@@ -48,6 +48,8 @@ type Controller struct {
 	method   upstream.Method
 	launches upstream.Launches
 	Wake     kube.Signal // asks for a Reconcile
+	// Observers are shown each plan before it is carried out.
+	Observers []func(context.Context, decide.Plan)
 	// engaged is set while any change to any machine may change the plan.
 	engaged atomic.Bool
 	// settled is set while the loop has nothing to do for repair.

@@ -41,6 +41,9 @@ func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []deci
 
 	// 4. Report every step, and sort out those that call for an action.
 	metrics.Publish(plan)
+	for _, observe := range c.Observers {
+		observe(ctx, plan)
+	}
 	work := c.sort(plan.Steps, unstored)
 
 	// 5. Bring Karpenter's queue in line with the repairs under way, and call off those that must not go on.

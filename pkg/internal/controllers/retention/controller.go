@@ -1,10 +1,11 @@
-// Package retention removes NodeTerminations that are too old or too many.
+// Package retention removes the records that are too old or too many.
 package retention
 
 import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/reconciler"
@@ -32,6 +33,7 @@ const (
 // Controller lists only the records' metadata, and keeps none of it.
 type Controller struct {
 	clock  clock.Clock
+	kind   string
 	client client.Client
 	live   client.Reader
 	wake   kube.Signal
@@ -41,14 +43,15 @@ type Controller struct {
 	unavailable bool
 }
 
-// NewController returns the controller.
-func NewController(clk clock.Clock, c client.Client, live client.Reader) *Controller {
-	return &Controller{clock: clk, client: c, live: live}
+// NewController returns the controller for one kind of record.
+func NewController(clk clock.Clock, kind string, c client.Client, live client.Reader) *Controller {
+	return &Controller{clock: clk, kind: kind, client: c, live: live}
 }
 
 // Register implements operatorpkg's Controller.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return controllerruntime.NewControllerManagedBy(m).Named("repair.retention").
+	name := "repair.retention" + lo.Ternary(c.kind == "NodeTermination", "", "."+strings.ToLower(c.kind))
+	return controllerruntime.NewControllerManagedBy(m).Named(name).
 		WatchesRawSource(singleton.Source()).WatchesRawSource(&c.wake).Complete(singleton.AsReconciler(c))
 }
 
@@ -64,7 +67,7 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	records, err := c.list(ctx)
 	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		if !c.unavailable {
-			log.FromContext(ctx).Error(err, "NodeTerminations cannot be kept until the karpenter-repair CRDs and RBAC are installed")
+			log.FromContext(ctx).Error(err, c.kind+"s cannot be kept until the karpenter-repair CRDs and RBAC are installed")
 		}
 		c.unavailable = true
 		return reconciler.Result{RequeueAfter: longestGap}, nil
@@ -75,7 +78,9 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	o := options.FromContext(ctx)
 	expired, next := sweep(records, o.RecordRetention, o.RecordLimit, c.sweptAt)
 	return reconciler.Result{RequeueAfter: lo.Clamp(next, shortestGap, longestGap)}, errors.Join(kube.Each(expired, func(r metav1.ObjectMeta) error {
-		return client.IgnoreNotFound(c.client.Delete(ctx, &v1alpha1.NodeTermination{ObjectMeta: r}))
+		record := &metav1.PartialObjectMetadata{ObjectMeta: r}
+		record.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(c.kind))
+		return client.IgnoreNotFound(c.client.Delete(ctx, record))
 	})...)
 }
 
@@ -94,7 +99,7 @@ func (c *Controller) list(ctx context.Context) ([]metav1.ObjectMeta, error) {
 	var all []metav1.ObjectMeta
 	for token := ""; ; {
 		page := &metav1.PartialObjectMetadataList{}
-		page.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("NodeTerminationList"))
+		page.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(c.kind + "List"))
 		if err := c.live.List(ctx, page, client.Limit(pageSize), client.Continue(token)); err != nil {
 			return nil, err
 		}

@@ -37,12 +37,17 @@ var (
 	}, []opmetrics.Label{metrics.NodePool, reasonLabel}, opmetrics.Alpha)
 	// RecordFailures has no labels.
 	RecordFailures = opmetrics.NewPrometheusCounter(crmetrics.Registry, prometheus.CounterOpts{
-		Namespace: metrics.Namespace, Subsystem: subsystem, Name: "record_failures_total", Help: "Failed attempts to write a NodeTermination.",
+		Namespace: metrics.Namespace, Subsystem: subsystem, Name: "record_failures_total", Help: "Failed attempts to write a NodeTermination or a NodeIncident.",
 	}, nil, opmetrics.Alpha)
 	// Recovery is observed by NodePool.
 	Recovery = opmetrics.NewPrometheusHistogram(crmetrics.Registry, prometheus.HistogramOpts{
 		Namespace: metrics.Namespace, Subsystem: subsystem, Name: "recovery_duration_seconds", Buckets: prometheus.ExponentialBuckets(2, 2, 13),
 		Help: "Time from a node falling due until its pods were released and its replacement was ready.",
+	}, []opmetrics.Label{metrics.NodePool}, opmetrics.Alpha)
+	// WorkloadRecovery is observed by NodePool.
+	WorkloadRecovery = opmetrics.NewPrometheusHistogram(crmetrics.Registry, prometheus.HistogramOpts{
+		Namespace: metrics.Namespace, Subsystem: subsystem, Name: "workload_recovery_duration_seconds", Buckets: prometheus.ExponentialBuckets(2, 2, 13),
+		Help: "Time from a workload losing a pod to an unhealthy node until its pods were all Ready again.",
 	}, []opmetrics.Label{metrics.NodePool}, opmetrics.Alpha)
 
 	gauges []*prometheus.GaugeVec

@@ -19,7 +19,7 @@ import (
 type Options struct {
 	// AllNodePools treats a missing repair block as an empty one.
 	AllNodePools bool
-	// RecordRetention and RecordLimit bound the NodeTerminations that are kept.
+	// RecordRetention and RecordLimit bound each kind of record.
 	RecordRetention time.Duration
 	RecordLimit     int
 	// WebhookAddress is empty while the webhook is off.
@@ -34,8 +34,8 @@ type contextKey struct{}
 func (o *Options) AddFlags(fs *coreoptions.FlagSet) {
 	o.own = flag.NewFlagSet("repair", flag.ContinueOnError)
 	o.own.BoolVar(&o.AllNodePools, "repair-all-nodepools", false, "Treat a NodePool with no spec.disruption.repair as if it had an empty one.")
-	o.own.DurationVar(&o.RecordRetention, "repair-record-retention", 7*24*time.Hour, "How long a NodeTermination is kept.")
-	o.own.IntVar(&o.RecordLimit, "repair-record-limit", 5000, "How many NodeTerminations are kept at most. The oldest go first.")
+	o.own.DurationVar(&o.RecordRetention, "repair-record-retention", 7*24*time.Hour, "How long a NodeTermination or a NodeIncident is kept.")
+	o.own.IntVar(&o.RecordLimit, "repair-record-limit", 5000, "How many NodeTerminations, and how many NodeIncidents, are kept at most. The oldest go first.")
 	o.own.StringVar(&o.WebhookAddress, "repair-webhook-address", "", "Where to serve the webhook that records who deletes nodes, such as :8443. It is off if this is empty.")
 	o.own.StringVar(&o.WebhookCertDir, "repair-webhook-cert-dir", "/etc/karpenter-repair/tls", "The folder with the webhook's tls.crt and tls.key.")
 	o.own.VisitAll(func(f *flag.Flag) { fs.Var(f.Value, f.Name, f.Usage) })
