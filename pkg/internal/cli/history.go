@@ -20,8 +20,23 @@ import (
 
 // filter is the flags that pick records.
 type filter struct {
-	pool, since, until string
-	reasons            []string
+	pool, namespace, since, until string
+	reasons                       []string
+}
+
+func (o *filter) windowFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.since, "since", "", "Only from this time, or from this long ago: 90m, 7d, 2030-01-07T12:00:00Z")
+	cmd.Flags().StringVar(&o.until, "until", "", "Only up to this time, or up to this long ago")
+}
+
+// window returns zero for an end that is open.
+func (o *filter) window(now time.Time) (since, until time.Time, err error) {
+	since, sinceErr := parseTime("since", o.since, now)
+	until, untilErr := parseTime("until", o.until, now)
+	if err = errors.Join(sinceErr, untilErr); err == nil && !until.IsZero() && until.Before(since) {
+		err = errors.New("--until is earlier than --since")
+	}
+	return since, until, err
 }
 
 func (a *app) history() *cobra.Command {
@@ -36,20 +51,15 @@ func (a *app) history() *cobra.Command {
 	}
 	a.poolFlag(cmd, &o.pool)
 	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons")
-	cmd.Flags().StringVar(&o.since, "since", "", "Only from this time, or from this long ago: 90m, 7d, 2030-01-07T12:00:00Z")
-	cmd.Flags().StringVar(&o.until, "until", "", "Only up to this time, or up to this long ago")
+	o.windowFlags(cmd)
 	completeFlag(cmd, "reason", reasonNames)
 	return cmd
 }
 
 func (o *filter) history(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
-	since, sinceErr := parseTime("since", o.since, c.Now)
-	until, untilErr := parseTime("until", o.until, c.Now)
-	if err := errors.Join(sinceErr, untilErr); err != nil {
+	since, until, err := o.window(c.Now)
+	if err != nil {
 		return nil, err
-	}
-	if !until.IsZero() && until.Before(since) {
-		return nil, errors.New("--until is earlier than --since")
 	}
 	records, err := c.Records(ctx, o.pool)
 	if err != nil {

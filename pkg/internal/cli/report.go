@@ -29,7 +29,7 @@ func (a *app) report() *cobra.Command {
 	var o filter
 	cmd := &cobra.Command{
 		Use:               "report",
-		Short:             "Compare failure rates by image, instance type and zone",
+		Short:             "Sum up failures by cause, workload, image, instance type and zone",
 		Example:           "  kubectl repair report --since 24h\n  kubectl repair report --reason Interrupted",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -47,6 +47,7 @@ func (o *filter) report(ctx context.Context, c *cluster.Cluster, _ []string) (an
 	if err != nil {
 		return nil, err
 	}
+	listed := lo.Async2(func() ([]*v1alpha1.NodeIncident, error) { return c.Incidents(ctx, o.pool) })
 	state, err := c.WholeState(ctx) // without the survivors every rate would be wrong
 	if err != nil {
 		return nil, err
@@ -59,27 +60,43 @@ func (o *filter) report(ctx context.Context, c *cluster.Cluster, _ []string) (an
 	if err != nil {
 		return nil, err
 	}
+	all, err := (<-listed).Unpack()
+	if err := c.Tolerate(err); err != nil {
+		return nil, err
+	}
+	all = slices.DeleteFunc(all, func(i *v1alpha1.NodeIncident) bool { return !overlaps(i, since, time.Time{}) })
+	byMachine := lo.GroupBy(all, func(i *v1alpha1.NodeIncident) string { return i.Spec.Machine })
 	var nodes []rates.Node
-	observe := func(m view.Machine, reason v1alpha1.TerminationReason) {
+	observe := func(key string, m view.Machine, reason v1alpha1.TerminationReason, last *v1alpha1.ProbableCause) {
+		causes := append(lo.Map(byMachine[key], func(i *v1alpha1.NodeIncident, _ int) *v1alpha1.ProbableCause { return i.Spec.ProbableCause }), last)
 		if m.ProviderID != "" && m.NodeClaim != "" && (o.pool == "" || m.NodePool == o.pool) {
-			nodes = append(nodes, rates.Node{Image: m.ImageID, InstanceType: m.InstanceType, Zone: m.Zone, Failed: slices.Contains(failures, reason)})
+			nodes = append(nodes, rates.Node{
+				Image: m.ImageID, InstanceType: m.InstanceType, Zone: m.Zone, Failed: slices.Contains(failures, reason), Causes: knownClasses(causes),
+			})
 		}
 	}
 	recorded := map[string]bool{}
 	for _, r := range records {
 		if recorded[r.Name] = true; !r.Spec.Time.Time.Before(since) {
-			observe(view.Recorded(r), r.Spec.Reason)
+			observe(r.Name, view.Recorded(r), r.Spec.Reason, r.Spec.ProbableCause)
 		}
 	}
 	for _, m := range state.Machines {
-		if !recorded[record.Name(m.Claim)] {
-			observe(view.Live(m), liveFailure(m, state.Pools[m.PoolName()], c.Now))
+		if key := record.Name(m.Claim); !recorded[key] {
+			observe(key, view.Live(m), liveFailure(m, state.Pools[m.PoolName()], c.Now), nil)
 		}
 	}
 	return view.Report{
 		Since: since.UTC().Truncate(time.Second), Until: c.Now.UTC().Truncate(time.Second), Analysis: rates.Analyze(nodes),
+		Recurring: rates.Recurring(nodes), Tally: view.TallyOf(view.IncidentsOf(all, c.Now)),
 		Reasons: lo.Map(failures, func(r v1alpha1.TerminationReason, _ int) string { return text.Clean(string(r), text.Quote) }),
 	}, nil
+}
+
+func knownClasses(causes []*v1alpha1.ProbableCause) []string {
+	return lo.Uniq(lo.FilterMap(lo.Compact(causes), func(c *v1alpha1.ProbableCause, _ int) (string, bool) {
+		return text.Clean(string(c.Class), text.Quote), c.Class != v1alpha1.CauseUnknown
+	}))
 }
 
 // liveFailure counts a machine that has failed and is still there, or else a storm or a dry run would hide a bad image.

@@ -5,9 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
@@ -50,27 +47,4 @@ The image ami-bad stands out: 7 of its 7 nodes failed (100.0%), against 0 of the
 	s.says("report --reason Empty", "6 of 20 nodes", "Nothing stands out")
 	s.says("report --since 30m", "1 of 8 nodes", "too little data")
 	s.says("report --pool other", "0 of 0 nodes")
-}
-
-func BenchmarkCommands(b *testing.B) {
-	s := newScene(b)
-	s.pool("pool", "{}", "Enabled")
-	for i := range 5000 {
-		m := newMachine(fmt.Sprint("gone", i), testutil.InZone(fmt.Sprint(i%3)))
-		m.Claim.Labels[corev1.LabelInstanceTypeStable], m.Claim.Status.ImageID = fmt.Sprint(i%37), fmt.Sprint(i%4)
-		s.ended(m, lo.Ternary(i%20 == 0, v1alpha1.ReasonUnhealthy, v1alpha1.ReasonEmpty), time.Hour)
-	}
-	for i := range 500 {
-		s.live(fmt.Sprint("live", i))
-	}
-	c := s.client()
-	for _, args := range [][]string{{"status"}, {"report"}, {"history"}, {"why", "gone1"}} {
-		b.Run(args[0], func(b *testing.B) {
-			for b.Loop() {
-				if _, _, err := s.runOn(c, args...); err != nil {
-					b.Fatal(err)
-				}
-			}
-		})
-	}
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
@@ -25,9 +24,11 @@ var formats = []string{"json", "yaml", "wide"}
 
 // app is what the commands share.
 type app struct {
-	connect func() (client.Client, error)
-	now     func() time.Time
-	output  string
+	connect func() (cluster.Client, error)
+	// namespace returns that of the kubeconfig's context.
+	namespace func() string
+	now       func() time.Time
+	output    string
 }
 
 // answer is a command's result. It is drawn for people and marshalled for programs.
@@ -36,8 +37,12 @@ type answer interface{ Draw(*screen.Screen) }
 // New returns the root command.
 func New(version string) *cobra.Command {
 	flags := genericclioptions.NewConfigFlags(true)
-	flags.Namespace, flags.CacheDir = nil, nil // nothing here is namespaced or discovered
-	root := (&app{now: time.Now, connect: func() (client.Client, error) {
+	flags.Namespace, flags.CacheDir = nil, nil // few commands take a namespace, and none uses discovery
+	namespace := func() string {
+		name, _, _ := flags.ToRawKubeConfigLoader().Namespace() // connect reports a bad kubeconfig
+		return name
+	}
+	root := (&app{now: time.Now, namespace: namespace, connect: func() (cluster.Client, error) {
 		config, err := flags.ToRESTConfig()
 		if err != nil {
 			return nil, err
@@ -59,7 +64,7 @@ func (a *app) root() *cobra.Command {
 	}
 	root.PersistentFlags().StringVarP(&a.output, "output", "o", "", "Output format: "+strings.Join(formats, ", "))
 	completeFlag(root, "output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(a.status(), a.why(), a.history(), a.report(), a.plan(), a.request(), a.retry())
+	root.AddCommand(a.status(), a.why(), a.incidents(), a.history(), a.report(), a.plan(), a.request(), a.retry())
 	return root
 }
 

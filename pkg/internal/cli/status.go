@@ -24,6 +24,9 @@ func (a *app) status() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
 			status, err := statusOf(ctx, c)
+			if err == nil {
+				status.Recovering, err = recovering(ctx, c, pool)
+			}
 			if err != nil || pool == "" {
 				return status, err
 			}

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,45 +22,80 @@ import (
 const machineNames = "a node, NodeClaim, instance ID or provider ID"
 
 func (a *app) why() *cobra.Command {
-	return &cobra.Command{
-		Use:               "why NODE",
-		Short:             "Show the timeline of a node, live or gone",
-		Long:              "Show the timeline of a node, live or gone. NODE is " + machineNames + ".",
-		Example:           "  kubectl repair why ip-10-0-1-7.ec2.internal\n  kubectl repair why i-0123456789abcdef0 -o json",
-		Args:              one(machineNames),
+	var namespace string
+	cmd := &cobra.Command{
+		Use:   "why NODE|POD|KIND/NAME",
+		Short: "Say what happened to a node, live or gone: the probable cause, and who was down for how long",
+		Long: "Say what happened to a node, live or gone: the probable cause, and who was down for how long.\n\nNODE is " + machineNames +
+			". A pod or a workload stands for the last node that it lost.",
+		Example:           "  kubectl repair why ip-10-0-1-7.ec2.internal\n  kubectl repair why i-0123456789abcdef0 -o json\n  kubectl repair why deployment/web -n shop",
+		Args:              one(machineNames + ", or a pod or a workload"),
 		ValidArgsFunction: a.complete(liveNames, endedNames),
 		RunE: a.run(func(ctx context.Context, c *cluster.Cluster, args []string) (answer, error) {
-			return storyOf(ctx, c, bare(args[0]))
+			return storyOf(ctx, c, question{name: args[0], namespace: namespace, home: a.namespace()})
 		}),
 	}
+	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "The namespace of the pod or workload; without it, all are searched")
+	return cmd
 }
 
-func storyOf(ctx context.Context, c *cluster.Cluster, name string) (answer, error) {
+// archive is all that is known of machines, live or gone.
+type archive struct {
+	*cluster.State
+	records   []*v1alpha1.NodeTermination
+	incidents []*v1alpha1.NodeIncident
+}
+
+func archiveOf(ctx context.Context, c *cluster.Cluster) (archive, error) {
+	listed := lo.Async2(func() ([]*v1alpha1.NodeIncident, error) { return c.Incidents(ctx, "") })
 	state, err := c.State(ctx)
 	if err != nil {
-		return nil, err
+		return archive{}, err
 	}
 	if err := state.Incomplete(); err != nil {
 		c.Warn(err.Error() + "; what happens next is not known")
 	}
 	// After the machines, so that one which goes in between is found here.
-	records, err := c.Records(ctx, "")
-	if err := c.Tolerate(err); err != nil {
+	records, recordsErr := c.Records(ctx, "")
+	incidents, incidentsErr := (<-listed).Unpack()
+	return archive{state, records, incidents}, errors.Join(c.Tolerate(recordsErr), c.Tolerate(incidentsErr))
+}
+
+func storyOf(ctx context.Context, c *cluster.Cluster, q question) (answer, error) {
+	known, err := archiveOf(ctx, c)
+	if err != nil {
 		return nil, err
 	}
-	subjects := subjectsNamed(name, state, records)
-	if len(subjects) == 0 {
-		return nil, lo.CoalesceOrEmpty(unmanaged(name, state), fmt.Errorf("found no machine and no record named %q; give %s", name, machineNames))
+	name := bare(q.name)
+	subjects, foreign := known.named(name), unmanaged(name, known.State)
+	switch {
+	case len(subjects) == 0 && foreign != nil:
+		return nil, foreign
+	case len(subjects) == 0:
+		return workloadStory(ctx, c, known, q)
+	case foreign != nil:
+		c.Warn(foreign.Error() + "; this is the last recorded machine of that name")
 	}
-	if err := unmanaged(name, state); err != nil {
-		c.Warn(err.Error() + "; this is the last recorded machine of that name")
-	}
-	subject := subjects[0]
-	story := view.NewStory(subject)
+	story, err := tell(ctx, c, known.State, subjects[0])
 	story.Older = lo.Map(subjects[1:], func(s view.Subject, _ int) view.Machine { return s.Identity() })
+	return story, err
+}
+
+// tell reads the rest of what is known of one machine.
+func tell(ctx context.Context, c *cluster.Cluster, state *cluster.State, subject view.Subject) (story view.Story, err error) {
+	if subject.Record != nil {
+		err = c.Fill(ctx, subject.Record)
+	}
+	if subject.Incident != nil && err == nil {
+		err = c.Fill(ctx, subject.Incident)
+	}
+	if err != nil {
+		return story, err
+	}
+	story = view.NewStory(subject, c.Now)
 	if m := subject.Machine; m != nil && m.Node != nil && subject.Record == nil {
 		if story.Pods, err = c.Workload(ctx, m.Node.Name); c.Tolerate(err) != nil {
-			return nil, err
+			return story, err
 		}
 		story.PodCount = len(story.Pods)
 	}
@@ -67,24 +104,41 @@ func storyOf(ctx context.Context, c *cluster.Cluster, name string) (answer, erro
 	}
 	claimEvents, err := c.Events(ctx, "NodeClaim", story.NodeClaim)
 	if err != nil {
-		return nil, err
+		return story, err
 	}
 	nodeEvents, err := c.Events(ctx, "Node", story.Node)
 	story.Timeline = view.Timeline(subject, slices.Concat(claimEvents, nodeEvents))
 	return story, err
 }
 
-// subjectsNamed returns the live machines and then the ended ones, each newest first.
-func subjectsNamed(name string, state *cluster.State, records []*v1alpha1.NodeTermination) []view.Subject {
-	subjects := lo.Map(state.Named(name), func(m machine.Machine, _ int) view.Subject { return view.Subject{Machine: &m} })
-	for _, r := range records {
-		if i := slices.IndexFunc(subjects, func(s view.Subject) bool { return s.Machine != nil && record.Name(s.Machine.Claim) == r.Name }); i >= 0 {
-			subjects[i].Record = r
-		} else if name == r.Name || cluster.Matches(name, r.Spec.Node, r.Spec.NodeClaim, r.Spec.ProviderID) {
-			subjects = append(subjects, view.Subject{Record: r})
+// named returns the live machines of that name and then the ended ones, each newest first.
+func (a archive) named(name string) []view.Subject {
+	keys := lo.Map(a.Named(name), func(m machine.Machine, _ int) string { return record.Name(m.Claim) })
+	for _, r := range a.records {
+		if name == r.Name || cluster.Matches(name, r.Spec.Node, r.Spec.NodeClaim, r.Spec.ProviderID) {
+			keys = append(keys, r.Name)
 		}
 	}
-	return subjects
+	for _, i := range a.incidents {
+		if name == i.Name {
+			return []view.Subject{a.subject(i.Spec.Machine, i)}
+		} else if cluster.Matches(name, i.Spec.Node, i.Spec.NodeClaim, i.Spec.ProviderID) {
+			keys = append(keys, i.Spec.Machine)
+		}
+	}
+	return lo.Map(lo.Uniq(keys), func(key string, _ int) view.Subject { return a.subject(key, nil) })
+}
+
+// subject gathers what is known of the machine whose record has that name. Its latest incident is told, unless one is given.
+func (a archive) subject(key string, incident *v1alpha1.NodeIncident) view.Subject {
+	own := lo.Filter(a.incidents, func(i *v1alpha1.NodeIncident, _ int) bool { return i.Spec.Machine == key })
+	s := view.Subject{Incident: cmp.Or(incident, lo.FirstOrEmpty(own))}
+	s.Others = lo.Without(own, s.Incident)
+	s.Record, _ = lo.Find(a.records, func(r *v1alpha1.NodeTermination) bool { return r.Name == key })
+	if m, ok := lo.Find(a.Machines, func(m machine.Machine) bool { return record.Name(m.Claim) == key }); ok {
+		s.Machine = &m
+	}
+	return s
 }
 
 // unmanaged returns an error if the name is that of a Node without a NodeClaim.

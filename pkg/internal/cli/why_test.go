@@ -28,24 +28,21 @@ func TestWhyANodeWent(t *testing.T) {
 		s.prints("why "+name, `
 gone was ended 15m ago. Unhealthy: detail
 
+TIME                  SOURCE    WHAT           DETAIL
+2030-01-05T12:00:00Z  step      Initialized    the node was ready for pods
+2030-01-07T11:40:00Z  evidence  Ready=Unknown  NodeStatusUnknown
+2030-01-07T11:45:00Z  step      Deleted        the machine's end was decided
+2030-01-07T11:46:00Z  event     RepairFencing  Terminating
+
 Initiator:    test
 NodeClaim:    gone
 NodePool:     pool
 Instance:     i-gone, large, a, ami-good
 Pods:         default/db-0, and 59 more
 Replacement:  next
-
-TIME                  SOURCE    WHAT           DETAIL
-2030-01-05T11:59:00Z  step      Created        the NodeClaim was created
-2030-01-05T11:59:00Z  step      Launched       the instance was launched
-2030-01-05T12:00:00Z  step      Registered     the node joined the cluster
-2030-01-05T12:00:00Z  step      Initialized    the node was ready for pods
-2030-01-07T11:40:00Z  evidence  Ready=Unknown  NodeStatusUnknown
-2030-01-07T11:45:00Z  step      Deleted        the machine's end was decided
-2030-01-07T11:46:00Z  event     RepairFencing  Terminating
 `)
 	}
-	s.says("why gone -o wide", "Starting kubelet")
+	s.says("why gone -o wide", "Starting kubelet", "Created", "Launched", "Registered")
 	s.says("why gone -o json", `"live": false`, `"reason": "Unhealthy"`, `"source": "evidence"`)
 	s.fails("why nope", "no machine and no record")
 	s.forbid("NodeClaim")
@@ -119,7 +116,11 @@ func TestOutsideTextBreaksNoTerminal(t *testing.T) {
 	s.event("Node", m.Node, nasty, nasty, time.Minute)
 	r := &s.ended(newMachine("gone"), v1alpha1.TerminationReason(nasty), time.Hour).Spec
 	r.Detail, r.Initiator, r.Zone, r.Pods, r.Evidence = nasty, nasty, nasty, []string{nasty}, []v1alpha1.Evidence{{Type: nasty, Message: nasty}}
-	for _, command := range []string{"status", "why live", "why gone", "history", "report", "plan -f testdata/nodepool.yaml"} {
+	i := &s.incident(newMachine("gone"), time.Hour, v1alpha1.Outcome(nasty), v1alpha1.CauseClass(nasty), v1alpha1.Workload{
+		Kind: nasty, Namespace: nasty, Name: nasty, Pods: []string{nasty}, DownAt: testutil.Ago(time.Hour), DownSince: testutil.Ago(time.Hour), WaitingFor: nasty,
+	}).Spec
+	i.Detail, i.Condition, i.Holds, i.LongestHealed.Duration = nasty, nasty, []v1alpha1.Hold{{Obstacle: nasty, Since: i.BeganAt}}, time.Second
+	for _, command := range []string{"incidents", "status", "why live", "why gone", "history", "report", "plan -f testdata/nodepool.yaml"} {
 		for _, format := range []string{"", " -o wide", " -o json", " -o yaml"} {
 			out := s.run(command + format)
 			if len(out) > 20_000 || strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {

@@ -2,11 +2,9 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +20,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
@@ -32,7 +29,7 @@ import (
 )
 
 // Connect returns a client that knows its few kinds in advance, and so spends no round trips on discovery.
-func Connect(config *rest.Config) (client.Client, error) {
+func Connect(config *rest.Config) (Client, error) {
 	// Upstream registers its own kinds in this scheme.
 	if err := v1alpha1.AddToScheme(scheme.Scheme); err != nil {
 		return nil, err
@@ -40,7 +37,7 @@ func Connect(config *rest.Config) (client.Client, error) {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for _, kind := range []schema.GroupVersionKind{
 		nodepool.Kind, nodepool.Kind.GroupVersion().WithKind("NodeClaim"), v1alpha1.GroupVersion.WithKind("NodeTermination"),
-		corev1.SchemeGroupVersion.WithKind("Node"), storagev1.SchemeGroupVersion.WithKind("VolumeAttachment"),
+		v1alpha1.GroupVersion.WithKind("NodeIncident"), corev1.SchemeGroupVersion.WithKind("Node"), storagev1.SchemeGroupVersion.WithKind("VolumeAttachment"),
 	} {
 		mapper.Add(kind, meta.RESTScopeRoot)
 	}
@@ -50,15 +47,20 @@ func Connect(config *rest.Config) (client.Client, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 	config.WarningHandler = rest.NoWarnings{}
-	return client.New(config, client.Options{Mapper: mapper})
+	config.NegotiatedSerializer = scheme.Codecs.WithoutConversion()
+	raw, err := rest.UnversionedRESTClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	config.NegotiatedSerializer = nil
+	typed, err := client.New(config, client.Options{Mapper: mapper})
+	return connection{typed, raw}, err
 }
 
 // Unavailable is a resource that is not installed, or that the user may not read. Other errors end a command.
 type Unavailable struct{ message string }
 
 func (u *Unavailable) Error() string { return u.message }
-
-const terminations = "nodeterminations." + v1alpha1.Group
 
 // listError says what to do about a failed list. It passes nil through.
 func listError(resource string, err error) error {
@@ -69,6 +71,8 @@ func listError(resource string, err error) error {
 		return &Unavailable{fmt.Sprintf("you may not list %s; ask for get and list on it", resource)}
 	case apierrors.IsNotFound(err) && resource == terminations:
 		return &Unavailable{"the NodeTermination CRD is not installed, so ended nodes are not recorded; apply karpenter-repair's install.yaml"}
+	case apierrors.IsNotFound(err) && resource == incidents:
+		return &Unavailable{"the NodeIncident CRD is not installed, so causes and downtime are not recorded; apply karpenter-repair's install.yaml"}
 	case apierrors.IsNotFound(err):
 		return &Unavailable{fmt.Sprintf("this cluster has no %s; check the context, and that Karpenter is installed", resource)}
 	}
@@ -77,7 +81,7 @@ func listError(resource string, err error) error {
 
 // Cluster is one command's connection. It is not safe for concurrent use.
 type Cluster struct {
-	Client client.Client
+	Client Client
 	// Now is the one instant that the whole command speaks of.
 	Now time.Time
 	// Warnings says what the answer lacks.
@@ -96,24 +100,6 @@ func (c *Cluster) Tolerate(err error) error {
 		return nil
 	}
 	return err
-}
-
-// Records lists the terminations of one pool, or of all, newest first.
-func (c *Cluster) Records(ctx context.Context, pool string) ([]*v1alpha1.NodeTermination, error) {
-	var list v1alpha1.NodeTerminationList
-	// The API server's cache will do for history, and spares it decoding thousands of objects from etcd.
-	options := []client.ListOption{&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}}
-	if pool != "" {
-		options = append(options, client.MatchingLabels{v1.NodePoolLabelKey: pool})
-	}
-	if err := c.Client.List(ctx, &list, options...); err != nil {
-		return nil, listError(terminations, err)
-	}
-	records := lo.ToSlicePtr(list.Items)
-	slices.SortFunc(records, func(a, b *v1alpha1.NodeTermination) int {
-		return cmp.Or(b.Spec.Time.Compare(a.Spec.Time.Time), cmp.Compare(a.Name, b.Name))
-	})
-	return records, nil
 }
 
 // Events lists the events of every cluster-scoped object that has had that name.
@@ -142,4 +128,14 @@ func FirstSeen(e *corev1.Event) time.Time {
 func (c *Cluster) Workload(ctx context.Context, node string) ([]string, error) {
 	pods, err := lookup.Pods(ctx, c.Client, node)
 	return record.Workload(pods), listError("pods", err)
+}
+
+// Pod returns nil if there is none of that name, or if the user may not look.
+func (c *Cluster) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
+	if len(rest.IsValidPathSegmentName(namespace)) > 0 {
+		return nil, nil
+	}
+	var list corev1.PodList
+	err := c.Client.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{"metadata.name": name})
+	return lo.FirstOrEmpty(lo.ToSlicePtr(list.Items)), c.Tolerate(listError("pods", err))
 }

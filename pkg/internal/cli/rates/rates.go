@@ -34,6 +34,8 @@ var Dimensions = []Dimension{Image, InstanceType, Zone}
 type Node struct {
 	Image, InstanceType, Zone string
 	Failed                    bool
+	// Causes are those that its incidents had, each once.
+	Causes []string
 }
 
 func (n Node) value(d Dimension) string {

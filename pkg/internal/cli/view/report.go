@@ -7,6 +7,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/rates"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -19,6 +20,8 @@ type Report struct {
 	// Reasons are those that count as failures.
 	Reasons []string `json:"reasons"`
 	rates.Analysis
+	Recurring []rates.Recurrence `json:"recurring"`
+	Tally
 }
 
 var dimensionNames = map[rates.Dimension]string{rates.Image: "image", rates.InstanceType: "instance type", rates.Zone: "zone"}
@@ -31,9 +34,22 @@ func groupNames(groups []rates.Group) string {
 
 func percent(c rates.Count) string { return fmt.Sprintf("%.1f%%", 100*c.Rate()) }
 
+func recurrence(r rates.Recurrence) string {
+	what, advice := "failing with "+r.Cause, ""
+	if r.Cause == string(v1alpha1.CauseOutOfMemory) {
+		what, advice = "running out of memory ("+r.Cause+")", " Use a larger type, or reserve more memory for the system."
+	}
+	against := lo.Ternary(r.Others.Nodes == 0, "", fmt.Sprintf(", against %d of the other %d", r.Others.Failed, r.Others.Nodes))
+	return fmt.Sprintf("The instance type %s keeps %s: %d of its %d nodes%s.%s", r.InstanceType, what, r.Failed, r.Nodes, against, advice)
+}
+
 // Draw writes the report for people.
 func (r Report) Draw(s *screen.Screen) {
+	for _, found := range lo.Slice(r.Recurring, 0, lo.Ternary(s.Wide, len(r.Recurring), 3)) {
+		s.Line(screen.Red, recurrence(found))
+	}
 	s.Line("", fmt.Sprintf("%d of %s failed since %s (%s).", r.Failed, text.Count(r.Nodes, "node"), text.Time(r.Since), strings.Join(r.Reasons, ", ")))
+	r.draw(s)
 	for _, dimension := range rates.Dimensions {
 		header := []string{strings.ToUpper(dimensionNames[dimension]), "FAILED", "NODES", "RATE", "0-100%"}
 		if s.Wide {
@@ -59,9 +75,11 @@ func (r Report) Draw(s *screen.Screen) {
 }
 
 func (r Report) drawVerdict(s *screen.Screen) {
-	if !r.EnoughData {
+	switch {
+	case len(r.Recurring) > 0: // it would contradict the first line
+	case !r.EnoughData:
 		s.Line("", "There is too little data to compare.")
-	} else if len(r.Findings) == 0 {
+	case len(r.Findings) == 0:
 		s.Line("", "Nothing stands out.")
 	}
 	for _, f := range r.Findings {

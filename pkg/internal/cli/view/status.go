@@ -20,6 +20,8 @@ type Status struct {
 	Pools []Pool    `json:"pools"`
 	// Nodes is null if the machines cannot be read.
 	Nodes []Node `json:"nodes"`
+	// Recovering lists the workloads that are still down after their node's incident has ended.
+	Recovering []Recovering `json:"recovering,omitempty"`
 }
 
 // NewStatus describes a decision.
@@ -55,6 +57,7 @@ func (st Status) Draw(s *screen.Screen) {
 	if st.Nodes != nil {
 		drawNodes(s, st.Nodes)
 	}
+	drawRecovering(s, st.Recovering)
 }
 
 // Plan answers `plan`: the status that the files' pools would have.

@@ -1,0 +1,152 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// Incident sums up a NodeIncident.
+type Incident struct {
+	Machine
+	// Record names the NodeIncident.
+	Record    string `json:"record"`
+	Reason    string `json:"reason"`
+	Condition string `json:"condition,omitempty"`
+	Detail    string `json:"detail,omitempty"`
+	// Cause is the class of the probable cause.
+	Cause   string    `json:"cause"`
+	BeganAt time.Time `json:"beganAt"`
+	DueAt   time.Time `json:"dueAt,omitzero"`
+	// HeldBy lists the obstacles that the repair met.
+	HeldBy []string `json:"heldBy,omitempty"`
+	// EndedAt and Outcome are unset while it lasts.
+	EndedAt              time.Time  `json:"endedAt,omitzero"`
+	Outcome              string     `json:"outcome,omitempty"`
+	WouldHaveBeen        string     `json:"wouldHaveBeen,omitempty"`
+	Spells               int32      `json:"spells"`
+	LongestHealedSeconds int64      `json:"longestHealedSeconds,omitempty"`
+	Workloads            []Workload `json:"workloads,omitempty"`
+}
+
+// Afflicted identifies the machine of an incident.
+func Afflicted(i *v1alpha1.NodeIncident) Machine {
+	s := &i.Spec
+	return Machine{
+		Node: clean(s.Node), NodeClaim: clean(s.NodeClaim), NodePool: clean(s.NodePool), ProviderID: clean(s.ProviderID),
+		ImageID: clean(s.ImageID), InstanceType: clean(s.InstanceType), Zone: clean(s.Zone), CapacityType: clean(s.CapacityType),
+	}
+}
+
+// IncidentOf sums up an incident. Its workloads come longest down first.
+func IncidentOf(i *v1alpha1.NodeIncident, now time.Time) Incident {
+	s := &i.Spec
+	workloads := lo.Map(s.Workloads, func(w v1alpha1.Workload, _ int) Workload { return workloadOf(w, now) })
+	slices.SortStableFunc(workloads, func(a, b Workload) int { return cmp.Compare(b.DowntimeSeconds, a.DowntimeSeconds) })
+	return Incident{
+		Machine: Afflicted(i), Record: i.Name, Reason: word(s.Reason), Condition: word(s.Condition), Detail: clean(s.Detail),
+		Cause:   word(cmp.Or(lo.FromPtr(s.ProbableCause).Class, v1alpha1.CauseUnknown)),
+		BeganAt: instant(s.BeganAt.Time), DueAt: instant(s.DueAt.Time), EndedAt: instant(s.EndedAt.Time),
+		HeldBy:  lo.Map(s.Holds, func(h v1alpha1.Hold, _ int) string { return word(h.Obstacle) }),
+		Outcome: word(s.Outcome), WouldHaveBeen: word(s.WouldHaveBeen), Spells: s.Spells,
+		LongestHealedSeconds: int64(s.LongestHealed.Seconds()), Workloads: workloads,
+	}
+}
+
+// IncidentsOf sums up incidents, in their order.
+func IncidentsOf(all []*v1alpha1.NodeIncident, now time.Time) []Incident {
+	return lo.Map(all, func(i *v1alpha1.NodeIncident, _ int) Incident { return IncidentOf(i, now) })
+}
+
+// Fatal reports whether the incident was the end of its machine.
+func Fatal(outcome v1alpha1.Outcome) bool {
+	return outcome == v1alpha1.OutcomeReplaced || outcome == v1alpha1.OutcomeRemoved
+}
+
+func word[S ~string](s S) string { return text.Clean(string(s), text.Quote) }
+
+func cleanCause(c *v1alpha1.ProbableCause) *v1alpha1.ProbableCause {
+	if c == nil {
+		return nil
+	}
+	return &v1alpha1.ProbableCause{Class: v1alpha1.CauseClass(word(c.Class)), Summary: clean(c.Summary), Excerpts: cleanAll(c.Excerpts)}
+}
+
+func span(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
+
+func seconds(n int64) string { return span(time.Duration(n) * time.Second) }
+
+var outcomeMeanings = map[v1alpha1.Outcome]string{
+	v1alpha1.OutcomeRecovered: "it recovered by itself",
+	v1alpha1.OutcomeRebooted:  "it was well after a reboot",
+	v1alpha1.OutcomeReplaced:  "it was replaced",
+	v1alpha1.OutcomeRemoved:   "something other than repair removed it",
+	v1alpha1.OutcomeUnwatched: "its pool lost the repair block",
+}
+
+// course tells the incident in one line.
+func (i Incident) course(s *screen.Screen) string {
+	line := "It turned unhealthy " + s.Relative(i.BeganAt)
+	if i.Spells > 1 {
+		line += fmt.Sprintf(", and %s since", text.Count(int(i.Spells-1), "more time"))
+	}
+	if !i.DueAt.IsZero() {
+		line += ". Repair fell due " + after(i.DueAt.Sub(i.BeganAt))
+	}
+	if len(i.HeldBy) > 0 {
+		line += ", and was held (" + text.List(i.HeldBy) + ")"
+	}
+	if i.WouldHaveBeen != "" {
+		line += ". But for DryRun it would have been " + strings.ToLower(i.WouldHaveBeen)
+	}
+	if i.Outcome != "" {
+		line += ". After " + span(i.EndedAt.Sub(i.BeganAt)) + " " + cmp.Or(outcomeMeanings[v1alpha1.Outcome(i.Outcome)], "it ended as "+i.Outcome)
+	}
+	return line + "."
+}
+
+func after(d time.Duration) string { return lo.Ternary(d < time.Second, "at once", "after "+span(d)) }
+
+// Incidents answers `incidents`.
+type Incidents struct {
+	Incidents []Incident `json:"incidents"`
+}
+
+// ByNode brings each machine's incidents together, and otherwise keeps their order.
+func ByNode(all []Incident) Incidents {
+	return Incidents{lo.Flatten(lo.PartitionBy(all, func(i Incident) [2]string { return [2]string{i.NodeClaim, i.ProviderID} }))}
+}
+
+// Draw writes the incidents for people.
+func (list Incidents) Draw(s *screen.Screen) {
+	if len(list.Incidents) == 0 {
+		s.Line("", "No recorded incident matches.")
+		return
+	}
+	drawIncidents(s, list.Incidents)
+}
+
+func drawIncidents(s *screen.Screen, all []Incident) {
+	header := []string{"NODE", "NODEPOOL", "BEGAN", "LASTED", "SPELLS", "DUE", "HELD", "CAUSE", "OUTCOME", "DOWN"}
+	if s.Wide {
+		header = append(header, "INSTANCE", "TYPE", "ZONE", "RECORD", "DETAIL")
+	}
+	s.Table(header, lo.Map(all, func(i Incident, _ int) []screen.Cell {
+		outcome := cmp.Or(i.Outcome, "Ongoing") + lo.Ternary(i.WouldHaveBeen == "", "", " (DryRun: would have been "+strings.ToLower(i.WouldHaveBeen)+")")
+		row := screen.Cells(i.Name(), i.NodePool, text.Time(i.BeganAt), span(cmp.Or(i.EndedAt, s.Now).Sub(i.BeganAt)), fmt.Sprint(i.Spells),
+			lo.Ternary(i.DueAt.IsZero(), "", after(i.DueAt.Sub(i.BeganAt))), strings.Join(i.HeldBy, ","), i.Cause, outcome, i.worst(),
+			record.InstanceID(i.ProviderID), i.InstanceType, i.Zone, i.Record, i.Detail)
+		row[8].Color = lo.Ternary(i.Outcome == "", screen.Yellow, "")
+		return row[:len(header)]
+	}))
+}
