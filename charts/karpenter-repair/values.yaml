@@ -10,6 +10,10 @@ karpenter:
 crds:
   # Also own Karpenter's other CRDs, unchanged, in place of the karpenter-crd chart.
   stock: false
+  # Added to each CRD, for example to tell a GitOps tool never to prune it.
+  annotations: {}
+  # Have the API server refuse to delete Karpenter's CRDs, or to take a NodePool CRD that lacks the repair block.
+  protect: false
 
 # Names the user in the record of a deleted Node, NodeClaim or NodePool. The stock release needs values for it too.
 webhook:

@@ -10,6 +10,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/karpenter-repair/karpenter-repair/test/release/manual"
@@ -27,7 +28,7 @@ func render(flags string) manifests {
 
 var _ = Describe("The chart", func() {
 	It("passes helm lint", func() {
-		offline().run(`helm lint --strict "$CHART" --set crds.stock=true,webhook.enabled=true,alerts.enabled=true,dashboard.enabled=true`)
+		offline().run(`helm lint --strict "$CHART" --set crds.stock=true,crds.protect=true,webhook.enabled=true,alerts.enabled=true,dashboard.enabled=true`)
 	})
 
 	It("gives install.yaml by default, with its CRDs marked to be kept", func() {
@@ -40,6 +41,14 @@ var _ = Describe("The chart", func() {
 			}
 		}
 		Expect(objects).To(BeComparableTo(parse(read(root + "/dist/install.yaml"))))
+	})
+
+	It("annotates every CRD, and keeps it whatever the annotations say", func() {
+		objects := render(`--set crds.stock=true --set-json 'crds.annotations={"example.com/a": "1,2", "helm.sh/resource-policy": "delete"}'`)
+		crds := lo.Filter(lo.Values(objects), func(u *unstructured.Unstructured, _ int) bool { return u.GetKind() == "CustomResourceDefinition" })
+		Expect(crds).To(HaveEach(HaveField("GetAnnotations()", And(
+			HaveKeyWithValue("example.com/a", "1,2"), HaveKeyWithValue("helm.sh/resource-policy", "keep"), HaveKey("controller-gen.kubebuilder.io/version"),
+		))))
 	})
 
 	It("can stand in for the karpenter-crd chart", func() {

@@ -7,6 +7,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 
 	"github.com/karpenter-repair/karpenter-repair/test/release/manual"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/controlplane"
@@ -23,8 +24,9 @@ spec:
       nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}
       requirements: []`
 
-	installStock = `helm install karpenter "$STOCK_CHART" --namespace "$NAMESPACE" --set settings.clusterName=test`
-	upgradeOurs  = `helm upgrade karpenter-repair "$CHART" --namespace "$NAMESPACE" --reset-then-reuse-values`
+	installStock     = `helm install karpenter "$STOCK_CHART" --namespace "$NAMESPACE" --set settings.clusterName=test`
+	installStockCRDs = `helm install karpenter-crd "$STOCK_CRD_CHART" --namespace "$NAMESPACE" --create-namespace`
+	upgradeOurs      = `helm upgrade karpenter-repair "$CHART" --namespace "$NAMESPACE" --reset-then-reuse-values`
 	// A CRD that is being deleted stays for a moment, so its uid alone would not tell.
 	identities = `kubectl get crds,nodepools -o jsonpath='{range .items[*]}{.metadata.name}={.metadata.uid}{.metadata.deletionTimestamp} {end}'`
 )
@@ -90,6 +92,15 @@ func (o *operator) image() string {
 	return o.run(`kubectl get deployment karpenter --namespace "$NAMESPACE" -o jsonpath='{.spec.template.spec.containers[0].image}'`)
 }
 
+// protected waits until the API server, which takes a moment, has begun or ceased to enforce crds.protect.
+func (o *operator) protected(want bool) {
+	GinkgoHelper()
+	Eventually(func() error {
+		_, err := o.try("kubectl delete crd nodepools.karpenter.sh --dry-run=server")
+		return err
+	}).Should(lo.Ternary(want, MatchError(ContainSubstring("first set crds.protect=false")), Succeed()))
+}
+
 // switchAndLeave goes from an installed chart to an uninstalled one.
 func (o *operator) switchAndLeave() {
 	GinkgoHelper()
@@ -102,7 +113,8 @@ func (o *operator) switchAndLeave() {
 	o.follow("Roll back")
 	Expect(o.image()).To(Equal(stock))
 	o.follow("Uninstall")
-	Expect(o.run("kubectl get clusterroles,validatingwebhookconfigurations -o name")).NotTo(ContainSubstring("karpenter-repair"))
+	Expect(o.run("kubectl get clusterroles,validatingwebhookconfigurations,validatingadmissionpolicies -o name")).NotTo(ContainSubstring("karpenter-repair"))
+	o.protected(false)
 	Expect(o.mode()).To(Equal("DryRun"))
 }
 
@@ -112,7 +124,24 @@ var _ = Describe("The install page", func() {
 		o.follow("Without a karpenter-crd release")
 		o.optIn()
 
-		By("applying the stock CRDs by mistake")
+		By("applying the stock CRDs by mistake, while they are protected")
+		o.protected(true)
+		for _, apply := range []string{"apply --server-side --force-conflicts", "apply", "replace"} {
+			Expect(o.try(`kubectl `+apply+` -f "$STOCK_CHART/crds/karpenter.sh_nodepools.yaml"`)).Error().
+				To(MatchError(MatchRegexp(`lacks spec.disruption.repair.*--skip-crds.*crds.protect=false in the release kube-system/karpenter-repair`)), apply)
+		}
+		for _, deletion := range []string{
+			"crd nodepools.karpenter.sh", "crd nodeclaims.karpenter.sh", "crd ec2nodeclasses.karpenter.k8s.aws",
+			"--raw '/apis/apiextensions.k8s.io/v1/customresourcedefinitions?fieldSelector=metadata.name=nodepools.karpenter.sh'",
+		} {
+			Expect(o.try("kubectl delete "+deletion)).Error().To(MatchError(ContainSubstring("deletes every object of its kind")), deletion)
+		}
+		o.step("kubectl annotate crd --all example.com/other=change; kubectl delete crd nodeterminations.repair.karpenter.sh --dry-run=server")
+		Expect(o.mode()).To(Equal("DryRun"))
+
+		By("applying them once they are not")
+		o.step(upgradeOurs + " --set crds.protect=false")
+		o.protected(false)
 		o.step(o.example("Give the CRDs back to stock", 1))
 		Eventually(o.mode).Should(BeEmpty())
 		o.follow("If the stock CRD comes back")
@@ -120,7 +149,7 @@ var _ = Describe("The install page", func() {
 
 		By("turning the webhook on, with no pod to answer it")
 		certificate := `kubectl get secret karpenter-repair-tls --namespace "$NAMESPACE" -o jsonpath='{.data}'`
-		o.step(upgradeOurs + " --set webhook.enabled=true --set dashboard.enabled=true")
+		o.step(upgradeOurs + " --set webhook.enabled=true,dashboard.enabled=true,crds.protect=true")
 		first := o.run(certificate)
 		o.follow("Upgrade")
 		Expect(o.run(certificate)).To(Equal(first))
@@ -158,9 +187,17 @@ var _ = Describe("The install page", func() {
 		Expect(o.run(`kubectl get deployment karpenter --namespace "$NAMESPACE" -o jsonpath='{.spec.replicas} {..env[?(@.name=="CLUSTER_NAME")].value}'`)).To(Equal("3 test"))
 	})
 
+	It("keeps the nodes of someone who overlooks a karpenter-crd release, and then uninstalls it", func() {
+		o := newOperator("karpenter", installStockCRDs)
+		o.follow("Without a karpenter-crd release")
+		o.protected(true)
+		o.kept = lo.Reject(o.kept, func(identity string, _ int) bool { return strings.HasPrefix(identity, "capacitybuffers.") })
+		Expect(o.try(`helm uninstall karpenter-crd --namespace "$NAMESPACE"`)).Error().To(HaveOccurred())
+		o.step("true")
+	})
+
 	It("leads from the karpenter-crd chart, and back", func() {
-		o := newOperator("karpenter", `helm install karpenter-crd "$STOCK_CRD_CHART" --namespace "$NAMESPACE" --create-namespace; `+installStock+" --skip-crds")
-		Expect(o.try(o.example("Without a karpenter-crd release", 0))).Error().To(MatchError(ContainSubstring("karpenter/karpenter-crd still owns nodepools")))
+		o := newOperator("karpenter", installStockCRDs+"; "+installStock+" --skip-crds")
 		o.follow("With a karpenter-crd release")
 		owners := `kubectl get crds -o jsonpath='{.items[*].metadata.annotations.meta\.helm\.sh/release-name}'`
 		Expect(strings.Fields(o.run(owners))).To(HaveEach("karpenter-repair"))

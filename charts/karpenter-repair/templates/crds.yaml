@@ -3,9 +3,8 @@
 {{- end }}
 {{- range $path, $_ := .Files.Glob (ternary "files/crds/*/*" "files/crds/repair/*" .Values.crds.stock) }}
   {{- $crd := $.Files.Get $path | fromYaml }}
-  {{- include "karpenter-repair.requireNoOtherOwner" (dict "crd" $crd.metadata.name "release" $.Release) }}
   {{- /* Deleting the NodePool CRD would delete every NodePool, and with them every node. */}}
-  {{- $_ := set $crd.metadata "annotations" (merge (dict "helm.sh/resource-policy" "keep") (default dict $crd.metadata.annotations)) }}
+  {{- $_ := set $crd.metadata "annotations" (merge (dict "helm.sh/resource-policy" "keep") (default dict $.Values.crds.annotations) (default dict $crd.metadata.annotations)) }}
 ---
 {{ toYaml $crd }}
 {{- end }}
