@@ -59,12 +59,12 @@ image: .tools/pack ## Write dist/image.tar (REPOSITORY=host/path also pushes it;
 	$(call cross,controller,$(PLATFORMS))
 	.tools/pack image -out $(IMAGE_DIR) -version $(call version,$(provider)) -repository '$(REPOSITORY)' $(PLATFORMS:%=.tools/cross/%/controller)
 
-dist: manifests .tools/pack ## Write a release to dist/release: image, chart, install.yaml, kubectl-repair and checksums
+dist: manifests .tools/pack ## Write a release to dist/release: image, chart, install.yaml, kubectl-repair and checksums (REPOSITORY=host/path also pushes the first two)
 	rm -rf dist/release
 	$(MAKE) image IMAGE_DIR=dist/release VERSION=$(VERSION)
 	$(call cross,kubectl-repair,$(PLUGIN_PLATFORMS))
 	.tools/pack plugin -out dist/release -version $(VERSION:v%=%) $(PLUGIN_PLATFORMS:%=.tools/cross/%/kubectl-repair)
-	.tools/pack chart -out dist/release -version $(VERSION:v%=%) dist/chart
+	.tools/pack chart -out dist/release -version $(VERSION:v%=%) -repository '$(REPOSITORY)' dist/chart
 	cp dist/install.yaml dist/release/
 	.tools/pack sums -out dist/release
 
@@ -90,7 +90,7 @@ test-e2e: .tools/stock-controller .tools/released-controller .tools/prometheus
 test-unit: .tools/moto_server
 
 # For one platform, since each other costs a cold build.
-test-image:
+test-image: control-plane
 	go -C hack/tools/pack test -vet=off .
 	$(MAKE) image IMAGE_DIR=.tools/test-image PLATFORMS=linux/$$(go env GOARCH) REPOSITORY=
 

@@ -61,13 +61,13 @@ func writeImage(out, tag, repository string, programs []program) error {
 	return push(repository, tag, index)
 }
 
-func push(repository, tag string, index v1.ImageIndex) error {
+func push(repository, tag string, artifact remote.Taggable) error {
 	// Strict, so that a name without a host does not go to a default registry.
 	target, err := name.NewRepository(repository, name.StrictValidation)
 	if err != nil {
 		return fmt.Errorf("REPOSITORY must be host/path, with no tag: %w", err)
 	}
-	if err := remote.WriteIndex(target.Tag(tag), index, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+	if err := remote.Push(target.Tag(tag), artifact, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
 		return fmt.Errorf("pushing to %s: %w", target, err)
 	}
 	fmt.Println("Pushed", target.Tag(tag))

@@ -11,7 +11,7 @@ import (
 
 const usage = `usage: pack image   -out DIR -version TAG [-repository NAME] CONTROLLER...
        pack plugin  -out DIR -version VERSION PLUGIN...
-       pack chart   -out DIR -version VERSION CHART
+       pack chart   -out DIR -version VERSION [-repository NAME] CHART
        pack sums    -out DIR`
 
 func main() {
@@ -28,7 +28,7 @@ func run(args []string) error {
 	flags := flag.NewFlagSet("pack", flag.ContinueOnError)
 	out := flags.String("out", "dist", "the folder to write to")
 	version := flags.String("version", "dev", "the version, which is also the image's tag")
-	repository := flags.String("repository", "", "where to push the image")
+	repository := flags.String("repository", "", "where to push the image; the chart goes to the same name with "+chartSuffix)
 	if err := flags.Parse(args[1:]); err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func run(args []string) error {
 	case command == "sums":
 		return writeSums(*out)
 	case command == "chart" && flags.NArg() == 1:
-		return writeChart(*out, *version, flags.Arg(0))
+		return writeChart(*out, *version, *repository, flags.Arg(0))
 	case (command == "image" || command == "plugin") && flags.NArg() > 0:
 		programs, err := readPrograms(flags.Args())
 		if err != nil {

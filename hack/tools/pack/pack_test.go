@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"maps"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -36,12 +38,35 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func TestPushesWhatItWrites(t *testing.T) {
+// newRepository returns a name in a registry on loopback.
+func newRepository(t *testing.T) string {
+	t.Helper()
 	t.Setenv("HOME", t.TempDir()) // no credential helper of the user's runs
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
-	defer server.Close()
-	out, repository := t.TempDir(), server.Listener.Addr().String()+"/karpenter-repair"
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String() + "/karpenter-repair"
+}
+
+func TestHelmPullsTheChartThatItWrites(t *testing.T) {
+	out, pulled, repository := t.TempDir(), t.TempDir(), newRepository(t)
+	check(t, run([]string{"chart", "-out", out, "-version", "0.1.0", "-repository", repository, "../../../charts/karpenter-repair"}))
+
+	helm := filepath.Join(cmp.Or(os.Getenv("CONTROL_PLANE_BIN"), "../../../.tools/cp/bin"), "helm")
+	if said, err := exec.Command(helm, "pull", "oci://"+repository+"-chart", "--version=0.1.0", "--plain-http", "--destination", pulled).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, said)
+	}
+	want, err := os.ReadFile(filepath.Join(out, "karpenter-repair-0.1.0.tgz"))
+	check(t, err)
+	got, err := os.ReadFile(filepath.Join(pulled, "karpenter-repair-chart-0.1.0.tgz"))
+	check(t, err)
+	if !slices.Equal(got, want) {
+		t.Error("Helm pulled another chart than was written")
+	}
+}
+
+func TestPushesWhatItWrites(t *testing.T) {
+	out, repository := t.TempDir(), newRepository(t)
 	check(t, writeImage(out, "1.2.3-repair.4", repository, stubs()))
 
 	tag, err := name.NewTag(repository + ":1.2.3-repair.4")
@@ -73,7 +98,7 @@ func TestIsReproducible(t *testing.T) {
 		check(t, os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("version: 0.0.0\n"), 0o600))
 		check(t, writeImage(out, "1", "", stubs()))
 		check(t, writePlugins(out, "1", stubs()))
-		check(t, writeChart(out, "0123abc-dirty", chart))
+		check(t, writeChart(out, "0123abc-dirty", "", chart))
 		check(t, writeSums(out))
 		files, err := readTree(out)
 		check(t, err)
