@@ -60,6 +60,7 @@ func statusOf(ctx context.Context, c *cluster.Cluster) (view.Status, error) {
 
 func (a *app) plan() *cobra.Command {
 	var paths []string
+	var recursive bool
 	cmd := &cobra.Command{
 		Use:               "plan -f FILE",
 		Short:             "Show what the NodePools in a file would do to the cluster now, and change nothing",
@@ -68,7 +69,7 @@ func (a *app) plan() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cmd.RunE = a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
-		objects, err := manifest.Read(paths, c.Warn)
+		objects, err := manifest.Read(paths, recursive, c.Warn)
 		if err != nil {
 			return nil, err
 		} else if len(objects) == 0 {
@@ -76,7 +77,8 @@ func (a *app) plan() *cobra.Command {
 		}
 		return planOf(ctx, c, objects)
 	})
-	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, a URL, or - for standard input; may be repeated")
+	cmd.Flags().StringSliceVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, a URL, or - for standard input; may be repeated")
+	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "Also read the directories within a directory")
 	lo.Must0(cmd.MarkFlagRequired("filename"))
 	lo.Must0(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
 	return cmd

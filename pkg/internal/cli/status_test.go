@@ -132,7 +132,8 @@ func TestPlan(t *testing.T) {
 	}
 	with("{rateLimit: {nodes: 7, window: 2h}, localVolumes: Release}")
 	s.says("plan -f - -o wide", "0 of 7 in 2h")
-	s.fails("plan -f - -f testdata/nodepool.yaml", "more than once")
+	s.says("plan -f - -f testdata/nodepool.yaml", "more than once, and the last is used", "to Enabled")
+	s.says("plan -R -f testdata,testdata/nodepool.yaml", "more than once")
 	s.stdin = ""
 	s.fails("plan -f -", "no NodePool")
 	if len(s.patches) > 0 {

@@ -3,19 +3,17 @@
 package manifest
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/samber/lo"
-	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/cli-runtime/pkg/resource"
 	strictjson "sigs.k8s.io/json"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -24,54 +22,75 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
+const maxNotes = 50
+
+// reader gathers the NodePools, and what there is to say of the input.
+type reader struct {
+	pools          []*unstructured.Unstructured
+	notes, skipped []string
+}
+
+func (r *reader) note(message string) { r.notes = append(r.notes, message) }
+
 // Read takes what `kubectl apply -f` takes. note is told what was skipped, or may not mean what its author thinks.
-func Read(paths []string, note func(string)) ([]*unstructured.Unstructured, error) {
-	infos, err := resource.NewLocalBuilder().Unstructured().FilenameParam(false, &resource.FilenameOptions{Filenames: paths}).Flatten().Do().Infos()
+func Read(paths []string, recursive bool, note func(string)) ([]*unstructured.Unstructured, error) {
+	var r reader
+	err := r.read(paths, recursive)
+	name := (*unstructured.Unstructured).GetName
+	for _, twice := range lo.FindDuplicatesBy(r.pools, name) {
+		r.note(fmt.Sprintf("NodePool %s is given more than once, and the last is used", name(twice)))
+	}
+	notes := slices.Concat(r.notes, r.skipped)
+	if len(notes) > maxNotes {
+		notes = append(notes[:maxNotes], fmt.Sprintf("left out %d more notes on the input", len(notes)-maxNotes))
+	}
+	for _, message := range notes {
+		note(message)
+	}
 	if err != nil {
 		return nil, err
 	}
-	var pools []*unstructured.Unstructured
+	last := lo.KeyBy(r.pools, name)
+	return slices.DeleteFunc(r.pools, func(pool *unstructured.Unstructured) bool { return last[name(pool)] != pool }), nil
+}
+
+func (r *reader) read(paths []string, recursive bool) error {
+	documents := splitter{note: r.note}
+	for _, path := range paths {
+		sources, err := expand(path, recursive)
+		if err != nil {
+			return err
+		}
+		for _, source := range sources {
+			if err := documents.split(source, r.add); err != nil {
+				return fmt.Errorf("%s: %w", nameOf(source), err)
+			}
+		}
+	}
+	return nil
+}
+
+// add takes the NodePools of a JSON document, which may be a List.
+func (r *reader) add(document []byte) error {
+	infos, err := resource.NewLocalBuilder().Unstructured().Stream(bytes.NewReader(document), "a document").Flatten().Do().Infos()
+	if err != nil {
+		return err
+	}
 	for _, info := range infos {
 		object := info.Object.(*unstructured.Unstructured)
 		switch kind := object.GroupVersionKind(); {
 		case kind.Kind != nodepool.Kind.Kind || kind.Group != "" && kind.Group != nodepool.Kind.Group:
-			note(fmt.Sprintf("skipped %s %s, which is not a Karpenter NodePool", kind.Kind, info.Name))
-		case info.Name == "":
-			return nil, fmt.Errorf("%s: a NodePool has no metadata.name", info.Source)
+			r.skipped = append(r.skipped, fmt.Sprintf("skipped %s %s, which is not a Karpenter NodePool", kind.Kind, info.Name))
+		case info.Name == "" || len(info.Name) > validation.DNS1123SubdomainMaxLength:
+			return fmt.Errorf("a NodePool needs a metadata.name, of at most %d characters", validation.DNS1123SubdomainMaxLength)
 		default:
-			if err := admit(object, note); err != nil {
-				return nil, fmt.Errorf("%s: NodePool %s: %w", info.Source, info.Name, err)
+			if err := admit(object, r.note); err != nil {
+				return fmt.Errorf("NodePool %s: %w", info.Name, err)
 			}
-			pools = append(pools, object)
+			r.pools = append(r.pools, object)
 		}
 	}
-	for _, path := range lo.UniqMap(infos, func(info *resource.Info, _ int) string { return info.Source }) {
-		noteRepeatedKeys(path, note)
-	}
-	if twice := lo.FindDuplicatesBy(pools, (*unstructured.Unstructured).GetName); len(twice) > 0 {
-		return nil, fmt.Errorf("NodePool %s is given more than once", twice[0].GetName())
-	}
-	return pools, nil
-}
-
-// noteRepeatedKeys points out what kubectl takes in silence. It passes over a pipe, which cannot be read again.
-func noteRepeatedKeys(path string, note func(string)) {
-	if stat, err := os.Stat(path); err != nil || !stat.Mode().IsRegular() {
-		return
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return
-	}
-	defer file.Close()
-	decoder := yaml.NewDecoder(file)
-	decoder.SetStrict(true)
-	for err == nil {
-		err = decoder.Decode(new(any))
-	}
-	if repeated, ok := errors.AsType[*yaml.TypeError](err); ok {
-		note(fmt.Sprintf("%s repeats a key, and the last value is used: %v", path, repeated))
-	}
+	return nil
 }
 
 const defaultBudget = "10%"
@@ -81,8 +100,13 @@ func admit(object *unstructured.Unstructured, note func(string)) error {
 	if object.GroupVersionKind() != nodepool.Kind {
 		return fmt.Errorf("apiVersion must be %s, not %q", nodepool.Kind.GroupVersion(), object.GetAPIVersion())
 	}
+	block, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(nodepool.Path, ".")...)
+	if found && block == nil {
+		note(fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", object.GetName(), nodepool.Path))
+	}
+	dropNulls(object.Object)
 	var pool v1.NodePool
-	unknown, err := unknownFields("", lo.Must(object.MarshalJSON()), &pool)
+	unknown, err := unknownFields("", object.Object, &pool)
 	if err != nil {
 		return err
 	}
@@ -90,70 +114,43 @@ func admit(object *unstructured.Unstructured, note func(string)) error {
 	for _, field := range lo.Without(unknown, nodepool.Path) {
 		note(fmt.Sprintf("NodePool %s: ignored the unknown field %s", pool.Name, field))
 	}
-	switch block, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(nodepool.Path, ".")...); {
-	case found && block == nil:
-		note(fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", pool.Name, nodepool.Path))
-	case found:
-		unknown, err := unknownFields(nodepool.Path+".", lo.Must(json.Marshal(block)), &v1alpha1.Repair{})
-		if err != nil {
-			return err
-		} else if len(unknown) > 0 {
-			return fmt.Errorf("unknown field %s", strings.Join(unknown, ", "))
-		}
+	if unknown, err = unknownFields(nodepool.Path, block, &v1alpha1.Repair{}); err != nil {
+		return err
+	} else if len(unknown) > 0 {
+		return fmt.Errorf("unknown field %s", strings.Join(unknown, ", "))
 	}
 	return defaultBudgets(object, pool.Spec.Disruption.Budgets)
 }
 
-// unknownFields decodes as the API server does, minding case.
-func unknownFields[T v1.NodePool | v1alpha1.Repair](prefix string, data []byte, into *T) ([]string, error) {
+// unknownFields decodes the value at a path as the API server does, minding case.
+func unknownFields[T v1.NodePool | v1alpha1.Repair](path string, value any, into *T) ([]string, error) {
 	// Only the standard decoder's type errors can be taken apart.
-	if err := json.Unmarshal(data, new(T)); err != nil {
-		return nil, plainly(prefix, culprit(data, func(part []byte) bool { return json.Unmarshal(part, new(T)) != nil }), err)
+	if decode := func(v any) error { return json.Unmarshal(lo.Must(json.Marshal(v)), new(T)) }; decode(value) != nil {
+		return nil, explain(path, value, decode)
 	}
-	problems, err := strictjson.UnmarshalStrict(data, into, strictjson.DisallowUnknownFields)
+	problems, err := strictjson.UnmarshalStrict(lo.Must(json.Marshal(value)), into, strictjson.DisallowUnknownFields)
 	return lo.Map(problems, func(problem error, _ int) string {
 		if field, ok := errors.AsType[strictjson.FieldError](problem); ok {
-			return prefix + field.FieldPath()
+			return strings.TrimPrefix(path+"."+field.FieldPath(), ".")
 		}
 		return problem.Error()
 	}), err
 }
 
-// culprit finds the first field that is refused by itself, as the error of a type with its own decoder names none.
-func culprit(data []byte, refused func([]byte) bool) string {
-	var fields map[string]json.RawMessage
-	if refused([]byte("{}")) || json.Unmarshal(data, &fields) != nil {
-		return ""
-	}
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		alone := func(value []byte) bool {
-			return refused(lo.Must(json.Marshal(map[string]json.RawMessage{name: value})))
+// dropNulls removes the fields that have no value, as the API server does.
+func dropNulls(value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		for key, field := range value {
+			if dropNulls(field); field == nil {
+				delete(value, key)
+			}
 		}
-		if alone(fields[name]) {
-			return strings.TrimSuffix(name+"."+culprit(fields[name], alone), ".")
+	case []any:
+		for _, item := range value {
+			dropNulls(item)
 		}
 	}
-	return ""
-}
-
-// plainly rewords a type error, which is nearly always a matter of quotes.
-func plainly(prefix, path string, err error) error {
-	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
-	if !ok {
-		return fmt.Errorf("%s: %w", prefix+path, err)
-	}
-	field := strings.TrimSuffix(prefix+lo.CoalesceOrEmpty(wrong.Field, path), ".")
-	switch kind := wrong.Type.Kind(); {
-	case kind == reflect.String && wrong.Value == "bool":
-		return fmt.Errorf(`%s must be a string, and YAML reads an unquoted True or False as a boolean; write "True" or "False" in quotes`, field)
-	case kind == reflect.String && strings.HasPrefix(wrong.Value, "number"):
-		return fmt.Errorf("%s must be a string, not a number; put it in quotes, and give a duration its unit, as in 90s", field)
-	case kind == reflect.Struct || kind == reflect.Map:
-		return fmt.Errorf("%s must be a mapping, not %s", field, wrong.Value)
-	case kind == reflect.Slice:
-		return fmt.Errorf("%s must be a list, not %s", field, wrong.Value)
-	}
-	return fmt.Errorf("%s must be of type %s, not %s", field, wrong.Type.Kind(), wrong.Value)
 }
 
 // defaultBudgets matters because a pool without budgets would otherwise read as unlimited.
@@ -167,9 +164,6 @@ func defaultBudgets(object *unstructured.Unstructured, budgets []v1.Budget) erro
 	converted, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&v1.Disruption{Budgets: budgets})
 	if err != nil {
 		return err
-	}
-	if disruption, _, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "disruption"); disruption == nil {
-		unstructured.RemoveNestedField(object.Object, "spec", "disruption")
 	}
 	return unstructured.SetNestedField(object.Object, converted["budgets"], "spec", "disruption", "budgets")
 }

@@ -2,9 +2,11 @@ package manifest
 
 import (
 	"encoding/binary"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -42,18 +44,70 @@ func write(t *testing.T, dir, name, content string) string {
 
 func read(t *testing.T, content string) (pools []*unstructured.Unstructured, notes []string, err error) {
 	t.Helper()
-	pools, err = Read([]string{write(t, t.TempDir(), "pool.yaml", content)}, func(note string) { notes = append(notes, note) })
+	pools, err = Read([]string{write(t, t.TempDir(), "pool.yaml", content)}, false, func(note string) { notes = append(notes, note) })
 	return pools, notes, err
 }
 
-func TestReadsDirectoriesAndSeveralFiles(t *testing.T) {
+func TestFindsWhatKubectlFinds(t *testing.T) {
 	dir, named := t.TempDir(), func(name string) string { return strings.Replace(pool, "name: pool", "name: "+name, 1) }
 	write(t, dir, "a.yaml", named("a"))
 	write(t, dir, "b.yml", named("b"))
 	write(t, dir, "README.md", "not: [yaml")
-	pools, err := Read([]string{dir, write(t, t.TempDir(), "c.txt", named("c"))}, func(note string) { t.Error(note) })
-	if got := lo.Map(pools, func(p *unstructured.Unstructured, _ int) string { return p.GetName() }); err != nil || !slices.Equal(got, []string{"a", "b", "c"}) {
-		t.Errorf("got %v, %v", got, err)
+	lo.Must0(os.Mkdir(dir+"/sub", 0o700))
+	write(t, dir, "sub/c.yaml", named("c"))
+	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
+	defer server.Close()
+	for _, c := range []struct {
+		paths     []string
+		recursive bool
+		want      string
+	}{
+		{[]string{dir, write(t, t.TempDir(), "d.txt", named("d"))}, false, "[a b d] <nil>"},
+		{[]string{dir}, true, "[a b c] <nil>"},
+		{[]string{dir + "/*.yml"}, false, "[b] <nil>"},
+		{[]string{server.URL + "/a.yaml"}, false, "[a] <nil>"},
+		{[]string{server.URL + "/z.yaml"}, false, "z.yaml: the server answered 404"},
+		{[]string{dir + "/z.yaml"}, false, `z.yaml" does not exist`},
+	} {
+		pools, err := Read(c.paths, c.recursive, func(note string) { t.Error(note) })
+		if got := fmt.Sprint(lo.Map(pools, func(p *unstructured.Unstructured, _ int) string { return p.GetName() }), err); !strings.Contains(got, c.want) {
+			t.Errorf("%v: got %s, want %s", c.paths, got, c.want)
+		}
+	}
+}
+
+func TestRefusesInputPastALimit(t *testing.T) {
+	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
+	laughs := "a0: &a0 [x]\n"
+	for i := range 20 {
+		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 9))
+	}
+	longAlias := "&a " + strings.Repeat("x", mebibyte) + "\nb: [" + strings.Repeat("*a,", 10000) + "]"
+	for name, c := range map[string]struct{ content, want string }{
+		"nested arrays":            {pool + "x: [" + strings.Repeat(nested(9000)+",", 29) + "]", errDepth.Error()},
+		"nested arrays in JSON":    {`{"x":` + nested(maxDepth+1) + "}", errDepth.Error()},
+		"a long file":              {strings.Repeat("\n", maxInput+1), errInput.Error()},
+		"a long document":          {pool + "#" + strings.Repeat(" ", maxDocument), errDocument.Error()},
+		"many documents":           {strings.Repeat("#\n---\n", maxDocuments+1), errDocuments.Error()},
+		"many values":              {strings.Repeat(`{"kind":"A","x":[`+strings.Repeat("0,", maxValues/2)+"0]}", 2), errValues.Error()},
+		"aliases of aliases":       {pool + laughs, "excessive aliasing"},
+		"aliases of a long string": {pool + "a: " + longAlias, errAliases.Error()},
+		"those in a repeated key":  {pool + "b: 1\na: " + longAlias, errAliases.Error()},
+		"those after JSON":         {`{"kind":"A"}` + "\na: " + longAlias, errAliases.Error()},
+	} {
+		if _, _, err := read(t, c.content); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %.200v, want %s", name, err, c.want)
+		}
+	}
+	if _, _, err := read(t, pool+"x: "+nested(maxDepth)); err != nil {
+		t.Errorf("at the limit: %v", err)
+	}
+}
+
+func TestSkippedObjectsCrowdOutNoOtherNote(t *testing.T) {
+	_, notes, err := read(t, strings.Repeat("kind: Secret\n---\n", 60)+pool+"x: 1")
+	if err != nil || len(notes) != maxNotes+1 || !strings.Contains(notes[0], "unknown field x") || !strings.Contains(notes[maxNotes], "11 more") {
+		t.Errorf("got %q, %v", notes, err)
 	}
 }
 
@@ -75,7 +129,10 @@ func TestReadsFilesAsPeopleKeepThem(t *testing.T) {
 		"plain": pool, "several documents": several, "CRLF": strings.ReplaceAll(several, "\n", "\r\n"), "BOM": "\ufeff" + pool,
 		"UTF-16LE": toUTF16(binary.LittleEndian, "\ufeff"+several), "UTF-16BE": toUTF16(binary.BigEndian, "\ufeff"+asJSON),
 		"JSON": asJSON, "JSON stream": `{"kind":"Secret"}` + asJSON,
-		"List": "kind: List\nitems:\n- " + asJSON,
+		"List":           "kind: List\nitems:\n- " + asJSON,
+		"JSON with tabs": strings.ReplaceAll(strings.ReplaceAll(asJSON, "{", "{\r\n\t"), "/", `\/`) + "\t\n", "JSON, then YAML": `{"kind":"Secret"}` + "\n" + several,
+		"flow style": strings.ReplaceAll(asJSON, `"kind":`, "kind: "), "Windows-1252": "# caf\xe9\n" + pool,
+		"empty fields": pool + "    consolidateAfter:\n    budgets:\n  limits:\n", "given twice": strings.Replace(pool, "30s", "1h", 1) + several,
 	} {
 		pools, _, err := read(t, content)
 		if err != nil || len(pools) != 1 {
@@ -93,8 +150,14 @@ func TestNamesMistakes(t *testing.T) {
 	}{
 		{"toleration", "tolerance", "unknown field spec.disruption.repair.policies[0].tolerance", true},
 		{"toleration", "Toleration", "unknown field spec.disruption.repair.policies[0].Toleration", true},
-		{`"False"`, "False", `conditionStatus must be a string, and YAML reads an unquoted True or False as a boolean`, true},
-		{"30s", "30", "toleration must be a string, not a number", true},
+		{`"False"`, "False", `policies[0].conditionStatus must be "True", "False" or "Unknown", in quotes, not a boolean`, true},
+		{"30s", "30", "toleration must be a duration such as 90s or 1h30m, not the number 30", true},
+		{"      policies", "      mode: Off\n      policies", "spec.disruption.repair.mode must be Enabled, DryRun or Disabled, not a boolean", true},
+		{"    repair", "    consolidateAfter: 0\n    repair", "spec.disruption.consolidateAfter must be a duration such as 0s, 90s or 1h30m, or Never, not the number 0", true},
+		{"    repair", "    budgets: [{}, {duration: 1d}]\n    repair", `spec.disruption.budgets[1].duration must be a duration such as 8h or 30m, not "1d"`, true},
+		{"  disruption", "  limits: {cpu: lots}\n  disruption", `spec.limits.cpu cannot be "lots": quantities must`, true},
+		{"      - conditionType", "        conditionType", "spec.disruption.repair.policies must be a list, not a mapping", true},
+		{"30s", "30s\n---\n" + pool, "NodePool pool is given more than once", false},
 		{"/v1", "/v1beta1", "apiVersion must be karpenter.sh/v1", true},
 		{"kind: NodePool", "", "'Kind' is missing", true},
 		{"  name", "\tname", "yaml: line 4", true},
