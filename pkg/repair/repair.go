@@ -32,6 +32,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/ledger"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/webhook"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
@@ -92,6 +93,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	})
 	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient(), pools.Reload)
 	pools.SchemaMissing = crd.Missing
+	pools.OnChange(func(_ context.Context, name string) { metrics.AddPool(name) })
 	fencer := reasons.DecoratedFencer(provider.Fencer)
 	stock, err := upstream.Assemble(ctx, op, reasons.DecoratedClient(), reasons.DecoratedCloud(), fencer, pools, opts...)
 	if err != nil {

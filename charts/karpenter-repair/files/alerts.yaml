@@ -62,10 +62,11 @@ groups:
           summary: NodePool {{ $labels.nodepool }} has had a dead node for 30 minutes, which may still hold pods and volumes.
 
       - alert: KarpenterRepairChurn
+        # increase extrapolates, and would make five a little more than five.
         expr: >-
-          sum by (nodepool) (increase(
+          round(sum by (nodepool) (increase(
           karpenter_repair_terminations_total{reason=~"unhealthy|initialization_timeout|registration_timeout|reboot_failed"}[1h]
-          )) > 5
+          ))) > 5
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -26,3 +26,12 @@ const (
 	ReasonNodePoolDeleted       TerminationReason = "NodePoolDeleted"
 	ReasonUnknown               TerminationReason = "Unknown"
 )
+
+// TerminationReasons lists them all.
+var TerminationReasons = []TerminationReason{
+	ReasonUnhealthy, ReasonInitializationTimeout, ReasonRegistrationTimeout, ReasonLaunchTimeout,
+	ReasonInsufficientCapacity, ReasonNodeClassNotReady, ReasonDrifted, ReasonEmpty,
+	ReasonUnderutilized, ReasonExpired, ReasonInterrupted, ReasonReservationExpired,
+	ReasonScaledDown, ReasonRebootFailed, ReasonInstanceGone, ReasonOrphanedInstance,
+	ReasonNodeDeleted, ReasonNodeClaimDeleted, ReasonNodePoolDeleted, ReasonUnknown,
+}

@@ -61,7 +61,7 @@ func endedNames(ctx context.Context, c *cluster.Cluster) []string {
 
 func reasonNames(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	earlier := prefix[:strings.LastIndex(prefix, ",")+1]
-	return offer(lo.Map(reasons, func(r v1alpha1.TerminationReason, _ int) string { return earlier + string(r) }), prefix)
+	return offer(lo.Map(v1alpha1.TerminationReasons, func(r v1alpha1.TerminationReason, _ int) string { return earlier + string(r) }), prefix)
 }
 
 func contexts(flags *genericclioptions.ConfigFlags) cobra.CompletionFunc {

@@ -72,17 +72,9 @@ func (o *filter) history(ctx context.Context, c *cluster.Cluster, _ []string) (a
 	}))}, err
 }
 
-var reasons = []v1alpha1.TerminationReason{
-	v1alpha1.ReasonUnhealthy, v1alpha1.ReasonInitializationTimeout, v1alpha1.ReasonRegistrationTimeout, v1alpha1.ReasonLaunchTimeout,
-	v1alpha1.ReasonInsufficientCapacity, v1alpha1.ReasonNodeClassNotReady, v1alpha1.ReasonDrifted, v1alpha1.ReasonEmpty,
-	v1alpha1.ReasonUnderutilized, v1alpha1.ReasonExpired, v1alpha1.ReasonInterrupted, v1alpha1.ReasonReservationExpired,
-	v1alpha1.ReasonScaledDown, v1alpha1.ReasonRebootFailed, v1alpha1.ReasonInstanceGone, v1alpha1.ReasonOrphanedInstance,
-	v1alpha1.ReasonNodeDeleted, v1alpha1.ReasonNodeClaimDeleted, v1alpha1.ReasonNodePoolDeleted, v1alpha1.ReasonUnknown,
-}
-
 // parseReasons takes any case. A reason that a later controller has added is accepted if a record has it.
 func parseReasons(given []string, records []*v1alpha1.NodeTermination) ([]v1alpha1.TerminationReason, error) {
-	known := lo.Uniq(slices.Concat(reasons, lo.Map(records, func(r *v1alpha1.NodeTermination, _ int) v1alpha1.TerminationReason { return r.Spec.Reason })))
+	known := lo.Uniq(slices.Concat(v1alpha1.TerminationReasons, lo.Map(records, func(r *v1alpha1.NodeTermination, _ int) v1alpha1.TerminationReason { return r.Spec.Reason })))
 	return lo.MapErr(given, func(name string, _ int) (v1alpha1.TerminationReason, error) {
 		reason, ok := lo.Find(known, func(r v1alpha1.TerminationReason) bool { return strings.EqualFold(string(r), strings.TrimSpace(name)) })
 		if !ok {

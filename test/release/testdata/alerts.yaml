@@ -54,6 +54,14 @@ tests:
         eval_time: 40m
         exp_samples: [{labels: '{alertname="KarpenterRepairRateLimited",nodepool="a"}', value: 1}]
 
+  - name: five nodes lost in an hour, which is not more than five
+    interval: 70s
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+0x120}
+      - {series: 'karpenter_repair_terminations_total{nodepool="a",reason="unhealthy"}', values: 0+0x60 5+0x50}
+    promql_expr_test:
+      - {expr: 'ALERTS', eval_time: 100m, exp_samples: []}
+
   - name: stock has come back
     interval: 1m
     input_series:

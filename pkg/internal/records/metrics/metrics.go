@@ -55,7 +55,25 @@ var (
 	published []string
 )
 
-func init() { RecordFailures.Add(0, nil) }
+func init() {
+	RecordFailures.Add(0, nil)
+	addTerminations("") // a machine may have no pool
+}
+
+// AddPool starts a pool's counters at zero, as Prometheus sees no increase in a series' first sample. They outlast the
+// pool, whose machines end after it has gone.
+func AddPool(name string) {
+	addTerminations(name)
+	for _, h := range []opmetrics.ObservationMetric{Recovery} {
+		h.(*opmetrics.PrometheusHistogram).WithLabelValues(name)
+	}
+}
+
+func addTerminations(pool string) {
+	for _, reason := range v1alpha1.TerminationReasons {
+		Terminations.Add(0, map[string]string{metrics.NodePoolLabel: pool, metrics.ReasonLabel: pretty.ToSnakeCase(string(reason))})
+	}
+}
 
 func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 	g := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: metrics.Namespace, Subsystem: subsystem, Name: name, Help: help}, append([]string{metrics.NodePoolLabel}, labels...))
