@@ -25,6 +25,7 @@ func (a *app) status() *cobra.Command {
 		RunE: a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
 			status, err := statusOf(ctx, c)
 			if err == nil {
+				status = status.Under(controllerOf(ctx, c))
 				status.Recovering, err = recovering(ctx, c, pool)
 			}
 			if err != nil || pool == "" {
@@ -56,6 +57,18 @@ func statusOf(ctx context.Context, c *cluster.Cluster) (view.Status, error) {
 		return view.PoolsOnly(state.Pools, c.Now), c.Tolerate(state.NoMachines)
 	}
 	return view.NewStatus(state.World, c.Decide(ctx, state.World), c.Now), nil
+}
+
+// controllerOf returns nil if nothing is known of the controller.
+func controllerOf(ctx context.Context, c *cluster.Cluster) *view.Controller {
+	leader, err := c.Leader(ctx)
+	if err != nil {
+		c.Warn(err.Error() + "; whether the controller is running is not known")
+	}
+	if leader == nil {
+		return nil
+	}
+	return &view.Controller{Running: leader.Live, Leader: leader.Holder, RenewedAt: leader.RenewedAt}
 }
 
 func (a *app) plan() *cobra.Command {

@@ -28,11 +28,11 @@ NODEPOOL  MODE     NODES  BUDGET         STORM  BACKOFF
 pool      Enabled  4      0 of 1 in use  -      -
 stock     Stock    1      -              -      -
 
-NODE    NODEPOOL  STATE      NEXT   WHEN    WHY
-dead    pool      Dead       Fence  -       Ready is Unknown (NodeStatusUnknown); terminating it and launching its replacement at once
-wobbly  pool      Unhealthy  Wait   in 4m   Ready is False (KubeletNotReady); repair is due at 2030-01-07T12:04:00Z
-new     pool      Starting   Wait   in 14m  waiting for the instance to join the cluster; it times out at 2030-01-07T12:14:00Z
-other   stock     Unhealthy  None   -       Ready is Unknown (NodeStatusUnknown); the NodePool has no repair block, so the node is left to stock Karpenter
+NODE    NODEPOOL  STATE      NEXT   WHEN     WHY
+dead    pool      Dead       Fence  overdue  Ready is Unknown (NodeStatusUnknown); overdue by 55m: this has not begun
+wobbly  pool      Unhealthy  Wait   in 4m    Ready is False (KubeletNotReady); repair is due at 2030-01-07T12:04:00Z
+new     pool      Starting   Wait   in 14m   waiting for the instance to join the cluster; it times out at 2030-01-07T12:14:00Z
+other   stock     Unhealthy  None   -        Ready is Unknown (NodeStatusUnknown); the NodePool has no repair block, so the node is left to stock Karpenter
 `)
 	s.prints("status --pool stock -o yaml", `
 nodes:

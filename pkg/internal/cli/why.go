@@ -152,5 +152,8 @@ func unmanaged(name string, state *cluster.State) error {
 // outlook returns what happens next to one machine, or nil if it is well.
 func outlook(ctx context.Context, c *cluster.Cluster, world decide.World, claim string) *view.Outlook {
 	node, found := lo.Find(view.NodesOf(world, c.Decide(ctx, world), c.Now), func(n view.Node) bool { return n.NodeClaim == claim })
-	return lo.Ternary(found, &node.Outlook, nil)
+	if !found {
+		return nil
+	}
+	return new(node.Under(controllerOf(ctx, c), c.Now))
 }

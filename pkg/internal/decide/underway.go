@@ -45,12 +45,21 @@ func (d *decider) advance(s *subject) (Step, bool) {
 }
 
 func (d *decider) leave(s *subject) (Step, bool) {
-	step := s.step(Leave, "it is being deleted")
-	wait := machine.WaitOf.Get(s.Claim)
-	if wait != nil {
-		step.Note, step.At = step.Note+", and waits "+DescribeWait(*wait), wait.Until.Time
+	step, wait := s.step(Leave, "it is being deleted"), machine.WaitOf.Value(s.Claim)
+	shown := s.repair != nil || wait.For != "" || s.verdict.Due && s.preservation == nil
+	// The stored wait comes only after some seconds, and lags behind the drain.
+	switch drained := machine.Is(s.Claim, v1.ConditionTypeDrained); {
+	case s.phase != machine.Draining:
+		step.Note = "it is being fenced"
+	case drained && wait.For == machine.AwaitPods:
+		wait = machine.Wait{}
+	case !drained && s.Node != nil && !s.verdict.Dead() && (wait.For == "" || wait.For == machine.AwaitPods):
+		step.Note, wait.For, wait.Until.Time = "it is being drained", machine.AwaitPods, cmp.Or(s.Deadline(), wait.Until.Time)
 	}
-	return step, s.repair != nil || wait != nil || s.verdict.Due && s.preservation == nil
+	if wait.For != "" {
+		step.Note, step.At = step.Note+", and waits "+DescribeWait(wait), wait.Until.Time
+	}
+	return step, shown
 }
 
 // callOff finds a reason why a repair must not go on.
@@ -173,7 +182,7 @@ func (d *decider) keep(s *subject) Step {
 	step.At = p.Until.Time
 	switch {
 	case !p.Parked():
-		step.Note = "being drained, then " + step.Note
+		step.Note = "being drained until " + text.Time(p.DrainBy.Time) + " at the latest, then " + step.Note
 		if s.Carries().Empty() || !MayRemove(s.Machine, s.pool) {
 			break
 		}

@@ -151,7 +151,7 @@ func DescribeWait(w machine.Wait) string {
 	until := lo.Ternary(w.Until.IsZero(), "with no deadline", "until "+text.Time(w.Until.Time))
 	switch w.For {
 	case machine.AwaitPods, machine.AwaitVolumes:
-		return fmt.Sprintf("for %s, %s", DescribeBlockers(w), until)
+		return fmt.Sprintf("for %s, %s", cmp.Or(DescribeBlockers(w), "its "+strings.ToLower(string(w.For))), until)
 	case machine.AwaitCloud:
 		return "until the cloud terminates the instance, which it refuses to do: " + w.Error
 	case machine.AwaitShutdown:

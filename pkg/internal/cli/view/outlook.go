@@ -19,7 +19,7 @@ import (
 
 // Outlook is what is wrong with a machine, and what happens to it next.
 type Outlook struct {
-	// State is Dead, Sick or Stuck once a repair is due, and otherwise Unhealthy, Starting, Preserved or Healthy.
+	// State is Dead, Sick or Stuck once a repair is due, and otherwise Unhealthy, Starting, Rebooting, Preserved or Healthy.
 	State  string    `json:"state"`
 	Reason string    `json:"reason,omitempty"`
 	Detail string    `json:"detail,omitempty"`
@@ -31,6 +31,11 @@ type Outlook struct {
 	At       time.Time `json:"at,omitzero"`
 	DryRun   bool      `json:"dryRun,omitempty"`
 	Preserve bool      `json:"preserve,omitempty"`
+	// OverdueSeconds is how long ago the action should have been taken, or the wait have ended.
+	OverdueSeconds int64 `json:"overdueSeconds,omitempty"`
+
+	step       *decide.Step
+	expectedAt time.Time
 }
 
 // Node is a machine that is not simply well.
@@ -41,7 +46,12 @@ type Node struct {
 
 // NodesOf lists the plan's steps in their order, and then the machines that are worth a line without having one.
 func NodesOf(world decide.World, decided decide.Plan, now time.Time) []Node {
-	nodes := lo.Map(decided.Steps, func(step decide.Step, _ int) Node { return Node{Live(step.Machine), outlookOf(step)} })
+	machines := lo.KeyBy(world.Machines, func(m machine.Machine) string { return m.Claim.Name })
+	nodes := lo.Map(decided.Steps, func(step decide.Step, _ int) Node {
+		o := outlookOf(step)
+		o.step, o.expectedAt = &step, expectedAt(step, machines)
+		return Node{Live(step.Machine), o}
+	})
 	planned := lo.Keyify(lo.Map(decided.Steps, func(step decide.Step, _ int) string { return step.Claim.Name }))
 	for _, m := range world.Machines {
 		if _, ok := planned[m.Claim.Name]; ok || m.Deleting() {
@@ -73,6 +83,12 @@ func outlookOf(step decide.Step) Outlook {
 }
 
 func unplanned(m machine.Machine, pool *nodepool.Pool, now time.Time) (Outlook, bool) {
+	if pool.OptedIn() && m.Phase() == machine.Rebooting {
+		step := decide.Step{Machine: m, Pool: pool, Action: decide.Await, Note: "Karpenter's reboot controller has it, until it has initialized again"}
+		o := outlookOf(step)
+		o.State, o.Since, o.step = "Rebooting", instant(machine.Since(m.Claim, v1.ConditionTypeRebooting)), &step
+		return o, true
+	}
 	if pool.OptedIn() {
 		verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
 		if verdict.Fault == nil {
@@ -110,8 +126,8 @@ func drawNodes(s *screen.Screen, nodes []Node) {
 		header = append(header, "SINCE", "NODECLAIM", "TYPE", "ZONE", "IMAGE")
 	}
 	s.Table(append(header, "WHY"), lo.Map(nodes, func(n Node, _ int) []screen.Cell {
-		row := screen.Cells(n.Name(), n.NodePool, n.State, n.next(), s.Relative(n.At), s.Relative(n.Since), n.NodeClaim, n.InstanceType, n.Zone, n.ImageID)
-		row[2].Color = n.color()
+		row := screen.Cells(n.Name(), n.NodePool, n.State, n.next(), "", s.Relative(n.Since), n.NodeClaim, n.InstanceType, n.Zone, n.ImageID)
+		row[2].Color, row[4] = n.color(), n.when(s)
 		why := n.Why
 		if n.Detail != "" {
 			why = text.Clean(n.Detail, lo.Ternary(s.Wide, text.Message, 80)) + "; " + why

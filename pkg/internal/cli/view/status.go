@@ -22,6 +22,8 @@ type Status struct {
 	Nodes []Node `json:"nodes"`
 	// Recovering lists the workloads that are still down after their node's incident has ended.
 	Recovering []Recovering `json:"recovering,omitempty"`
+	// Controller is unset if its Lease cannot be read, and in a plan.
+	Controller *Controller `json:"controller,omitempty"`
 }
 
 // NewStatus describes a decision.
@@ -49,6 +51,7 @@ func (st Status) Only(pools ...string) Status {
 
 // Draw writes the status for people.
 func (st Status) Draw(s *screen.Screen) {
+	st.Controller.draw(s)
 	if len(st.Pools) == 0 {
 		s.Line("", "There is no NodePool.")
 	} else {
