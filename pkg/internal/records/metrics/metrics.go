@@ -64,7 +64,7 @@ func init() {
 // pool, whose machines end after it has gone.
 func AddPool(name string) {
 	addTerminations(name)
-	for _, h := range []opmetrics.ObservationMetric{Recovery} {
+	for _, h := range []opmetrics.ObservationMetric{Recovery, WorkloadRecovery} {
 		h.(*opmetrics.PrometheusHistogram).WithLabelValues(name)
 	}
 }
