@@ -18,6 +18,8 @@ type RateLimit struct {
 	Allowed int
 	// Ended counts those within the window, and UnderWay those whose repair has started. A reboot that fails ends its machine.
 	Ended, UnderWay int
+	// Used is their sum, without the repairs that this plan starts.
+	Used int
 	// Until is when one more may start. It is zero if one may now, or if that depends on repairs under way.
 	Until time.Time
 }
@@ -49,5 +51,6 @@ func (d *decider) rateLimit(t *poolTally) RateLimit {
 			}
 		}
 	}
+	r.Used = r.Ended + r.UnderWay
 	return r
 }

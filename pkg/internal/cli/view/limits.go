@@ -5,11 +5,9 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
@@ -33,13 +31,9 @@ type Chain struct {
 	Until    time.Time `json:"until"`
 }
 
-// rateLimitOf leaves out the repairs that the plan would start, as the budget's count does.
-func rateLimitOf(planned *decide.PoolPlan, steps []decide.Step) *RateLimit {
+func rateLimitOf(planned *decide.PoolPlan) *RateLimit {
 	r := planned.RateLimit
-	starting := lo.CountBy(steps, func(s decide.Step) bool {
-		return (s.Action == decide.Replace || s.Action == decide.Prewarm) && s.Verdict.Initialized && machine.Ready(s.Node) == corev1.ConditionTrue
-	})
-	return &RateLimit{Allowed: r.Allowed, Used: r.Ended + r.UnderWay - starting, Window: text.Duration(planned.Config.RateWindow), Until: instant(r.Until)}
+	return &RateLimit{Allowed: r.Allowed, Used: r.Used, Window: text.Duration(planned.Config.RateWindow), Until: instant(r.Until)}
 }
 
 func chainsOf(steps []decide.Step) []Chain {

@@ -105,7 +105,7 @@ func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, steps []decide.S
 	if planned.InStorm() {
 		p.Storm = &Storm{Since: instant(planned.State.Storm.Since.Time), AtATime: planned.Window, Message: clean(planned.DescribeStorm())}
 	}
-	p.Backoff, p.RateLimit, p.Unproven, p.Chains = backoffOf(planned.Backoff, now), rateLimitOf(planned, steps), planned.Unproven, chainsOf(steps)
+	p.Backoff, p.RateLimit, p.Unproven, p.Chains = backoffOf(planned.Backoff, now), rateLimitOf(planned), planned.Unproven, chainsOf(steps)
 	return p
 }
 
