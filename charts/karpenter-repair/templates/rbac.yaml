@@ -8,6 +8,9 @@ rules:
   - apiGroups: [repair.karpenter.sh]
     resources: [nodeterminations, nodeincidents]
     verbs: [get, list, create, patch, delete]
+  - apiGroups: [repair.karpenter.sh]
+    resources: [repairpauses]
+    verbs: [list, watch]
   # To close a fenced Node to new pods, and to give a pod DisruptionTarget before it is deleted.
   - apiGroups: [""]
     resources: [nodes/status, pods/status]
@@ -54,4 +57,7 @@ rules:
     verbs: [get, list]
   - apiGroups: [repair.karpenter.sh]
     resources: [nodeterminations, nodeincidents]
+    verbs: [get, list]
+  - apiGroups: [repair.karpenter.sh]
+    resources: [repairpauses]
     verbs: [get, list]

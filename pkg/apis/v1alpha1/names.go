@@ -47,6 +47,8 @@ const (
 	ConditionRepairStorm = "RepairStorm"
 	// ConditionLaunchBackoff is True while launches are held or narrowed.
 	ConditionLaunchBackoff = "LaunchBackoff"
+	// ConditionRepairPaused is True while a RepairPause covers the pool, and absent otherwise.
+	ConditionRepairPaused = "RepairPaused"
 	// ConditionInstanceMonitoring is False while InstanceHealthy cannot be kept, and absent otherwise.
 	ConditionInstanceMonitoring = "InstanceMonitoring"
 )
@@ -99,4 +101,6 @@ const (
 	EventStormEnded    = "RepairStormEnded"
 	EventBackoff       = "LaunchBackoff"
 	EventBackoffLifted = "LaunchBackoffLifted"
+	EventPaused        = "RepairPaused"
+	EventResumed       = "RepairResumed"
 )

@@ -6,12 +6,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// GroupVersion is that of NodeTermination and NodeIncident.
+// GroupVersion is that of NodeTermination, NodeIncident and RepairPause.
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 
-// AddToScheme registers NodeTermination and NodeIncident.
+// AddToScheme registers our kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &NodeTermination{}, &NodeTerminationList{}, &NodeIncident{}, &NodeIncidentList{})
+	scheme.AddKnownTypes(GroupVersion, &NodeTermination{}, &NodeTerminationList{}, &NodeIncident{}, &NodeIncidentList{}, &RepairPause{}, &RepairPauseList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

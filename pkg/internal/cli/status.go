@@ -28,7 +28,7 @@ func (a *app) status() *cobra.Command {
 				status = status.Under(controllerOf(ctx, c))
 				status.Recovering, err = recovering(ctx, c, pool)
 			}
-			if err != nil || pool == "" {
+			if status.Pauses = c.Pauses; err != nil || pool == "" {
 				return status, err
 			}
 			if status = status.Only(pool); len(status.Pools) == 0 {
@@ -118,6 +118,7 @@ func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Uns
 			change.From = view.ModeOf(live)
 			nodepool.StateOf.Set(pool, nodepool.StateOf.Value(live))
 		}
+		pool.Pause = c.Pauses.Of(pool.Name)
 		state.Pools[pool.Name], result.Changes = pool, append(result.Changes, change)
 	}
 	// The other pools stay in the decision, as a storm can span them.

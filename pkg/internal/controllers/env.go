@@ -34,7 +34,7 @@ type Pools interface {
 	Of(ctx context.Context, member client.Object) *nodepool.Pool
 	// Planned returns every pool with all that a plan needs to know of it.
 	Planned(ctx context.Context) map[string]*nodepool.Pool
-	// Refresh reads one pool past the cache.
+	// Refresh reads one pool and its pause past the cache.
 	Refresh(ctx context.Context, name string) error
 	OnChange(listener func(ctx context.Context, name string))
 }

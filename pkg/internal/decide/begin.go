@@ -24,7 +24,7 @@ func (d *decider) begin(s *subject) (Step, bool) {
 		return d.giveBack(s, t)
 	}
 	if obstacle := Forbidden(s.Machine, s.pool); obstacle != "" {
-		return s.hold(obstacle, time.Time{}), true
+		return s.hold(obstacle, lo.Ternary(obstacle == Paused, lo.FromPtr(s.pool.Pause).Until, time.Time{})), true
 	}
 	if d.world.Shifted[s.Zone()] {
 		return s.hold(ZonalShift, time.Time{}), true
@@ -163,7 +163,7 @@ func (d *decider) giveBack(s *subject, t *poolTally) (Step, bool) {
 	// A static pool has no use for a spare. Elsewhere it may serve the next attempt, or be the proof that is awaited.
 	useful := len(t.Backoff.Delays) > 0 || !t.Static() && (wantedAgain || t.InStorm())
 	_, protected := machine.Annotation(s.Claim, s.Node, v1.DoNotDisruptAnnotationKey)
-	if useful || protected || s.Marked || s.Claim.Status.ProviderID == "" || machine.Vetoed(s.Claim, s.Node) || s.Carries().Workload {
+	if useful || protected || s.Marked || s.Claim.Status.ProviderID == "" || Forbidden(s.Machine, s.pool) != "" || s.Carries().Workload {
 		return Step{}, false
 	}
 	step := s.step(GiveBack, "it was launched to replace "+text.List(s.replaces)+", whose repair was called off")

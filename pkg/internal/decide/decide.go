@@ -211,6 +211,8 @@ func Forbidden(m machine.Machine, pool *nodepool.Pool) Obstacle {
 		return Disabled
 	case machine.Vetoed(m.Claim, m.Node):
 		return Veto
+	case pool.Paused():
+		return Paused
 	}
 	return ""
 }

@@ -17,6 +17,7 @@ type Obstacle string
 const (
 	Veto          Obstacle = "veto"
 	Disabled      Obstacle = "disabled"
+	Paused        Obstacle = "paused"
 	Invalid       Obstacle = "invalid"
 	NoBudget      Obstacle = "budget"
 	InStorm       Obstacle = "storm"
@@ -29,7 +30,7 @@ const (
 )
 
 // Obstacles lists them all.
-var Obstacles = []Obstacle{Veto, Disabled, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift, RateLimited, Chained}
+var Obstacles = []Obstacle{Veto, Disabled, Paused, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift, RateLimited, Chained}
 
 // StormHold is the rule by which a storm holds a repair.
 type StormHold int

@@ -196,6 +196,8 @@ func (d *decider) keep(s *subject) Step {
 		step.Note = "preserved until the annotation karpenter.sh/do-not-repair is removed"
 	case s.pool.OptedIn() && !s.pool.Enabled():
 		step.Note = "preserved until the NodePool's repair mode is Enabled again"
+	case s.pool.Paused():
+		step.Note = "preserved for as long as " + s.pool.Pause.String()
 	default:
 		step.Action, step.Note = Expire, "it was preserved until "+text.Time(p.Until.Time)
 	}

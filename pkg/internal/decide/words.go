@@ -36,6 +36,8 @@ func (s Step) Describe(obstacle Obstacle) string {
 		return `the annotation karpenter.sh/do-not-repair is "true", until it is removed`
 	case Disabled:
 		return lo.Ternary(s.Pool.OptedIn(), "the NodePool's repair mode is Disabled, until that is changed", "the NodePool has no repair block")
+	case Paused:
+		return s.Pool.Pause.String()
 	case Invalid:
 		return "the NodePool's repair block is invalid, until it is corrected: " + text.Clean(s.Pool.Invalid.Error(), 2*text.Quote)
 	case NoBudget:

@@ -17,6 +17,8 @@ type Pool struct {
 	Implied bool
 	// Invalid is set if the block cannot be used. Config then holds the defaults, Disabled.
 	Invalid error
+	// Pause is set while one covers the pool. The pool stays Enabled: it keeps its backoff, and stock keeps off it.
+	Pause *Pause
 	// Fingerprint changes with the template and the NodeClass. It is empty if the NodeClass cannot be read.
 	Fingerprint string
 }
@@ -29,6 +31,11 @@ func (p *Pool) OptedIn() bool {
 // Enabled reports whether repair may act on the pool. It may be asked of nil.
 func (p *Pool) Enabled() bool {
 	return p.OptedIn() && p.Config.Mode == v1alpha1.ModeEnabled
+}
+
+// Paused reports whether a pause keeps repair from acting on the pool. It may be asked of nil.
+func (p *Pool) Paused() bool {
+	return p.Enabled() && p.Pause != nil
 }
 
 // Static reports whether the pool keeps a set number of nodes.

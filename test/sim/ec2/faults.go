@@ -13,7 +13,7 @@ const (
 	NotPermitted  = "OperationNotPermitted"
 )
 
-// Fault makes calls fail or wait. Dry runs are exempt. Of several that match a call, the oldest applies.
+// Fault makes calls fail or wait. Dry runs are exempt, except from Unauthorized. Of several that match a call, the oldest applies.
 type Fault struct {
 	// Action is the API action, such as TerminateInstances. Empty means every action.
 	Action string
@@ -40,9 +40,9 @@ func (c *Cloud) Inject(f Fault) (undo func()) {
 }
 
 // takeFault returns the fault that applies to a call, or the zero Fault.
-func (c *Cloud) takeFault(action string) Fault {
+func (c *Cloud) takeFault(action string, dryRun bool) Fault {
 	for n, f := range c.faults {
-		if f.Action != "" && f.Action != action {
+		if f.Action != "" && f.Action != action || dryRun && f.Code != Unauthorized {
 			continue
 		}
 		if f.Times--; f.Times == 0 {

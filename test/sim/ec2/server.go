@@ -115,7 +115,7 @@ func (c *Cloud) admit(call *Call) (Fault, func()) {
 	defer c.mu.Unlock()
 	c.calls = append(c.calls, call)
 	if call.DryRun {
-		return Fault{}, func() {}
+		return c.takeFault(call.Action, true), func() {}
 	}
 	hook := c.onTerminate
 	var doomed []Instance
@@ -126,7 +126,7 @@ func (c *Cloud) admit(call *Call) (Fault, func()) {
 			}
 		}
 	}
-	return c.takeFault(call.Action), func() {
+	return c.takeFault(call.Action, false), func() {
 		for _, i := range doomed {
 			hook(i)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -41,6 +42,8 @@ func Connect(config *rest.Config) (Client, error) {
 	} {
 		mapper.Add(kind, meta.RESTScopeRoot)
 	}
+	mapper.Add(v1alpha1.GroupVersion.WithKind("RepairPause"), meta.RESTScopeRoot)
+	mapper.Add(authenticationv1.SchemeGroupVersion.WithKind("SelfSubjectReview"), meta.RESTScopeRoot)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
 	mapper.Add(coordinationv1.SchemeGroupVersion.WithKind("Lease"), meta.RESTScopeNamespace)
@@ -84,6 +87,8 @@ type Cluster struct {
 	Client Client
 	// Now is the one instant that the whole command speaks of.
 	Now time.Time
+	// Pauses are those that were in force when the pools were last read.
+	Pauses nodepool.Pauses
 	// Warnings says what the answer lacks.
 	Warnings []string
 }

@@ -86,6 +86,10 @@ func (c *Cluster) Pools(ctx context.Context) (map[string]*nodepool.Pool, error) 
 		return map[string]*nodepool.Pool{}, listError("nodepools.karpenter.sh", err)
 	}
 	all := map[string]*nodepool.Pool{}
+	pauses, known, err := c.pauses(ctx)
+	if c.Pauses = pauses; err != nil {
+		return all, err
+	}
 	for _, object := range lo.ToSlicePtr(list.Items) {
 		pool, err := ParsePool(object, false)
 		if err != nil {
@@ -100,7 +104,10 @@ func (c *Cluster) Pools(ctx context.Context) (map[string]*nodepool.Pool, error) 
 		case ready.Type == "" && pool.OptedIn():
 			c.Warn(fmt.Sprintf("NodePool %s has a repair block and no RepairReady condition; check that the karpenter-repair controller is running", pool.Name))
 		}
-		all[pool.Name] = pool
+		if was := machine.Condition(pool.Status.Conditions, v1alpha1.ConditionRepairPaused); !known && was.Type != "" {
+			c.Pauses = append(c.Pauses, nodepool.Pause{NodePool: pool.Name, Reason: "you may not list repairpauses, which says why", Since: was.LastTransitionTime.UTC()})
+		}
+		pool.Pause, all[pool.Name] = c.Pauses.Of(pool.Name), pool
 	}
 	return all, nil
 }

@@ -16,8 +16,9 @@ import (
 
 // Status answers `status`.
 type Status struct {
-	Time  time.Time `json:"time"`
-	Pools []Pool    `json:"pools"`
+	Time   time.Time       `json:"time"`
+	Pauses nodepool.Pauses `json:"pauses,omitempty"`
+	Pools  []Pool          `json:"pools"`
 	// Nodes is null if the machines cannot be read.
 	Nodes []Node `json:"nodes"`
 	// Recovering lists the workloads that are still down after their node's incident has ended.
@@ -44,6 +45,7 @@ func PoolsOnly(pools map[string]*nodepool.Pool, now time.Time) Status {
 
 // Only narrows the status to some pools.
 func (st Status) Only(pools ...string) Status {
+	st.Pauses = lo.Filter(st.Pauses, func(p nodepool.Pause, _ int) bool { return p.NodePool == "" || slices.Contains(pools, p.NodePool) })
 	st.Pools = slices.DeleteFunc(st.Pools, func(p Pool) bool { return !slices.Contains(pools, p.Name) })
 	st.Nodes = slices.DeleteFunc(st.Nodes, func(n Node) bool { return !slices.Contains(pools, n.NodePool) })
 	return st
@@ -51,6 +53,7 @@ func (st Status) Only(pools ...string) Status {
 
 // Draw writes the status for people.
 func (st Status) Draw(s *screen.Screen) {
+	drawPauses(s, st.Pauses)
 	st.Controller.draw(s)
 	if len(st.Pools) == 0 {
 		s.Line("", "There is no NodePool.")

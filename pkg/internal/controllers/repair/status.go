@@ -24,7 +24,9 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-var ownConditions = []string{v1alpha1.ConditionRepairReady, v1alpha1.ConditionRepairStorm, v1alpha1.ConditionLaunchBackoff, v1alpha1.ConditionInstanceMonitoring}
+var ownConditions = []string{
+	v1alpha1.ConditionRepairReady, v1alpha1.ConditionRepairStorm, v1alpha1.ConditionLaunchBackoff, v1alpha1.ConditionRepairPaused, v1alpha1.ConditionInstanceMonitoring,
+}
 
 // updateStatus takes a nil plan for a pool that has no repair block.
 func (c *Controller) updateStatus(ctx context.Context, name string, planned *decide.PoolPlan) error {
@@ -73,6 +75,9 @@ func conditionsOf(pool *decide.PoolPlan, now time.Time) []metav1.Condition {
 		backoff = condition(v1alpha1.ConditionLaunchBackoff, true, string(pool.Backoff.Delays[0].Reason), pool.Backoff.Describe(now))
 	}
 	conditions := []metav1.Condition{ready, storm, backoff}
+	if pool.Pause != nil {
+		conditions = append(conditions, condition(v1alpha1.ConditionRepairPaused, true, "Paused", pool.Pause.String()))
+	}
 	// Stock sets this when its own registration timeout fires, which here it never does.
 	if delay, held := pool.Backoff.Pool(); held && delay.Reason == v1alpha1.ReasonRegistrationTimeout && delay.Until.After(now) {
 		conditions = append(conditions, condition(v1.ConditionTypeNodeRegistrationHealthy, false, "RegistrationFailed", "New nodes did not join within registrationTimeout"))
@@ -97,6 +102,7 @@ func (c *Controller) announcePool(ctx context.Context, before, after *v1.NodePoo
 		{v1alpha1.ConditionRepairReady, metav1.ConditionFalse, v1alpha1.EventInvalid, "", ""},
 		{v1alpha1.ConditionRepairStorm, metav1.ConditionTrue, v1alpha1.EventStorm, v1alpha1.EventStormEnded, "The storm is over, and repairs need no more proof"},
 		{v1alpha1.ConditionLaunchBackoff, metav1.ConditionTrue, v1alpha1.EventBackoff, v1alpha1.EventBackoffLifted, "Launches are no longer held"},
+		{v1alpha1.ConditionRepairPaused, metav1.ConditionTrue, v1alpha1.EventPaused, v1alpha1.EventResumed, "Repair is no longer paused"},
 	} {
 		was, is := machine.Condition(before.Status.Conditions, watched.condition), machine.Condition(after.Status.Conditions, watched.condition)
 		logger := log.FromContext(ctx).WithValues("NodePool", klog.KObj(after), "condition", watched.condition)
@@ -107,8 +113,8 @@ func (c *Controller) announcePool(ctx context.Context, before, after *v1.NodePoo
 			if fresh && c.Events.Event(after, corev1.EventTypeWarning, watched.began, is.Message) {
 				logger.Info("nodepool needs attention", "detail", is.Message)
 			}
-		case was.Status == watched.bad && watched.ended != "" && is.Type != "":
-			c.Events.Event(after, corev1.EventTypeNormal, watched.ended, watched.relief+", as of "+text.Time(is.LastTransitionTime.Time))
+		case was.Status == watched.bad && watched.ended != "" && machine.Condition(after.Status.Conditions, v1alpha1.ConditionRepairReady).Type != "":
+			c.Events.Event(after, corev1.EventTypeNormal, watched.ended, watched.relief+", as of "+text.Time(c.Clock.Now()))
 			logger.Info("nodepool is back to normal")
 		}
 	}

@@ -47,6 +47,7 @@ func (r *Registry) Explained(pool *nodepool.Pool, schemaMissing func() (bool, er
 		return pool
 	}
 	out := nodepool.Configure(pool.NodePool, nil, r.defaults)
+	out.Pause = pool.Pause
 	if missing {
 		nodepool.Disable(out, ErrSchemaMissing)
 	}

@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
@@ -43,6 +44,7 @@ type Registry struct {
 	mu sync.RWMutex
 	// pools is replaced and never changed, so a reader may keep it.
 	pools     map[string]*nodepool.Pool
+	pauses    *v1alpha1.RepairPauseList
 	listeners []func(ctx context.Context, name string)
 }
 
@@ -53,10 +55,12 @@ func New(c cache.Cache, live client.Reader, cloud cloudprovider.CloudProvider, d
 
 // Register implements operatorpkg's Controller.
 func (r *Registry) Register(_ context.Context, m manager.Manager) error {
+	api, err := client.NewWithWatch(m.GetConfig(), client.Options{Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(), HTTPClient: m.GetHTTPClient()})
 	// Only the leader looks at nodes.
-	return errors.Join(m.Add(r), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+	return errors.Join(err, m.Add(r), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		r.leading.Store(true)
 		r.Reload(ctx)
+		r.followPauses(ctx, api)
 		return nil
 	})))
 }
@@ -66,6 +70,7 @@ func (r *Registry) NeedLeaderElection() bool { return false }
 
 // Start implements manager.Runnable.
 func (r *Registry) Start(ctx context.Context) error {
+	r.awaitPauses(ctx)
 	kind := &unstructured.Unstructured{}
 	kind.SetGroupVersionKind(nodepool.Kind)
 	informer, err := r.cache.GetInformer(ctx, kind)
@@ -127,8 +132,11 @@ func (r *Registry) read(ctx context.Context, name string) (*unstructured.Unstruc
 	return live, r.live.Get(ctx, client.ObjectKey{Name: name}, live)
 }
 
-// Refresh reads one pool past the cache. The watch reports one that is gone.
+// Refresh reads one pool and the pauses past the cache. The watch reports a pool that is gone.
 func (r *Registry) Refresh(ctx context.Context, name string) error {
+	if _, err := r.readPauses(ctx); err != nil {
+		return err
+	}
 	live, err := r.read(ctx, name)
 	if err == nil && r.All(ctx)[name] != nil {
 		r.observe(ctx, live)
@@ -158,6 +166,9 @@ func (r *Registry) store(ctx context.Context, name string, pool *nodepool.Pool) 
 			pool.Config.WatchedSince = cmp.Or(before.Config.WatchedSince, pool.Config.WatchedSince)
 		}
 	}
+	if pool != nil {
+		pool.Pause = r.pauseOf(pool)
+	}
 	r.pools = lo.Assign(r.pools, map[string]*nodepool.Pool{name: pool})
 	if pool == nil {
 		delete(r.pools, name)
@@ -184,7 +195,7 @@ func (r *Registry) notify(ctx context.Context, name string) {
 	}
 }
 
-// OnChange calls the listener after a pool's spec or annotations have changed.
+// OnChange calls the listener after a pool's spec, annotations or pause have changed.
 func (r *Registry) OnChange(listener func(ctx context.Context, name string)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

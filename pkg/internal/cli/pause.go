@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// answerPoll paces a command that waits for the controller, and answerPatience bounds it.
+const answerPoll, answerPatience = 200 * time.Millisecond, 15 * time.Second
+
+type pauseOptions struct {
+	reason, pool string
+	length       time.Duration
+}
+
+func (a *app) pause() *cobra.Command {
+	var o pauseOptions
+	cmd := &cobra.Command{
+		Use:               "pause --reason TEXT",
+		Short:             "Stop all repair in the cluster, or in one pool, in a way that applying the NodePools cannot undo",
+		Example:           "  kubectl repair pause --reason \"network maintenance\" --for 2h\n  kubectl repair pause --reason \"bad detector\" --pool gpu",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	cmd.RunE = a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
+		switch o.reason = text.Clean(o.reason, text.Quote); {
+		case o.reason == "":
+			return nil, errors.New("--reason must say why, for whoever finds the pause")
+		case cmd.Flags().Changed("for") && o.length < time.Second:
+			return nil, fmt.Errorf("--for must be at least 1s, not %s", o.length)
+		}
+		return o.pause(ctx, c)
+	})
+	cmd.Flags().StringVar(&o.reason, "reason", "", "Why, for whoever finds the pause (required)")
+	cmd.Flags().DurationVar(&o.length, "for", 0, "Resume by itself after this long, such as 2h")
+	a.poolFlag(cmd, &o.pool)
+	return cmd
+}
+
+func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, error) {
+	name := bare(o.pool)
+	pools, err := c.Pools(ctx)
+	if err == nil {
+		_, err = c.PauseObjects(ctx)
+	}
+	if err != nil {
+		return nil, err
+	} else if name != "" && pools[name] == nil {
+		return nil, fmt.Errorf("there is no NodePool %q; nothing was paused", name)
+	}
+	user, err := c.User(ctx)
+	if err != nil {
+		c.Warn("the pause will not say who set it: " + err.Error())
+	}
+	object := &v1alpha1.RepairPause{ObjectMeta: metav1.ObjectMeta{Name: lo.Ternary(name == "", "cluster", "nodepool-"+name)}}
+	if _, err := controllerutil.CreateOrUpdate(ctx, c.Client, object, func() error {
+		if earlier := nodepool.PausesOf([]v1alpha1.RepairPause{*object}, c.Now); object.ResourceVersion != "" && len(earlier) > 0 {
+			c.Warn("this replaces an earlier pause: " + earlier[0].String())
+		}
+		object.Spec = v1alpha1.RepairPauseSpec{NodePool: name, Reason: o.reason, By: text.Clean(user, text.Quote), Since: new(metav1.NewTime(c.Now))}
+		if o.length > 0 {
+			object.Spec.Until = new(metav1.NewTime(c.Now.Add(o.length).Truncate(time.Second).Add(time.Second)))
+		}
+		return nil
+	}); err != nil {
+		return nil, fmt.Errorf("nothing was paused: %w", err)
+	}
+	covered := lo.Filter(slices.Sorted(maps.Keys(pools)), func(pool string, _ int) bool { return name == "" || pool == name })
+	if stock := lo.Reject(covered, func(pool string, _ int) bool { return pools[pool].Enabled() }); len(stock) > 0 {
+		c.Warn("repair is not Enabled in " + text.List(stock) + ", and a pause does not hold what stock Karpenter does there")
+	}
+	result := view.Paused{
+		Pause:     nodepool.PausesOf([]v1alpha1.RepairPause{*object}, c.Now)[0],
+		NodePools: lo.Filter(covered, func(pool string, _ int) bool { return pools[pool].OptedIn() }),
+	}
+	return result, awaitPaused(ctx, c, result.NodePools)
+}
+
+// awaitPaused keeps anyone from trusting a pause that an older controller would ignore.
+func awaitPaused(ctx context.Context, c *cluster.Cluster, names []string) error {
+	err := wait.PollUntilContextTimeout(ctx, answerPoll, answerPatience, true, func(ctx context.Context) (bool, error) {
+		pools, err := c.Pools(ctx)
+		names = lo.Filter(names, func(name string, _ int) bool {
+			return err != nil || pools[name].OptedIn() && machine.Condition(pools[name].Status.Conditions, v1alpha1.ConditionRepairPaused).Status != metav1.ConditionTrue
+		})
+		return len(names) == 0, nil
+	})
+	if err != nil {
+		return fmt.Errorf("the pause is stored, but no controller has confirmed it for %s. One that is down obeys it when it starts; "+
+			"one that is too old, or lacks the permission, does not. Run `kubectl repair check`", text.List(names))
+	}
+	return nil
+}
+
+func (a *app) resume() *cobra.Command {
+	var pool string
+	cmd := &cobra.Command{
+		Use:               "resume",
+		Short:             "Lift the cluster's pause, or one pool's, and show what fell due meanwhile",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
+			return resume(ctx, c, bare(pool))
+		}),
+	}
+	a.poolFlag(cmd, &pool)
+	return cmd
+}
+
+func resume(ctx context.Context, c *cluster.Cluster, pool string) (answer, error) {
+	objects, err := c.PauseObjects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Read first: once the pause is gone, the controller soon leaves nothing to tell.
+	state, err := c.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lifted, kept := lo.FilterReject(objects, func(o v1alpha1.RepairPause, _ int) bool { return o.Spec.NodePool == pool })
+	result := view.Resumed{Lifted: nodepool.PausesOf(lifted, c.Now), Remaining: nodepool.PausesOf(kept, c.Now)}
+	if pool != "" && len(lifted) == 0 && state.Pools[pool] == nil {
+		return nil, fmt.Errorf("there is no NodePool %q", pool)
+	}
+	if err := state.Incomplete(); err != nil {
+		c.Warn("what fell due cannot be told: " + err.Error())
+	} else {
+		result.Due = fellDue(ctx, c, state.World, result)
+	}
+	for _, pause := range lifted {
+		// Whoever has just paused again knows something that we do not.
+		if err := c.Client.Delete(ctx, &pause, client.Preconditions{ResourceVersion: &pause.ResourceVersion}); client.IgnoreNotFound(err) != nil {
+			return nil, fmt.Errorf("deleting RepairPause %s: %w", pause.Name, err)
+		}
+	}
+	return result, nil
+}
+
+func fellDue(ctx context.Context, c *cluster.Cluster, world decide.World, r view.Resumed) []view.Node {
+	for name, pool := range world.Pools {
+		pool.Pause = r.Remaining.Of(name)
+	}
+	plan := c.Decide(ctx, world)
+	plan.Steps = lo.Filter(plan.Steps, func(s decide.Step, _ int) bool {
+		return s.Verdict.Due && s.Pool.Enabled() && r.Lifted.Of(s.PoolName()) != nil
+	})
+	return view.NodesOf(decide.World{}, plan, c.Now)
+}
