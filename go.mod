@@ -3,6 +3,7 @@ module github.com/karpenter-repair/karpenter-repair
 go 1.26.11
 
 require (
+	github.com/agnivade/levenshtein v1.2.2
 	github.com/aws/aws-sdk-go-v2 v1.47.1
 	github.com/aws/aws-sdk-go-v2/service/arczonalshift v1.32.0
 	github.com/aws/aws-sdk-go-v2/service/ec2 v1.336.1

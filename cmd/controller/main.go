@@ -30,7 +30,7 @@ func main() {
 	karpenter := lo.Must(repair.New(ctx, op.Operator,
 		repair.Provider{
 			Cloud: metrics.Decorate(newCloud(ctx, op)), Fencer: aws.NewFencer(ctx, op.EC2API, op.ZonalShiftProvider),
-			Monitor: aws.NewMonitor(op.EC2API), Console: aws.NewConsole(ctx, api), Explain: aws.Explain,
+			Monitor: aws.NewMonitor(op.EC2API), Console: aws.NewConsole(ctx, api), Permissions: aws.NewPermissions(api), Explain: aws.Explain,
 		},
 		controllers.WithRegistrationHook(registrationhooks.NewPlacementGroupRegistrationHook(op.InstanceProvider)),
 	))

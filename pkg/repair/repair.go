@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/checkup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/health"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/incidents"
@@ -54,6 +55,8 @@ type Provider struct {
 	Monitor fencing.Monitor
 	// Console reads the consoles of failed machines. If it is nil, their probable cause rests on the other evidence.
 	Console fencing.Console
+	// Permissions lets `kubectl repair check` try the cloud's permissions. It may be nil.
+	Permissions fencing.Permissions
 	// Explain gives the reason and the detail when one of the provider's own controllers, named in the context, ends a
 	// machine. If it is nil or gives no reason, the reason is Unknown.
 	Explain func(context.Context) (v1alpha1.TerminationReason, string)
@@ -112,6 +115,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		termination.Controller{Gate: theGate},
 		preserve.Controller{Env: env, Queue: stock.Queue, Launches: stock.Launches},
 		latejoin.Controller{Env: env},
+		&checkup.Controller{Env: env, Version: operator.Version, Permissions: provider.Permissions},
 		webhook.New(reasons, options.FromContext(ctx)),
 	)}, nil
 }

@@ -12,6 +12,10 @@ const (
 	// RetryAnnotationKey on a NodePool clears its launch backoff, its rate limit's count, its unproven repairs and its
 	// chains. The controller removes it once it has done so.
 	RetryAnnotationKey = Group + "/retry"
+	// CheckAnnotationKey on a NodePool asks the leader to check its own permissions. It answers by replacing that with
+	// CheckupAnnotationKey.
+	CheckAnnotationKey   = Group + "/check"
+	CheckupAnnotationKey = Group + "/checkup"
 )
 
 // Annotations that the controller keeps. They hold all that it must remember across a restart.

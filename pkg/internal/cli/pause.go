@@ -11,7 +11,6 @@ import (
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -23,9 +22,6 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
-
-// answerPoll paces a command that waits for the controller, and answerPatience bounds it.
-const answerPoll, answerPatience = 200 * time.Millisecond, 15 * time.Second
 
 type pauseOptions struct {
 	reason, pool string
@@ -97,14 +93,14 @@ func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, e
 
 // awaitPaused keeps anyone from trusting a pause that an older controller would ignore.
 func awaitPaused(ctx context.Context, c *cluster.Cluster, names []string) error {
-	err := wait.PollUntilContextTimeout(ctx, answerPoll, answerPatience, true, func(ctx context.Context) (bool, error) {
+	confirmed := cluster.Await(ctx, func(ctx context.Context) bool {
 		pools, err := c.Pools(ctx)
 		names = lo.Filter(names, func(name string, _ int) bool {
 			return err != nil || pools[name].OptedIn() && machine.Condition(pools[name].Status.Conditions, v1alpha1.ConditionRepairPaused).Status != metav1.ConditionTrue
 		})
-		return len(names) == 0, nil
+		return len(names) == 0
 	})
-	if err != nil {
+	if !confirmed {
 		return fmt.Errorf("the pause is stored, but no controller has confirmed it for %s. One that is down obeys it when it starts; "+
 			"one that is too old, or lacks the permission, does not. Run `kubectl repair check`", text.List(names))
 	}

@@ -64,7 +64,7 @@ func (a *app) root() *cobra.Command {
 	}
 	root.PersistentFlags().StringVarP(&a.output, "output", "o", "", "Output format: "+strings.Join(formats, ", "))
 	completeFlag(root, "output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(a.status(), a.why(), a.incidents(), a.history(), a.report(), a.plan(), a.request(), a.retry(), a.pause(), a.resume())
+	root.AddCommand(a.status(), a.why(), a.incidents(), a.history(), a.report(), a.plan(), a.request(), a.retry(), a.pause(), a.resume(), a.check())
 	return root
 }
 

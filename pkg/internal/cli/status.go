@@ -11,6 +11,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/manifest"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/mistakes"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
@@ -118,6 +119,7 @@ func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Uns
 			change.From = view.ModeOf(live)
 			nodepool.StateOf.Set(pool, nodepool.StateOf.Value(live))
 		}
+		result.Findings = append(result.Findings, view.Findings(mistakes.In(pool, nodesOf(state)))...)
 		pool.Pause = c.Pauses.Of(pool.Name)
 		state.Pools[pool.Name], result.Changes = pool, append(result.Changes, change)
 	}

@@ -70,6 +70,8 @@ func (st Status) Draw(s *screen.Screen) {
 type Plan struct {
 	Status
 	Changes []Change `json:"changes"`
+	// Findings are the likely mistakes in the files.
+	Findings []nodepool.Finding `json:"findings,omitempty"`
 }
 
 // Change is a pool's mode now and in the file.
@@ -100,7 +102,7 @@ func (p Plan) Draw(s *screen.Screen) {
 	}
 	s.Gap()
 	p.Status.Draw(s)
-	s.Gap()
+	drawFindings(s, p.Findings)
 	s.Line("", "Nothing was changed.")
 }
 

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/mistakes"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+func (a *app) check() *cobra.Command {
+	return &cobra.Command{
+		Use:               "check",
+		Short:             "Check that repair would work if a node died now, and exit with 1 if it would not",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var result view.Checkup
+			err := a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
+				k := &checker{Cluster: c, version: cmd.Root().Version}
+				err := k.all(ctx)
+				result = view.NewCheckup(k.made, k.findings)
+				return result, err
+			})(cmd, args)
+			if err == nil && result.Faults > 0 {
+				return errors.New("found " + text.Count(result.Faults, "fault"))
+			}
+			return err
+		},
+	}
+}
+
+type checker struct {
+	*cluster.Cluster
+	version  string
+	made     []nodepool.Check
+	findings []nodepool.Finding
+}
+
+func (k *checker) add(check nodepool.Check, fault bool, problem, remedy string) {
+	k.findings = append(k.findings, nodepool.Finding{Check: check, Fault: fault, Problem: problem, Remedy: remedy})
+}
+
+func (k *checker) all(ctx context.Context) error {
+	state, err := k.WholeState(ctx)
+	if err != nil {
+		return err
+	}
+	k.Warnings = nil // the findings say it better
+	k.made = []nodepool.Check{nodepool.CheckCRDs, nodepool.CheckPauses, nodepool.CheckNodePools}
+	names := slices.Sorted(maps.Keys(state.Pools))
+	ours := lo.Filter(names, func(name string, _ int) bool { return state.Pools[name].OptedIn() })
+	k.controller(ctx, lo.FirstOrEmpty(slices.Concat(ours, names)))
+	k.crds(ctx)
+	for _, pause := range k.Pauses {
+		k.add(nodepool.CheckPauses, true, pause.String(), "Run "+pause.ResumeCommand()+" once its reason has passed.")
+	}
+	if len(ours) == 0 {
+		k.add(nodepool.CheckNodePools, false, "no NodePool has a repair block, so none is repaired", "Add `repair: {}` under a NodePool's spec.disruption.")
+	}
+	for _, name := range ours {
+		k.findings = append(k.findings, mistakes.In(state.Pools[name], nodesOf(state))...)
+	}
+	return nil
+}
+
+func nodesOf(state *cluster.State) []*corev1.Node {
+	return append(lo.FilterMap(state.Machines, func(m machine.Machine, _ int) (*corev1.Node, bool) { return m.Node, m.Node != nil }), state.OtherNodes...)
+}
+
+// controller asks the leader. An answer shows more than its Lease does: that it is ours, and that it works.
+func (k *checker) controller(ctx context.Context, pool string) {
+	const unasked = "the controller was not asked, so its version and permissions are unchecked: "
+	if pool == "" {
+		k.add(nodepool.CheckLeader, false, unasked+"there is no NodePool", "Check again once there is one.")
+		return
+	}
+	checkup, err := k.Checkup(ctx, pool)
+	switch {
+	case err != nil:
+		k.add(nodepool.CheckLeader, !apierrors.IsForbidden(err), unasked+err.Error(), "Run the check as a user who may patch NodePools.")
+	case checkup == nil:
+		k.add(nodepool.CheckLeader, true, "no controller answered: it is down, or it is stock Karpenter or an older karpenter-repair",
+			"Look at the image, the pods and the log of Karpenter's Deployment.")
+	default:
+		k.made = append(k.made, nodepool.CheckLeader, nodepool.CheckVersions, nodepool.CheckRBAC, nodepool.CheckCloud)
+		if release(checkup.Version) != release(k.version) {
+			k.add(nodepool.CheckVersions, true, fmt.Sprintf("the controller is %s and this plugin is %s, so the plugin may predict what the controller does not do", checkup.Version, k.version),
+				"Install the plugin of the controller's release.")
+		}
+		k.findings = append(k.findings, checkup.Findings...)
+	}
+}
+
+// release leaves out upstream's version, which differs between providers.
+func release(version string) string {
+	return strings.TrimPrefix(lo.LastOrEmpty(strings.Split(version, "-repair.")), "v")
+}
+
+func (k *checker) crds(ctx context.Context) {
+	const remedy = "Upgrade the karpenter-repair chart or apply install.yaml."
+	for _, crd := range []struct {
+		name  string
+		path  []string
+		value reflect.Type
+	}{
+		{"nodepools.karpenter.sh", strings.Split(nodepool.Path, "."), reflect.TypeFor[v1alpha1.Repair]()},
+		{"nodeterminations." + v1alpha1.Group, []string{"spec"}, reflect.TypeFor[v1alpha1.NodeTerminationSpec]()},
+		{"nodeincidents." + v1alpha1.Group, []string{"spec"}, reflect.TypeFor[v1alpha1.NodeIncidentSpec]()},
+		{"repairpauses." + v1alpha1.Group, []string{"spec"}, reflect.TypeFor[v1alpha1.RepairPauseSpec]()},
+	} {
+		schema, err := k.Schema(ctx, crd.name)
+		for _, name := range crd.path {
+			schema = schema.Properties[name]
+		}
+		lacking := lo.FilterMap(reflect.VisibleFields(crd.value), func(field reflect.StructField, _ int) (string, bool) {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			return name, name != "" && !lo.HasKey(schema.Properties, name)
+		})
+		switch {
+		case apierrors.IsNotFound(err):
+			k.add(nodepool.CheckCRDs, true, "the CRD "+crd.name+" is not installed", remedy)
+		case err != nil:
+			k.add(nodepool.CheckCRDs, false, "the CRD "+crd.name+" could not be read: "+err.Error(), "Run the check as a user who may get customresourcedefinitions.")
+		case len(schema.Properties) == 0:
+			k.add(nodepool.CheckCRDs, true, "the CRD "+crd.name+" is stock's, which drops "+strings.Join(crd.path, "."),
+				remedy+" Then apply the NodePools again, and set the chart's crds.protect so that it cannot recur.")
+		case len(lacking) > 0:
+			k.add(nodepool.CheckCRDs, true, "the CRD "+crd.name+" is from an older release, and drops "+text.List(lacking), remedy)
+		}
+	}
+}

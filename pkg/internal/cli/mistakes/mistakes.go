@@ -1,0 +1,118 @@
+// Package mistakes finds what is valid in a NodePool and still unlikely to be meant. Otherwise it shows when a node dies.
+package mistakes
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/robfig/cron/v3"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// wellKnown are the conditions of the kubelet, our detectors, the EKS node monitoring agent and the node problem detector.
+var wellKnown = []corev1.NodeConditionType{
+	corev1.NodeReady, corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable,
+	v1alpha1.NodeInstanceHealthy, v1alpha1.NodePodsCanStart,
+	"KernelReady", "ContainerRuntimeReady", "NetworkingReady", "StorageReady", "AcceleratedHardwareReady",
+	"KernelDeadlock", "ReadonlyFilesystem", "FrequentKubeletRestart", "FrequentContainerdRestart", "KubeletUnhealthy", "ContainerRuntimeUnhealthy",
+}
+
+type finder struct {
+	pool     *nodepool.Pool
+	findings []nodepool.Finding
+}
+
+// In returns a pool's likely mistakes. The nodes are those of the whole cluster.
+func In(pool *nodepool.Pool, nodes []*corev1.Node) []nodepool.Finding {
+	f := &finder{pool: pool}
+	switch {
+	case !pool.OptedIn():
+		return nil
+	case pool.Invalid != nil:
+		f.add(true, pool.Invalid.Error(), "Correct the NodePool, and apply it again. Until then none of its nodes is repaired.")
+		return f.findings
+	case pool.Config.Mode == v1alpha1.ModeDisabled:
+		f.add(false, nodepool.Path+".mode is Disabled, so none of its nodes is repaired", "Set it to Enabled. `kubectl repair pause` stops repair for a while.")
+	}
+	for i, policy := range pool.Config.Policies {
+		if policy.Own {
+			f.policy(fmt.Sprintf("%s.policies[%d]", nodepool.Path, i), policy, nodes)
+		}
+	}
+	for i, budget := range pool.Spec.Disruption.Budgets {
+		f.budget(fmt.Sprintf("spec.disruption.budgets[%d]", i), budget)
+	}
+	if pool.Spec.Template.Annotations[v1.DoNotRepairAnnotationKey] == "true" {
+		f.add(true, "spec.template.metadata.annotations has "+v1.DoNotRepairAnnotationKey+", which vetoes the repair of every node", "Remove it, and annotate single nodes.")
+	}
+	return f.findings
+}
+
+func (f *finder) add(fault bool, problem, remedy string) {
+	f.findings = append(f.findings, nodepool.Finding{Check: nodepool.CheckNodePools, Fault: fault, NodePool: f.pool.Name, Problem: problem, Remedy: remedy})
+}
+
+func (f *finder) policy(field string, p nodepool.Policy, nodes []*corev1.Node) {
+	reported := map[corev1.NodeConditionType]bool{v1alpha1.NodeInstanceHealthy: true, v1alpha1.NodePodsCanStart: true, corev1.NodeReady: true}
+	var members, matched int
+	for _, node := range nodes {
+		for _, c := range node.Status.Conditions {
+			reported[c.Type] = true
+		}
+		if c := nodeutils.GetCondition(node, p.Type); node.Labels[v1.NodePoolLabelKey] == f.pool.Name && c.Type != "" {
+			members++
+			matched += lo.Ternary(lo.FromPtr(f.pool.Config.Match(c)) == p && nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue, 1, 0)
+		}
+	}
+	name := text.Clean(string(p.Type), text.Quote)
+	switch meant := nearest(name, append(lo.Keys(reported), wellKnown...)); {
+	case !reported[p.Type] && meant != "" && meant != name:
+		f.add(true, fmt.Sprintf("%s.conditionType is %q, which no node reports, so it never matches", field, name), fmt.Sprintf("Did you mean %q? Case counts.", meant))
+	case !reported[p.Type] && len(nodes) > 0:
+		f.add(false, fmt.Sprintf("%s.conditionType is %q, which no node reports now", field, name), "Check its spelling, and that the agent that writes it is running.")
+	case members > 1 && matched == members:
+		f.add(true, fmt.Sprintf("%s matches all %d nodes of the pool that report %s, although they are Ready", field, members, name),
+			fmt.Sprintf("Check that %s=%s is the bad state, and that its detector is right.", name, p.Status))
+	}
+}
+
+// nearest returns the known name that is a slip of the finger away, if there is one.
+func nearest(name string, known []corev1.NodeConditionType) string {
+	slices.Sort(known)
+	distance := func(k corev1.NodeConditionType) int {
+		return levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(string(k)))
+	}
+	best := lo.MinBy(known, func(a, b corev1.NodeConditionType) bool { return distance(a) < distance(b) })
+	return lo.Ternary(distance(best) <= 2, string(best), "")
+}
+
+func (f *finder) budget(field string, b v1.Budget) {
+	named := slices.Contains(b.Reasons, v1.DisruptionReasonUnhealthy)
+	when := "at any time"
+	if b.Schedule != nil {
+		schedule, err := cron.ParseStandard("TZ=UTC " + *b.Schedule)
+		if err != nil { // stock then allows no disruption, whatever the budget's reasons
+			f.add(true, fmt.Sprintf("%s.schedule cannot be read, which holds every repair: %s", field, text.Error(err)), `Write it as five cron fields, such as "0 9 * * mon-fri".`)
+			return
+		} else if schedule.Next(time.Unix(0, 0)).IsZero() {
+			f.add(true, fmt.Sprintf("%s.schedule is %q, a date that never comes", field, *b.Schedule), "Correct the day or the month.")
+			return
+		}
+		when = fmt.Sprintf("for %s from each %q", text.Duration(lo.FromPtr(b.Duration).Duration), *b.Schedule)
+	}
+	if strings.Trim(b.Nodes, "0%") == "" && (named || b.Reasons == nil) {
+		// A schedule that names Unhealthy is a choice. One that names nothing was most likely written for consolidation.
+		f.add(!named || b.Schedule == nil, fmt.Sprintf("%s is zero, so no node is repaired %s, not even a dead one", field, when),
+			lo.Ternary(named, "Take Unhealthy out of its reasons.", "Give it reasons: [Drifted, Empty, Underutilized]."))
+	}
+}
