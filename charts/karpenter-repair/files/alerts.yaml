@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: Repair is off for NodePool {{ $labels.nodepool }}, whose repair block is unusable or was dropped.
 
+      - alert: KarpenterRepairStopped
+        expr: max by (nodepool) (karpenter_repair_paused + karpenter_repair_disabled) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: Repair has been paused or Disabled in NodePool {{ $labels.nodepool }} for 4 hours. Has it been forgotten?
+
       - alert: KarpenterRepairStorm
         expr: max by (nodepool) (karpenter_repair_storm) > 0
         for: 10m
@@ -47,8 +54,8 @@ groups:
           summary: Machines of NodePool {{ $labels.nodepool }} keep failing soon after they take over. A workload may be the cause.
 
       - alert: KarpenterRepairBlocked
-        # A veto and a disabled pool are someone's choice, and the other three have alerts of their own.
-        expr: max by (nodepool, cause) (karpenter_repair_blocked_nodes{cause!~"veto|disabled|invalid|rate_limit|chain"}) > 0
+        # A veto is someone's choice, and the others that are left out have alerts of their own.
+        expr: max by (nodepool, cause) (karpenter_repair_blocked_nodes{cause!~"veto|paused|disabled|invalid|rate_limit|chain"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -62,6 +62,25 @@ tests:
     promql_expr_test:
       - {expr: 'ALERTS', eval_time: 100m, exp_samples: []}
 
+  - name: a forgotten pause, a forgotten Disabled, and a pause that was lifted
+    interval: 1m
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+0x300}
+      - {series: 'karpenter_repair_paused{nodepool="a"}', values: 1+0x300}
+      - {series: 'karpenter_repair_disabled{nodepool="a"}', values: 0+0x300}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="a",cause="paused"}', values: 1+0x300}
+      - {series: 'karpenter_repair_paused{nodepool="b"}', values: 0+0x300}
+      - {series: 'karpenter_repair_disabled{nodepool="b"}', values: 1+0x300}
+      - {series: 'karpenter_repair_paused{nodepool="c"}', values: 1+0x120 0+0x180}
+      - {series: 'karpenter_repair_disabled{nodepool="c"}', values: 0+0x300}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 3h, exp_samples: []}
+      - expr: count by (alertname, nodepool) (ALERTS{alertstate="firing"})
+        eval_time: 250m
+        exp_samples:
+          - {labels: '{alertname="KarpenterRepairStopped",nodepool="a"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairStopped",nodepool="b"}', value: 1}
+
   - name: stock has come back
     interval: 1m
     input_series:
