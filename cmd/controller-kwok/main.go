@@ -13,5 +13,5 @@ func main() {
 	ctx, op := operator.NewOperator()
 	cloud := kwok.NewCloudProvider(ctx, op.GetClient(), lo.Must(kwok.ConstructInstanceTypes(ctx)))
 	karpenter := lo.Must(repair.New(ctx, op, repair.Provider{Cloud: cloud}))
-	op.WithControllers(ctx, karpenter.Controllers...).Start(ctx)
+	op.WithControllers(ctx, karpenter.Controllers...).Start(repair.UntilSignalled(ctx))
 }

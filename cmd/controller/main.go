@@ -34,7 +34,7 @@ func main() {
 		},
 		controllers.WithRegistrationHook(registrationhooks.NewPlacementGroupRegistrationHook(op.InstanceProvider)),
 	))
-	op.WithControllers(ctx, append(karpenter.Controllers, aws.Explained(providerControllers(ctx, op, karpenter)...)...)...).Start(ctx)
+	op.WithControllers(ctx, append(karpenter.Controllers, aws.Explained(providerControllers(ctx, op, karpenter)...)...)...).Start(repair.UntilSignalled(ctx))
 }
 
 func newCloud(ctx context.Context, op *awsoperator.Operator) *awscloud.CloudProvider {

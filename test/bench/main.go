@@ -39,6 +39,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{name: "death", whole: playDeaths},
 	{name: "launch", boot: boot, build: buildLaunch, measure: measureLaunch},
+	{name: "handover", boot: boot, build: buildLaunch, measure: measureHandover},
 	{name: "dead", boot: boot, apart: true, build: buildDatabase(false), measure: measureDead("Dead node, 5 s boot: due to its pod running")},
 	{name: "prewarm", boot: time.Minute, apart: true, build: buildDatabase(true), measure: measureDead("Dead node, 60 s boot, prewarm: due to its pod running")},
 	{name: "burst", boot: boot, large: true, build: buildBurst, measure: measureBurst},
@@ -53,7 +54,7 @@ var (
 	stockBinary = flag.String("stock", "", "the stock AWS controller")
 	oursBinary  = flag.String("ours", "bin/controller", "our controller")
 	runs        = flag.Int("runs", 3, "how often to measure each controller")
-	only        = flag.String("only", "death,launch,dead,prewarm,burst,busy,idle,records", "the scenarios to run")
+	only        = flag.String("only", "death,launch,handover,dead,prewarm,burst,busy,idle,records", "the scenarios to run")
 	keep        = flag.String("dir", "", "a folder to keep the logs in")
 )
 

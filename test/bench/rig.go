@@ -27,9 +27,7 @@ func (r *rig) switchTo(ctx context.Context, who side) (err error) {
 		r.controller.Kill()
 	}
 	r.who = who
-	r.controller, err = r.StartController(ctx, sim.ControllerOptions{
-		Binary: lo.Ternary(who == stock, *stockBinary, *oursBinary), Env: []string{"FEATURE_GATES=NodeRepair=true"},
-	})
+	r.controller, err = r.StartController(ctx, r.options())
 	if err != nil {
 		return err
 	}
@@ -40,6 +38,10 @@ func (r *rig) switchTo(ctx context.Context, who side) (err error) {
 		}
 		return err
 	})
+}
+
+func (r *rig) options() sim.ControllerOptions {
+	return sim.ControllerOptions{Binary: lo.Ternary(r.who == stock, *stockBinary, *oursBinary), Env: []string{"FEATURE_GATES=NodeRepair=true"}}
 }
 
 func (r *rig) note(measure, unit string, value float64) { r.results.add(r.who, measure, unit, value) }
