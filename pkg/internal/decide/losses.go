@@ -53,7 +53,7 @@ func (d *decider) tallyLosses(t *poolTally, losses nodepool.Losses) {
 	horizon := d.now.Add(-max(t.Config.RateWindow, t.Config.BackoffMax))
 	batches, leaving := slices.Clone(losses.Batches), map[int][]*subject{}
 	for _, s := range t.members {
-		if at := metav1.NewTime(d.lostAt(s)); at.After(horizon) && at.After(losses.ResetAt.Time) {
+		if at := metav1.NewTime(d.lostAt(s)); at.After(horizon) && !at.Before(&losses.ResetAt) {
 			i := slices.IndexFunc(batches, func(b nodepool.Loss) bool { return !at.Before(&b.At) && !b.Through.Before(&at) })
 			if i < 0 {
 				i, batches = len(batches), append(batches, nodepool.Loss{At: at, Through: at, FaultAt: at, StartedAt: at})

@@ -171,6 +171,7 @@ func TestRateLimit(t *testing.T) {
 		{"and are not counted", with(lost(loss(9, 20*minute, proven))), some(1, flagged), "m0 Replace", ""},
 		{"the window has passed", with(lost(loss(5, hour, stillReady))), some(1, flagged), "m0 Replace", ""},
 		{"retry", with(ended(5), retried), some(1, flagged), "m0 Replace", ""},
+		{"what ends in the second of a retry", with(limit("1"), retried), append(some(1, flagged), newMachine("old", testutil.Repairing(), testutil.Deleted)), "old Leave, m0 Hold rate_limit", ""},
 		{"a percentage allows three", with(limit("1%"), ended(2)), some(2, flagged), "m0 Replace, m1 Hold rate_limit", ""},
 		{"a count is exact", with(limit("1")), some(2, flagged), "m0 Replace, m1 Hold rate_limit", ""},
 		{"zero", with(limit("0")), some(1, flagged), "m0 Hold rate_limit", "until it is raised"},

@@ -122,11 +122,11 @@ func (d *decider) missedReturns(peers func() []peer) map[*corev1.Node]time.Time 
 	oldest := lo.Min(lo.Map(silent, func(s *subject, _ int) time.Duration { return s.pool.Config.Probation }))
 	missed := map[*corev1.Node]time.Time{}
 	for _, p := range peers() {
-		if _, seen := p.history[corev1.NodeReady]; !seen && machine.Ready(p.node) == corev1.ConditionTrue {
-			if at := lo.FirstOrEmpty(p.changes(corev1.NodeReady)).Time; !at.After(d.now) && at.Add(oldest).After(d.now) {
-				missed[p.node] = at
-				d.recheck(at.Add(oldest))
-			}
+		ready := nodeutils.GetCondition(p.node, corev1.NodeReady)
+		at, seenAt := ready.LastTransitionTime.Time, lo.Latest(p.since.Add(time.Second), p.history[corev1.NodeReady].Timestamp().Time)
+		if ready.Status == corev1.ConditionTrue && at.After(seenAt) && !at.After(d.now) && at.Add(oldest).After(d.now) {
+			missed[p.node] = at
+			d.recheck(at.Add(oldest))
 		}
 	}
 	return missed
