@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -30,6 +32,11 @@ const (
 	knownPhases     invariant = "every change of phase is in the table"
 	freshRead       invariant = "nothing vetoed, recovered or disabled is ended, whatever the cache says"
 	noPanic         invariant = "no controller panics"
+	onCredit        invariant = "with nothing to show for them, no more machines are ended than the threshold allows"
+	withinRate      invariant = "no more Ready machines are ended than the rate limit allows"
+	chainsSlow      invariant = "a chain of replacements slows down"
+	sharedExcused   invariant = "a change that most nodes shared is no evidence"
+	neverHeldUp     invariant = "no pool or clock holds up another pool for longer than probation"
 )
 
 type violation struct {
@@ -85,6 +92,7 @@ func (c *cluster) checkPlan(decided decide.Plan) {
 		if step.Why() == "" || open || due && step.Action == decide.Wait {
 			c.violate(explained, m.Claim.Name+" gives no reason or no end")
 		}
+		c.checkHold(step, m, decided)
 		if !step.DryRun && c.checkStep(step.Action, m) {
 			taken[m.pool]++
 		}
@@ -112,7 +120,7 @@ func (c *cluster) checkStep(action decide.Action, m *host) bool {
 	if action == decide.Expire && (m.vetoed() || m.pool.OptedIn() && !m.pool.Enabled()) {
 		c.violate(handsOff, m.Claim.Name)
 	}
-	if !starts && !takesDown {
+	if !starts && !takesDown || action == decide.Discard && c.guest(m) && !m.vetoed() {
 		return false
 	}
 	if m.vetoed() || !m.pool.Enabled() {
@@ -120,7 +128,7 @@ func (c *cluster) checkStep(action decide.Action, m *host) bool {
 	}
 	spare := m.spare()
 	if !m.possiblyDue(c.now) && (!spare || starts) {
-		c.violate(healthyKept, m.Claim.Name)
+		c.violate(lo.Ternary(flaps(m.changes, c.now), sharedExcused, healthyKept), m.Claim.Name)
 	}
 	counts := m.pod != nil || !m.initializedAt.IsZero() && !spare
 	if takesDown && counts && (c.now.Sub(m.pool.stormSeenAt) < probation || c.aboveThreshold(m.pool)) && !c.proofFor(m) {
@@ -167,7 +175,7 @@ func (c *cluster) checkIsolation(seen decide.World) {
 // checkTakeDown judges by the truth a write that deletes, drains or reboots a machine.
 func (c *cluster) checkTakeDown(m *host) {
 	// A preserved machine has been judged already, and still expires once its pool has no block.
-	ruledOut := m.vetoed() || !m.pool.Enabled() && (m.pool.OptedIn() || !m.preserved)
+	ruledOut := m.vetoed() || !m.pool.Enabled() && (m.pool.OptedIn() || !m.preserved) && !c.guest(m)
 	if ruledOut || !m.preserved && !m.spare() && !m.possiblyDue(c.now) {
 		c.violate(freshRead, m.Claim.Name)
 	}
@@ -197,10 +205,13 @@ func (c *cluster) checkLaunch(p *pool, zone string) {
 			inARow, last = inARow+1, f.dueAt
 		}
 	}
-	if inARow >= 2 && c.now.Sub(last) < min(2*time.Minute<<min(inARow-2, 10), time.Hour) {
+	if inARow >= 2 && c.now.Sub(last) < wait(inARow) {
 		c.violate(launchesBounded, fmt.Sprintf("%s launched %s after failure %d", p.Name, c.now.Sub(last), inARow))
 	}
 }
+
+// wait is the backoff after two or more failures.
+func wait(failures int) time.Duration { return min(backoffInitial<<min(failures-2, 10), backoffMax) }
 
 // unfinished returns what still stands between the cluster and rest.
 func (c *cluster) unfinished() (invariant, string) {

@@ -73,11 +73,12 @@ func (a api) Get(_ context.Context, key client.ObjectKey, object client.Object, 
 
 // List shares what the items point to, as a cache does with UnsafeDisableDeepCopy.
 func (a api) List(_ context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	machines := a.c.machines
+	machines, unscheduled := a.c.machines, false
 	for _, opt := range opts {
 		switch opt := opt.(type) {
 		case client.MatchingFields:
 			for _, value := range opt {
+				unscheduled = value == ""
 				machines = lo.Filter(machines, func(m *host, _ int) bool { return m.Claim.Name == value || m.Claim.Status.ProviderID == value })
 			}
 		case client.UnsafeDisableDeepCopyOption:
@@ -92,6 +93,9 @@ func (a api) List(_ context.Context, list client.ObjectList, opts ...client.List
 		out.Items = items(machines, a.node)
 	case *corev1.PodList:
 		out.Items = items(machines, func(m *host) *corev1.Pod { return m.pod })
+		for _, p := range lo.Ternary(unscheduled, a.c.pools, nil) {
+			out.Items = append(out.Items, lo.FromSlicePtr(p.waiting)...)
+		}
 	case *storagev1.VolumeAttachmentList:
 		out.Items = items(machines, func(m *host) *storagev1.VolumeAttachment { return m.volume })
 	case *policyv1.PodDisruptionBudgetList:
@@ -261,6 +265,11 @@ func (a api) Delete(_ context.Context, object client.Object, opts ...client.Dele
 			if !m.Deleting() {
 				a.c.checkTakeDown(m)
 				a.c.noteEnded(m)
+				if m.drifting { // it has no repair, so only the cause that the ledger stores says whose doing this is
+					a.c.edit(m, func(m *machine.Machine) {
+						machine.CauseOf.Set(m.Claim, machine.Cause{Reason: v1alpha1.ReasonUnhealthy})
+					})
+				}
 			}
 			a.c.deleteClaim(m)
 		case *corev1.Pod:

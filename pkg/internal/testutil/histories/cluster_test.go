@@ -29,6 +29,9 @@ const (
 	flappingWindow        = 30 * time.Minute
 	flappingTransitions   = 6
 	catchUpTime           = 10 * time.Second
+	rateWindow            = time.Hour
+	backoffInitial        = 2 * time.Minute
+	backoffMax            = time.Hour
 )
 
 const (
@@ -55,6 +58,11 @@ const (
 	neverJoins
 	neverInitializes
 	bornBroken
+	// These are flagged, or have their repair requested, just after their probation.
+	shortLived
+	pestered
+	// unwanted has its repair requested as it joins.
+	unwanted
 )
 
 // pool is a NodePool, and the truth behind it. Like every object here, it is replaced and never changed in place.
@@ -65,6 +73,10 @@ type pool struct {
 	// pods is how many workloads the pool has to run. Each fills a node, and has one volume.
 	pods  int
 	image image
+	// waiting are its pods that have no node.
+	waiting []*corev1.Pod
+	// killsAfter, if above zero, is how long one of its workloads takes to kill a node.
+	killsAfter time.Duration
 	poolRecord
 }
 
@@ -80,12 +92,13 @@ type host struct {
 	image                           image
 	dead, notReady, broken, hung    bool
 	incurable, gone                 bool
+	clock                           nodeClock
 	born, initializedAt, rebootedAt time.Time
 	// These mirror the NodeClaim, and replaces names the machine that it was launched for.
 	repairing, preserved, parked, rebooting, terminating, stalled bool
 	replaces                                                      string
-	// busyUntil is when its boot or reboot ends.
-	busyUntil time.Time
+	// busyUntil is when its boot or reboot ends. Its image fails at agesAt, and its pod kills it at killedAt.
+	busyUntil, agesAt, killedAt time.Time
 	// version counts the changes to the machine, the last of which was at changedAt.
 	version   int
 	changedAt time.Time
@@ -111,6 +124,10 @@ type cluster struct {
 
 	partitioned, lying, noCapacity bool
 	downZone                       string
+	// The replacements of spillFrom go to spillTo, while that is set.
+	spillFrom, spillTo *pool
+	// posted are the changes of conditions in this instant.
+	posted []change
 	cloudFaults
 
 	process
@@ -151,6 +168,7 @@ func (c *cluster) create(name string, p *pool, zone, replaces string) {
 func (c *cluster) settle() {
 	for _, m := range c.machines {
 		c.settleInstance(m)
+		c.settleFate(m)
 		cutOff := m.dead || m.ended || c.partitioned || m.Zone() == c.downZone
 		if m.Deleting() {
 			c.finalizeClaim(m)
@@ -163,8 +181,11 @@ func (c *cluster) settle() {
 		c.settlePod(m, cutOff)
 	}
 	c.machines = slices.DeleteFunc(c.machines, func(m *host) bool { return m.gone })
+	for _, p := range c.pools {
+		c.replenish(p)
+	}
 	for _, m := range c.machines {
-		if m.pod == nil && m.room() && c.pending(m.pool) > 0 {
+		if m.pod == nil && m.room() && len(m.pool.waiting) > 0 {
 			c.bind(m)
 		}
 	}
@@ -185,8 +206,13 @@ func (c *cluster) boot(m *host, cutOff bool) {
 				m.Node.Status.Allocatable = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(1, resource.DecimalSI)}
 			})
 		}
-		if m.image != neverInitializes && !m.notReady {
-			m.initializedAt = c.now
+		if m.image == unwanted {
+			c.request(m)
+		} else if m.image != neverInitializes && !m.notReady {
+			m.initializedAt, m.pool.lastBirth = c.now, lo.Latest(m.pool.lastBirth, m.born)
+			if m.image == shortLived || m.image == pestered {
+				m.agesAt = c.now.Add(probation + time.Minute)
+			}
 			c.edit(m, func(m *machine.Machine) { testutil.Initialize(m, c.now) })
 		}
 	}
@@ -204,41 +230,9 @@ func (c *cluster) postConditions(m *host, cutOff bool) {
 
 func (c *cluster) post(m *host, kind corev1.NodeConditionType, value corev1.ConditionStatus) {
 	if before := m.status(kind); before != value && (before != "" || value != corev1.ConditionFalse) {
-		c.editNode(m, func(node *corev1.Node) { testutil.SetNodeCondition(node, kind, value, "Model", c.now) })
-		m.noteChange(kind, c.now)
+		c.editNode(m, func(node *corev1.Node) { testutil.SetNodeCondition(node, kind, value, "Model", m.stamp(value, c.now)) })
+		c.noteChange(m, kind)
 	}
-}
-
-func (c *cluster) bind(m *host) {
-	meta := metav1.ObjectMeta{Name: m.Claim.Name, UID: types.UID(strconv.Itoa(c.version)), CreationTimestamp: metav1.NewTime(c.now)}
-	m.pod = &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: m.Node.Name}}
-	m.volume = &storagev1.VolumeAttachment{ObjectMeta: meta, Spec: storagev1.VolumeAttachmentSpec{NodeName: m.Node.Name}}
-	c.touch(m)
-}
-
-func (c *cluster) evict(m *host) {
-	if m.pod != nil && m.pod.DeletionTimestamp.IsZero() {
-		m.pod = m.pod.DeepCopy()
-		m.pod.DeletionTimestamp = new(metav1.NewTime(c.now.Add(stopTime)))
-		c.touch(m)
-	}
-}
-
-// settlePod has a live kubelet stop an evicted pod and unmount its volume. Without one, a volume is detached only from
-// a Node that is out of service or gone.
-func (c *cluster) settlePod(m *host, cutOff bool) {
-	if m.pod != nil && (m.Node == nil || !cutOff && !m.pod.DeletionTimestamp.IsZero() && !m.pod.DeletionTimestamp.After(c.now)) {
-		m.pod = nil
-		c.touch(m)
-	}
-	if m.volume != nil && m.pod == nil && (!cutOff || m.Node == nil || outOfService(m.Node)) {
-		m.volume = nil
-		c.touch(m)
-	}
-}
-
-func outOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
 }
 
 func statusOf(set bool) corev1.ConditionStatus {
@@ -288,6 +282,7 @@ func (c *cluster) run(d time.Duration, controlled bool) {
 	const mostRounds = 200
 	for end, rounds := c.now.Add(d), 0; c.violation == nil; rounds++ {
 		c.settle()
+		c.noteShared(controlled)
 		if controlled && c.round() {
 			if rounds > mostRounds {
 				c.violate(converges, "the controllers keep waking each other")
@@ -299,7 +294,7 @@ func (c *cluster) run(d time.Duration, controlled bool) {
 		}
 		next := end
 		for _, m := range c.machines {
-			next = times.Soonest(c.now, next, m.busyUntil, m.endsAt, m.misplacedUntil)
+			next = times.Soonest(c.now, next, m.busyUntil, m.agesAt, m.killedAt, m.endsAt, m.misplacedUntil)
 			if m.pod != nil && m.pod.DeletionTimestamp != nil {
 				next = times.Soonest(c.now, next, m.pod.DeletionTimestamp.Time)
 			}

@@ -20,6 +20,7 @@ func (c *cluster) apply(e event) {
 	p := c.pools[e.Target%len(c.pools)]
 	for _, m := range c.machines {
 		c.touch(m) // a poll may find anything changed
+		c.restamp(m)
 	}
 	switch e.Kind {
 	case "refuse":
@@ -36,6 +37,9 @@ func (c *cluster) apply(e event) {
 		c.noCapacity = !c.noCapacity
 	case "heal":
 		c.partitioned, c.lying, c.noCapacity, c.refusing, c.downZone = false, false, false, false, ""
+		for _, p := range c.pools {
+			p.killsAfter = 0
+		}
 	case "half":
 		for i, m := range c.machines {
 			m.dead = m.dead || (i+e.Choice)%2 == 0
@@ -55,6 +59,7 @@ func (c *cluster) apply(e event) {
 	case "retry":
 		c.editPool(p, func(p *nodepool.Pool) { metav1.SetMetaDataAnnotation(&p.ObjectMeta, v1alpha1.RetryAnnotationKey, "") })
 		p.excuse()
+		p.losses = nil
 	case "mode":
 		c.setMode(p, e.Choice%5)
 	case "budget":
@@ -65,6 +70,16 @@ func (c *cluster) apply(e event) {
 		c.lagUntil = c.now.Add(time.Duration(1+e.Choice) * time.Second)
 	case "restart", "jump":
 		c.restart()
+	case "blips":
+		c.blips(e)
+	case "unseen partition":
+		c.unseenPartition(e)
+	case "one by one":
+		c.oneByOne(p, e)
+	case "curse":
+		c.curse(p, e)
+	case "spill":
+		c.spill(p, e)
 	default:
 		if n := len(c.machines); n > 0 {
 			c.applyTo(c.machines[n-1-e.Target%n], e)
@@ -92,7 +107,10 @@ func (c *cluster) applyTo(m *host, e event) {
 	case "veto":
 		c.setVeto(m, !m.vetoed())
 	case "request":
-		c.edit(m, testutil.Annotated(v1alpha1.RequestedAnnotationKey, "model"))
+		c.request(m)
+	case "clock":
+		m.clock = behind + nodeClock(e.Choice%4)
+		c.applyTo(m, event{Kind: []string{"break", "not ready", "flap"}[e.Choice/4]})
 	case "squat":
 		if m.pod == nil && m.Node != nil && !m.leaving() {
 			c.bind(m)
@@ -150,8 +168,15 @@ func (c *cluster) setMode(p *pool, choice int) {
 			p.Config = nil
 		}
 	})
-	p.stormSeenAt = time.Time{}
+	c.watch(p)
+	p.stormSeenAt, p.losses = time.Time{}, nil
 	p.excuse()
+}
+
+func (c *cluster) request(m *host) {
+	if !m.requested() {
+		c.edit(m, testutil.Annotated(v1alpha1.RequestedAnnotationKey, "model"))
+	}
 }
 
 func (c *cluster) setBudget(p *pool, nodes string) {

@@ -39,7 +39,7 @@ var (
 	kinds   = []string{
 		"die", "not ready", "break", "image", "hang", "recover", "partition", "zone", "lie", "flap", "half", "heal", "lose",
 		"veto", "request", "mode", "budget", "retry", "capacity", "scale", "squat", "drift", "delete", "jump", "lag", "restart", "rollout",
-		"refuse", "misplace", "terminate", "stale",
+		"refuse", "misplace", "terminate", "stale", "clock", "blips", "unseen partition", "one by one", "curse", "spill",
 	}
 	pools = rapid.Custom(func(t *rapid.T) poolSpec {
 		return poolSpec{rapid.IntRange(1, 6).Draw(t, "nodes"), rapid.IntRange(0, 1).Draw(t, "preserve"), rapid.SampledFrom(budgets).Draw(t, "budget"), rapid.Bool().Draw(t, "prewarm")}

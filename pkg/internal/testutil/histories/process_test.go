@@ -55,6 +55,8 @@ type process struct {
 	startedAt time.Time
 	plan      decide.Plan
 	planned   bool
+	// watching is set once the process has begun to run.
+	watching bool
 
 	// crashIn counts down the writes to a crash, if it is above zero.
 	crashIn            int
@@ -102,7 +104,7 @@ func (c *cluster) restart() {
 	c.tracker = health.NewController(env, c.planner.Changed)
 	c.terminator, c.preserver = termination.Controller{Gate: g}, preserve.Controller{Env: env, Queue: stock{c}, Launches: stock{c}}
 
-	c.crashed, c.audit, c.loopWoken, c.startedAt = false, true, true, time.Time{}
+	c.crashed, c.watching, c.audit, c.loopWoken, c.startedAt = false, false, true, true, time.Time{}
 	c.catchUp()
 	c.planning.wake(c.now)
 	for _, m := range c.machines {
@@ -115,6 +117,12 @@ func (c *cluster) restart() {
 // round runs each reconcile that is due, and reports whether anything happened. The planner waits for the others, as
 // its work queue would fold their wake-ups into one.
 func (c *cluster) round() bool {
+	if !c.watching {
+		c.watching = true
+		for _, p := range c.pools {
+			c.watch(p)
+		}
+	}
 	version, ran := c.version, false
 	for _, m := range c.machines {
 		ran = c.reconcileMachine(m) || ran
@@ -159,7 +167,7 @@ func (c *cluster) reconcileMachine(m *host) (ran bool) {
 	if !c.lagUntil.After(c.now) && due(&m.tracking) {
 		result, err := c.tracker.Reconcile(c.ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(m.Claim)})
 		if err == nil {
-			m.noteTracked()
+			m.noteTracked(c.now)
 		}
 		if result.RequeueAfter > 0 {
 			m.tracking.wake(after(c.now, result.RequeueAfter))

@@ -43,6 +43,39 @@ func wiring(rewire func(*gate.Gate)) product {
 	return product{decide: decide.Decide, backoff: decide.BackoffOf, rewire: rewire}
 }
 
+// misreading returns a product that decides on pools that have been through edit.
+func misreading(edit func(*nodepool.Config, *nodepool.State)) product {
+	return product{backoff: decide.BackoffOf, decide: func(world decide.World, now time.Time) decide.Plan {
+		return decide.Decide(misread(world, edit), now)
+	}}
+}
+
+func misread(world decide.World, edit func(*nodepool.Config, *nodepool.State)) decide.World {
+	world.Pools = lo.MapValues(world.Pools, func(p *nodepool.Pool, _ string) *nodepool.Pool {
+		if p = copyOf(p); p.OptedIn() {
+			state := nodepool.StateOf.Value(p)
+			p.Config = new(*p.Config)
+			edit(p.Config, &state)
+			nodepool.StateOf.Set(p, state)
+		}
+		return p
+	})
+	return world
+}
+
+// judgingAlone decides about a machine that seems well as if there were no others, with which it could share a change.
+func judgingAlone(world decide.World, now time.Time) decide.Plan {
+	decided := decide.Decide(world, now)
+	alone := misread(world, func(cfg *nodepool.Config, state *nodepool.State) { cfg.SharedChanges, state.SharedChanges = nil, nil })
+	for _, m := range world.Machines {
+		if machine.HistoryOf.Get(m.Claim) != nil && !slices.ContainsFunc(decided.Steps, func(s decide.Step) bool { return s.Claim == m.Claim }) {
+			alone.Machines = []machine.Machine{m}
+			decided.Steps = append(decided.Steps, decide.Decide(alone, now).Steps...)
+		}
+	}
+	return decided
+}
+
 // hasty takes a termination that was accepted for one that has finished.
 type hasty struct{ fencing.Fencer }
 
@@ -99,6 +132,19 @@ func TestChecksCatchSabotage(t *testing.T) {
 		{"trust the cached NodePool", freshRead, wiring(func(g *gate.Gate) { g.Pools = neverRefreshed{g.Pools} })},
 		{"preserve a second time", knownPhases, rewriting(func(_ decide.World, s *decide.Step) {
 			s.Preserve = s.Preserve || s.Action == decide.Expire && s.Verdict.Fault != nil
+		})},
+		{"no credit", onCredit, misreading(func(_ *nodepool.Config, state *nodepool.State) {
+			for i, b := range state.Losses.Batches {
+				state.Losses.Batches[i].Proven = b.Nodes
+			}
+		})},
+		{"no rate limit", withinRate, misreading(func(cfg *nodepool.Config, _ *nodepool.State) { cfg.RateLimit = nodepool.Threshold{Value: 1000} })},
+		{"no chains", chainsSlow, rewriting(func(_ decide.World, s *decide.Step) { s.Chain.Links = 0 })},
+		{"no shared changes", sharedExcused, product{backoff: decide.BackoffOf, decide: judgingAlone}},
+		{"wait for other pools", neverHeldUp, rewriting(func(world decide.World, s *decide.Step) {
+			if s.OnProof && slices.ContainsFunc(world.Machines, func(m machine.Machine) bool { return machine.RepairOf.Get(m.Claim) != nil }) {
+				s.Action, s.Obstacle = decide.Hold, decide.InStorm
+			}
 		})},
 		{"panic in a step", noPanic, wiring(func(g *gate.Gate) { g.Live = nil })},
 	} {

@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
 
@@ -90,13 +91,14 @@ func (s stock) Commands(_ context.Context, plan decide.Plan, steps []decide.Step
 	for _, step := range steps {
 		m, avoid := s.find(step.Claim.Name), plan.Pools[step.PoolName()].FailingZones
 		fits := m.pod == nil || s.count(m.pool, func(o *host) bool { return o.pod == nil && o.room() && !o.faulty() }) > 0
+		into := s.destination(step, m.pool)
 		cmd := upstream.Command{Step: step, Abandon: func() {}}
 		switch {
 		case step.Action == decide.Prewarm && fits:
 			refused[m.Claim.Name] = machine.Setback{Cause: machine.NothingToLaunch}
 			continue
 		case step.Action == decide.Reboot || fits && !step.OnProof:
-		case s.place(m.pool, avoid) != "":
+		case s.place(into, avoid) != "":
 			cmd.Replacements, cmd.Launches = []string{s.newName()}, true
 		case step.Action != decide.Fence:
 			refused[m.Claim.Name] = machine.Setback{Cause: machine.NoRoom, Name: m.Claim.Name, Error: errNoCapacity.Error()}
@@ -104,7 +106,7 @@ func (s stock) Commands(_ context.Context, plan decide.Plan, steps []decide.Step
 		}
 		cmd.Start = func(ctx context.Context) error {
 			for _, name := range cmd.Replacements {
-				if err := s.launch(func() string { return name }, m.pool, avoid, m.Claim.Name); err != nil {
+				if err := s.launch(func() string { return name }, into, avoid, m.Claim.Name); err != nil {
 					return err
 				}
 			}
@@ -116,6 +118,14 @@ func (s stock) Commands(_ context.Context, plan decide.Plan, steps []decide.Step
 		commands = append(commands, cmd)
 	}
 	return commands, refused, nil
+}
+
+// destination returns the pool in which scheduling would put a replacement.
+func (c *cluster) destination(step decide.Step, home *pool) *pool {
+	if home != c.spillFrom || step.OnProof || slices.Contains(step.PoolPlan.Backoff.Scopes(c.now), nodepool.Scope{Host: c.spillTo.Name}) {
+		return home
+	}
+	return c.spillTo
 }
 
 // provision launches for pending pods. Like upstream, it takes a machine that is still booting for room.
@@ -155,7 +165,11 @@ func (c *cluster) launch(name func() string, p *pool, avoid []string, replaces s
 	if !c.write() {
 		return errCrashed
 	}
-	c.checkLaunch(p, zone)
+	if p == c.spillTo && replaces != "" {
+		c.checkLaunch(c.spillFrom, p.Name)
+	} else {
+		c.checkLaunch(p, zone)
+	}
 	c.create(name(), p, zone, replaces)
 	return nil
 }

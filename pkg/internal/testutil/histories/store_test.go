@@ -104,8 +104,28 @@ func (c *cluster) putPool(p *pool, change func(*nodepool.Pool)) {
 
 // editPool is for a change to more than the status, which the registry reports.
 func (c *cluster) editPool(p *pool, change func(*nodepool.Pool)) {
-	if c.putPool(p, change); p.stale == nil {
+	c.putPool(p, change)
+	p.configure(func(cfg *nodepool.Config) { cfg.SharedChanges = nodepool.StateOf.Value(p).SharedChanges })
+	if p.stale == nil {
 		c.poolChanged(p)
+	}
+}
+
+// configure sets what the registry adds to a block.
+func (p *pool) configure(change func(*nodepool.Config)) {
+	if p.OptedIn() {
+		next, cfg := *p.Pool, *p.Config
+		change(&cfg)
+		p.Pool, next.Config = &next, &cfg
+	}
+}
+
+// watch begins to watch the pool anew, as after a start or a change of its block.
+func (c *cluster) watch(p *pool) {
+	p.watchedSince = c.now
+	p.configure(func(cfg *nodepool.Config) { cfg.WatchedSince = c.now })
+	for _, m := range c.machines {
+		m.untracked = m.untracked || m.pool == p
 	}
 }
 

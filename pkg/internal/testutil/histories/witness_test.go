@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -15,8 +16,13 @@ import (
 // This file is what the checks know. It watches the model and calls nothing that is under test.
 
 type machineRecord struct {
-	// changes holds every change of each condition.
-	changes map[corev1.NodeConditionType][]time.Time
+	// changes holds every change of each condition, and own those that most nodes did not share.
+	changes, own map[corev1.NodeConditionType][]time.Time
+	// untracked is set while the tracker has yet to look, and seenAt is when it last had to go by its own clock.
+	untracked bool
+	seenAt    time.Time
+	// sparedUntil is set on the last to come back from a partition.
+	sparedUntil time.Time
 	// suspectSince is the first fault since the tracker last saw the node well.
 	suspectSince time.Time
 }
@@ -30,9 +36,19 @@ type poolRecord struct {
 	spellFrom time.Time
 	// excused is set from a change to the pool until the controller has stored it.
 	excused bool
+	// losses are the machines that repair has ended since the pool last had cause to forget them.
+	losses []loss
+	// lastBirth is the latest launch that has initialized, and lastPlacement is when a pod last got a node.
+	watchedSince, lastBirth, lastPlacement time.Time
+}
+
+type change struct {
+	m    *host
+	kind corev1.NodeConditionType
 }
 
 type failure struct {
+	// zone is a pool's name, for a replacement that was launched there.
 	zone        string
 	born, dueAt time.Time
 }
@@ -50,20 +66,53 @@ func (m *host) faulty() bool {
 	return false
 }
 
-func (m *host) noteChange(kind corev1.NodeConditionType, now time.Time) {
+func (c *cluster) noteChange(m *host, kind corev1.NodeConditionType) {
 	if m.changes == nil {
-		m.changes = map[corev1.NodeConditionType][]time.Time{}
+		m.changes, m.own = map[corev1.NodeConditionType][]time.Time{}, map[corev1.NodeConditionType][]time.Time{}
 	}
-	m.changes[kind] = append(m.changes[kind], now)
+	m.changes[kind], m.untracked = append(m.changes[kind], c.now), true
+	c.posted = append(c.posted, change{m, kind})
 	if m.suspectSince.IsZero() && m.faulty() {
-		m.suspectSince = now
+		m.suspectSince = c.now
 	}
 }
 
-func (m *host) noteTracked() {
-	if m.pool.OptedIn() && m.serving() && m.staleNode == nil && !m.faulty() {
+// noteShared sets apart the changes that the controller saw most of the cluster go through, and slow returns from them.
+func (c *cluster) noteShared(controlled bool) {
+	inService := func(m *host) bool { return !m.initializedAt.IsZero() && !m.leaving() }
+	for _, ch := range c.posted {
+		together := lo.CountBy(c.posted, func(o change) bool { return o.kind == ch.kind && o.m.serving() && o.m.pool.OptedIn() })
+		shared := together > 1 && 2*together > lo.CountBy(c.machines, inService)
+		before := lo.NthOrEmpty(ch.m.changes[ch.kind], -2)
+		returns := !ch.m.faulty() && c.now.Sub(before) <= slowReturn && !slices.Contains(ch.m.own[ch.kind], before)
+		if seen := controlled && !c.lagging() && !c.lagUntil.After(c.now); !seen || !shared && !returns {
+			ch.m.own[ch.kind] = append(ch.m.own[ch.kind], c.now)
+		}
+	}
+	c.posted = nil
+}
+
+func (m *host) noteTracked(now time.Time) {
+	if !m.pool.OptedIn() || !m.serving() || m.staleNode != nil {
+		return
+	}
+	if m.backdated(now) {
+		m.suspectSince = now.Add(-skew)
+	}
+	if m.untracked && (m.clock != honest || m.pool.watched(now)) {
+		m.seenAt = now
+	}
+	if m.untracked = false; !m.faulty() {
 		m.suspectSince = time.Time{}
 	}
+}
+
+// watched reports whether the controller has been there for long enough to have seen a change as it came.
+func (p *pool) watched(now time.Time) bool { return now.Sub(p.watchedSince) > catchUpTime }
+
+// backdated reports whether the controller has no way to tell that the node's timestamp is too early.
+func (m *host) backdated(now time.Time) bool {
+	return m.clock == behind && m.untracked && !m.pool.watched(now)
 }
 
 func (c *cluster) noteStored(p *pool) {
@@ -78,9 +127,18 @@ func (c *cluster) noteStored(p *pool) {
 func (c *cluster) noteEnded(m *host) {
 	p := m.pool
 	// A node that launched just before the spell may be a healthy sibling.
-	inSpell := !p.excused && p.image != goodImage && m.born.After(p.spellFrom.Add(time.Minute))
-	if inSpell && m.initializedAt.IsZero() && !m.requested() && !m.preserved && !m.startupDeadline().After(c.now) {
+	inSpell := !p.excused && !slices.Contains([]image{goodImage, shortLived, pestered}, p.image) && m.born.After(p.spellFrom.Add(time.Minute))
+	timedOut := !m.requested() && !m.startupDeadline().After(c.now)
+	switch {
+	case m.preserved:
+	case !m.initializedAt.IsZero():
+		c.noteLoss(m)
+	case p == c.spillTo && timedOut && c.guest(m) && m.born.After(c.spillFrom.spellFrom):
+		c.spillFrom.failures = append(c.spillFrom.failures, failure{p.Name, m.born, m.startupDeadline()})
+	case inSpell && timedOut && p.Enabled():
 		p.failures = append(p.failures, failure{m.Zone(), m.born, m.startupDeadline()})
+	case inSpell && m.image == unwanted && m.requested() && m.startupDeadline().After(c.now):
+		p.failures = append(p.failures, failure{m.Zone(), m.born, c.now})
 	}
 }
 
@@ -93,6 +151,12 @@ func (m *host) vetoed() bool {
 }
 
 func (m *host) spare() bool { return m.replaces != "" && m.pod == nil }
+
+// guest reports whether repair launched the machine in a pool that does not repair, and may clear it away.
+func (c *cluster) guest(m *host) bool {
+	old := c.find(m.replaces)
+	return m.spare() && old != nil && old.pool.Enabled() && (!m.pool.OptedIn() || m.pool.Config.Mode == v1alpha1.ModeDryRun)
+}
 
 func (m *host) requested() bool { return m.Claim.Annotations[v1alpha1.RequestedAnnotationKey] != "" }
 
@@ -113,16 +177,17 @@ func (m *host) surelyDue(now time.Time) bool {
 	case m.initializedAt.IsZero():
 		return !m.startupDeadline().After(now)
 	}
-	return slices.ContainsFunc(m.conditions(), func(c corev1.NodeCondition) bool {
-		return isBad(&c) && min(now.Sub(c.LastTransitionTime.Time), now.Sub(m.initializedAt), now.Sub(m.rebootedAt)) >= toleration
+	return !m.untracked && slices.ContainsFunc(m.conditions(), func(c corev1.NodeCondition) bool {
+		return isBad(&c) && now.Sub(lo.Latest(lo.LastOrEmpty(m.changes[c.Type]), m.seenAt, m.initializedAt, m.rebootedAt)) >= toleration
 	})
 }
 
 func (m *host) possiblyDue(now time.Time) bool {
-	if m.surelyDue(now) || m.serving() && m.faulty() && now.Sub(m.suspectSince) >= toleration {
-		return true
-	}
-	for _, changes := range m.changes {
+	return m.surelyDue(now) || m.serving() && m.faulty() && (now.Sub(m.suspectSince) >= toleration || m.backdated(now)) || flaps(m.own, now)
+}
+
+func flaps(all map[corev1.NodeConditionType][]time.Time, now time.Time) bool {
+	for _, changes := range all {
 		if n := len(changes); n >= flappingTransitions && now.Sub(changes[n-flappingTransitions]) <= flappingWindow {
 			return true
 		}

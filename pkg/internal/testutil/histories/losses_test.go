@@ -1,0 +1,94 @@
+package histories_test
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+)
+
+// This file checks the bounds on what a wrong diagnosis can cost. It counts only what is beyond doubt.
+
+// loss is a machine that repair took out of service.
+type loss struct {
+	// faultAt is no later than its fault began.
+	at, faultAt time.Time
+	// wanted is set if it ran a pod that has to run somewhere.
+	ready, wanted bool
+	link          int
+	successors    []string
+}
+
+func (c *cluster) noteLoss(m *host) {
+	if m.spare() {
+		return
+	}
+	p := m.pool
+	this := loss{
+		at: c.now, faultAt: lo.Earliest(lo.CoalesceOrEmpty(m.suspectSince, c.now), c.now.Add(-flappingWindow)), link: 1,
+		ready: m.status(corev1.NodeReady) == corev1.ConditionTrue, wanted: m.pod != nil && c.pending(p) >= 0,
+		successors: machine.RepairOf.Value(m.Claim).Replacements,
+	}
+	for _, l := range p.losses {
+		if slices.Contains(l.successors, m.Claim.Name) && c.now.Sub(l.at) < backoffMax {
+			this.link = l.link + 1
+		}
+	}
+	p.losses = append(p.losses, this)
+	c.checkCredit(m)
+	c.checkRate(p)
+	c.checkChain(m, this.link)
+	if c.now.Before(m.sparedUntil) {
+		c.violate(sharedExcused, m.Claim.Name+" is ended for being the last to come back")
+	}
+}
+
+func (c *cluster) checkCredit(m *host) {
+	p := m.pool
+	debt := lo.CountBy(lo.DropRight(p.losses, 1), func(l loss) bool {
+		return l.wanted && c.now.Sub(l.at) < backoffMax && p.lastBirth.Before(l.faultAt) && p.lastPlacement.Before(l.faultAt)
+	})
+	if total := debt + c.count(p, (*host).serving); m.faulty() && debt > 0 && debt+1 > (total+4)/5 && !c.proofFor(m) {
+		c.violate(onCredit, fmt.Sprintf("%s is ended after %d others of %d", m.Claim.Name, debt, total))
+	}
+}
+
+func (c *cluster) checkRate(p *pool) {
+	ended := lo.CountBy(p.losses, func(l loss) bool { return l.ready && c.now.Sub(l.at) < rateWindow })
+	if size := c.count(p, func(*host) bool { return true }); lo.LastOrEmpty(p.losses).ready && ended > max(3, (size+1)/2) {
+		c.violate(withinRate, fmt.Sprintf("%s has lost %d Ready machines, and has %d", p.Name, ended, size))
+	}
+}
+
+func (c *cluster) checkChain(m *host, link int) {
+	dueAt := m.suspectSince.Add(toleration)
+	if m.requested() || lo.SomeBy(lo.Values(m.changes), func(changes []time.Time) bool { return len(changes) >= flappingTransitions }) {
+		dueAt = m.initializedAt
+	}
+	if link >= 3 && c.now.Sub(dueAt) < wait(link-1) {
+		c.violate(chainsSlow, fmt.Sprintf("%s is link %d, and was due for %s", m.Claim.Name, link, c.now.Sub(dueAt)))
+	}
+}
+
+// checkHold looks for what justifies a hold in a storm.
+func (c *cluster) checkHold(step *decide.Step, m *host, decided decide.Plan) {
+	if step.Obstacle != decide.InStorm || step.DryRun {
+		return
+	}
+	if step.At.After(c.now.Add(probation)) {
+		c.violate(neverHeldUp, m.Claim.Name+" is held until "+step.At.String())
+	}
+	hasTurn := func(o *host) bool {
+		since := lo.CoalesceOrEmpty(machine.RepairOf.Value(o.Claim).StartedAt.Time, o.born)
+		return (o.repairing || o.replaces != "" && o.initializedAt.IsZero()) && (o.pool == m.pool || o.pool.Enabled() && c.now.Sub(since) < probation)
+	}
+	starts := slices.ContainsFunc(decided.Steps, func(s decide.Step) bool { return s.Action == decide.Replace && !s.DryRun })
+	if step.Storm == decide.TakingTurns && !starts && !slices.ContainsFunc(c.machines, hasTurn) {
+		c.violate(neverHeldUp, m.Claim.Name+" waits for a turn that nobody has")
+	}
+}
