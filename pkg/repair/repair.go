@@ -111,6 +111,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, AnswersFor: instances.AnswersFor, Controllers: append(stock.Controllers,
 		pools, crd, planner, stock.Loop(planner.Disrupt), reasons, sweeper, instances,
 		recorder, incidentSweeper,
+		&detect.Pods{Env: env},
 		health.NewController(env, planner.Changed),
 		termination.Controller{Gate: theGate},
 		preserve.Controller{Env: env, Queue: stock.Queue, Launches: stock.Launches},

@@ -24,6 +24,16 @@ var _ = Describe("A real node", func() {
 		expectEnded(old, v1alpha1.ReasonUnhealthy, "Ready is Unknown")
 	})
 
+	It("is replaced at the defaults once the cloud reports a power cut", func() {
+		start(v1alpha1.Repair{})
+		db := createDatabase()
+		old := db.host()
+		do(cluster.EC2.StopInstance(old.Instance.ID))
+		next := db.host(old)
+		expectEnded(old, v1alpha1.ReasonUnhealthy, "InstanceHealthy is False (Stopped")
+		Expect(db.turns()).To(Equal([]string{old.Instance.NodeName, next.Instance.NodeName}), "the file shows a second writer")
+	})
+
 	It("is replaced when its container runtime stops, and its orphaned container is no second writer", func() {
 		start(tolerating(corev1.ConditionFalse, "2s"))
 		db := createDatabase()

@@ -11,7 +11,7 @@ rules:
   - apiGroups: [repair.karpenter.sh]
     resources: [repairpauses]
     verbs: [list, watch]
-  # To close a fenced Node to new pods, and to give a pod DisruptionTarget before it is deleted.
+  # To write the detectors' conditions, to close a fenced Node to new pods, and to give a pod DisruptionTarget before it is deleted.
   - apiGroups: [""]
     resources: [nodes/status, pods/status]
     verbs: [patch]

@@ -117,6 +117,9 @@ func (f *Fleet) Rebooting(id string) {
 	})
 }
 
+// Stopped implements ec2.Stoppable.
+func (f *Fleet) Stopped(id string) { f.Rebooting(id) }
+
 // ShuttingDown implements ec2.Hardware. The kubelet is told to stop, as an OS would tell it. The containers run until
 // the last moment, which is the worst that a cloud may do.
 func (f *Fleet) ShuttingDown(id string) (hung bool) {

@@ -31,6 +31,8 @@ type kubelet struct {
 	startupTaints *[]corev1.Taint
 	// armed holds the pods that are counting down to hanging the machine.
 	armed sets.Set[types.UID]
+	// warnedAt is when each pod that cannot start last got an event.
+	warnedAt map[types.UID]time.Time
 }
 
 // process tells one run of a kubelet from the next.
@@ -57,7 +59,7 @@ func (m *Machine) run(ctx context.Context, choose BootFunc) {
 		boot := choose(m.Instance)
 		m.update(func() { m.boot = boot })
 	}
-	k := &kubelet{Machine: m, armed: sets.New[types.UID]()}
+	k := &kubelet{Machine: m, armed: sets.New[types.UID](), warnedAt: map[types.UID]time.Time{}}
 	for {
 		v, connected, wait := m.look()
 		if connected {

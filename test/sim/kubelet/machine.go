@@ -34,6 +34,7 @@ type Machine struct {
 
 	killed, hung, partitioned bool
 	runtimeDown               bool
+	pluginBroken              bool
 	incurable                 bool
 	holdsAttachments          bool
 	// conditions holds nil for one that was cleared, so that the kubelet takes it off the Node.
@@ -93,7 +94,7 @@ func (m *Machine) ClearCondition(t corev1.NodeConditionType) {
 	m.update(func() { m.conditions[t] = nil })
 }
 
-// SetRebootCures says whether a reboot undoes Kill, Hang, StopRuntime and SetCondition. By default it does.
+// SetRebootCures says whether a reboot undoes Kill, Hang, StopRuntime, BreakNetworkPlugin and SetCondition. By default it does.
 func (m *Machine) SetRebootCures(cures bool) { m.update(func() { m.incurable = !cures }) }
 
 // FinishBoot ends whatever its Boot was holding back, so that a stuck machine joins and initializes after all.
@@ -123,7 +124,7 @@ func (m *Machine) RunningPods() []string {
 
 // cure needs the lock.
 func (m *Machine) cure() {
-	m.killed, m.hung, m.runtimeDown = false, false, false
+	m.killed, m.hung, m.runtimeDown, m.pluginBroken = false, false, false, false
 	for t := range m.conditions {
 		m.conditions[t] = nil
 	}

@@ -65,6 +65,12 @@ func (k *kubelet) syncPods(ctx context.Context, node *corev1.Node) (sets.Set[cor
 			mounted = mounted && k.attached(volume) && slices.Contains(node.Status.VolumesInUse, name) &&
 				slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
 		}
+		if mounted {
+			if refused, err := k.refuses(ctx, pod); refused {
+				errs = append(errs, err)
+				continue
+			}
+		}
 		if mounted && pod.DeletionTimestamp == nil && k.start(pod, volumes) {
 			k.armHang(pod, node)
 			errs = append(errs, k.postRunning(ctx, pod))

@@ -34,7 +34,7 @@ func (k *kubelet) postRunning(ctx context.Context, pod *corev1.Pod) error {
 	return k.postPhase(ctx, pod, corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}})
 }
 
-// postWaiting reports a pod whose volumes are not mounted yet, and which therefore has no sandbox.
+// postWaiting reports a pod that has no sandbox yet.
 func (k *kubelet) postWaiting(ctx context.Context, pod *corev1.Pod) error {
 	return k.postPhase(ctx, pod, corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}})
 }
@@ -69,6 +69,11 @@ func (k *kubelet) postPhase(ctx context.Context, pod *corev1.Pod, phase corev1.P
 			condition.Status, condition.Reason = corev1.ConditionFalse, "ContainersNotReady"
 		default:
 			condition.Status, condition.Reason = corev1.ConditionFalse, "PodFailed"
+		}
+		for _, old := range status.Conditions {
+			if old.Type == t && old.Status == condition.Status {
+				condition.LastTransitionTime = old.LastTransitionTime
+			}
 		}
 		status.Conditions = append(slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == t }), condition)
 	}

@@ -9,6 +9,7 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
@@ -92,7 +93,7 @@ func unplanned(m machine.Machine, pool *nodepool.Pool, now time.Time) (Outlook, 
 	if pool.OptedIn() {
 		verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
 		if verdict.Fault == nil {
-			return Outlook{}, false
+			return cannotStartPods(m.Node)
 		}
 		at := verdict.Fault.DueAt
 		return outlookOf(decide.Step{Machine: m, Pool: pool, Verdict: verdict, Action: decide.Wait, Note: "it times out at " + text.Time(at), At: at}), true
@@ -105,6 +106,18 @@ func unplanned(m machine.Machine, pool *nodepool.Pool, now time.Time) (Outlook, 
 		State: "Unhealthy", Detail: clean(fmt.Sprintf("Ready is %s (%s)", ready.Status, ready.Reason)), Since: instant(ready.LastTransitionTime.Time),
 		Action: "None", Why: "the NodePool has no repair block, so the node is left to stock Karpenter",
 	}, true
+}
+
+// cannotStartPods shows what our own detector has found, which no built-in policy covers.
+func cannotStartPods(node *corev1.Node) (Outlook, bool) {
+	if node == nil {
+		return Outlook{}, false
+	}
+	c := nodeutils.GetCondition(node, v1alpha1.NodePodsCanStart)
+	return Outlook{
+		State: "Unhealthy", Detail: clean(fmt.Sprintf("%s is %s (%s): %s", c.Type, c.Status, c.Reason, c.Message)), Since: instant(c.LastTransitionTime.Time),
+		Action: "None", Why: "no policy acts on it",
+	}, c.Status == corev1.ConditionFalse || c.Status == corev1.ConditionUnknown
 }
 
 func (o Outlook) next() string {

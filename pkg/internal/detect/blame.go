@@ -1,0 +1,184 @@
+package detect
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+const (
+	// sandboxPatience is how long a pod must have failed.
+	sandboxPatience = time.Minute
+	// retryLag lets a kubelet try again after a shared fault has ended, before the quicker nodes count against it.
+	retryLag = 30 * time.Second
+	// admissionSlack lets a pod that was admitted together with a failing one count as having started since.
+	admissionSlack = 5 * time.Second
+	// failureMemory is how long a finding outlives its pods, which bridges the gap until their successors fail.
+	failureMemory = 2 * time.Minute
+
+	reasonPodStarted = "PodStarted"
+)
+
+// trials is how pods have fared on one node.
+type trials struct {
+	node      *corev1.Node
+	lastStart time.Time
+	// workedAt is the last time at which a start shows that what nodes share was working.
+	workedAt time.Time
+	// failures are those that no start on this node has followed, oldest first.
+	failures []failure
+}
+
+// group is the nodes of the cluster, or of one zone.
+type group struct {
+	failing int
+	// worked has the workedAt of the others, in order.
+	worked []time.Time
+}
+
+// witnesses counts the nodes that have started a pod since then, and are not failing now.
+func (g *group) witnesses(since time.Time) int {
+	i, _ := slices.BinarySearchFunc(g.worked, since, time.Time.Compare)
+	return len(g.worked) - i
+}
+
+// widespread reports whether several nodes fail, and are most of those that try.
+func (g *group) widespread(since time.Time) bool { return g.failing > max(1, g.witnesses(since)) }
+
+// survey is how pods have fared on every node. It is indexed so that judging one node takes no look at the others.
+type survey struct {
+	now     time.Time
+	nodes   map[string]*trials
+	cluster *group
+	zones   map[string]*group
+	// proven has the revisions of which some pod has a sandbox.
+	proven map[revision]bool
+	// failingOn counts the nodes on which each revision fails.
+	failingOn map[revision]int
+}
+
+func newSurvey(nodes []corev1.Node, pods []corev1.Pod, tried map[types.UID]attempts, now time.Time) survey {
+	s := survey{now: now, nodes: map[string]*trials{}, cluster: &group{}, zones: map[string]*group{}, proven: map[revision]bool{}, failingOn: map[revision]int{}}
+	for i := range nodes {
+		t := &trials{node: &nodes[i]}
+		// The condition remembers a start whose pod has gone.
+		if have := nodeutils.GetCondition(t.node, v1alpha1.NodePodsCanStart); have.Reason == reasonPodStarted {
+			t.lastStart = have.LastTransitionTime.Time
+		}
+		s.nodes[t.node.Name] = t
+	}
+	for i := range pods {
+		if t := s.nodes[pods[i].Spec.NodeName]; t != nil {
+			s.addPod(t, &pods[i], tried[pods[i].UID])
+		}
+	}
+	for _, t := range slices.SortedFunc(maps.Values(s.nodes), func(a, b *trials) int { return a.workedAt.Compare(b.workedAt) }) {
+		s.addNode(t)
+	}
+	return s
+}
+
+func (s survey) addPod(t *trials, pod *corev1.Pod, tried attempts) {
+	if started, ok := startOf(pod, tried); ok {
+		t.lastStart, s.proven[revisionOf(pod)] = lo.Latest(t.lastStart, started.latest), true
+		if s.now.Sub(started.latest) >= retryLag {
+			t.workedAt = lo.Latest(t.workedAt, lo.Earliest(started.latest, started.earliest.Add(admissionSlack)))
+		}
+	} else if f, ok := failureOf(pod, tried); ok && machine.Ready(t.node) == corev1.ConditionTrue {
+		f.since = lo.Latest(f.since, nodeutils.GetCondition(t.node, corev1.NodeReady).LastTransitionTime.Time)
+		t.failures = append(t.failures, f)
+	}
+}
+
+func (s survey) addNode(t *trials) {
+	t.failures = slices.DeleteFunc(t.failures, func(f failure) bool { return t.lastStart.After(f.since) })
+	slices.SortFunc(t.failures, func(a, b failure) int { return a.since.Compare(b.since) })
+	for _, r := range lo.UniqMap(t.failures, func(f failure, _ int) revision { return revisionOf(f.pod) }) {
+		s.failingOn[r]++
+	}
+	zone := t.node.Labels[corev1.LabelTopologyZone]
+	s.zones[zone] = cmp.Or(s.zones[zone], &group{})
+	for _, g := range []*group{s.cluster, s.zones[zone]} {
+		if len(t.failures) > 0 {
+			g.failing++
+		} else {
+			g.worked = append(g.worked, t.workedAt)
+		}
+	}
+}
+
+// suspected reports whether the node has a finding that is yet to be cleared.
+func suspected(node *corev1.Node) bool {
+	status := nodeutils.GetCondition(node, v1alpha1.NodePodsCanStart).Status
+	return status == corev1.ConditionFalse || status == corev1.ConditionUnknown
+}
+
+// podsCanStart returns the condition that a node should have, which is the one that it has if there is no news.
+// failedAt is when it last had a failing pod.
+func (s survey) podsCanStart(t *trials, optedIn bool, failedAt time.Time) corev1.NodeCondition {
+	have := nodeutils.GetCondition(t.node, v1alpha1.NodePodsCanStart)
+	condition := func(status corev1.ConditionStatus, reason, message string) corev1.NodeCondition {
+		return corev1.NodeCondition{Type: v1alpha1.NodePodsCanStart, Status: status, Reason: reason, Message: message}
+	}
+	// A finding says that no pod had started since then. One that starts just as it is written clears it too.
+	failingSince := have.LastTransitionTime.Add(-sandboxPatience)
+	if suspected(t.node) {
+		switch {
+		case !optedIn:
+			return condition(corev1.ConditionTrue, "NotWatched", "the NodePool has no repair block")
+		case t.lastStart.After(failingSince):
+			return condition(corev1.ConditionTrue, reasonPodStarted, "a pod has started")
+		case len(t.failures) == 0 && s.now.Sub(failedAt) >= failureMemory:
+			return condition(corev1.ConditionTrue, "NoRecentFailure", "no pod has been seen to fail for "+text.Duration(failureMemory))
+		}
+	}
+	// Until a node has initialized, its network plugin may still be starting, and the initialization timeout applies.
+	if !optedIn || t.node.Labels[v1.NodeInitializedLabelKey] != "true" {
+		return have
+	}
+	evidence := s.evidence(t)
+	if len(evidence) == 0 {
+		return have
+	}
+	since := evidence[0].since
+	if suspected(t.node) {
+		since = lo.Earliest(since, failingSince)
+	}
+	what := fmt.Sprintf("%s cannot get a sandbox", text.Count(len(evidence), "pod"))
+	example := fmt.Sprintf("; %s: %s", machine.WorkloadOf(evidence[0].pod), text.Clean(evidence[0].message, 2*text.Quote))
+	switch {
+	case s.cluster.widespread(since) || s.zones[t.node.Labels[corev1.LabelTopologyZone]].widespread(since):
+		return lo.Ternary(suspected(t.node), condition(corev1.ConditionUnknown, "Widespread", what+", as on most nodes that try"+example), have)
+	case s.cluster.witnesses(since) > 0:
+		return condition(corev1.ConditionFalse, "SandboxFailed", what+example)
+	case have.Status == corev1.ConditionFalse: // its witnesses have gone
+		return have
+	default:
+		return condition(corev1.ConditionUnknown, "NoComparison", what+", and no other node has tried since"+example)
+	}
+}
+
+// evidence returns the node's lasting failures, unless the pods themselves could be at fault. That is ruled out by a
+// twin that has a sandbox, or by two workloads that fail here and nowhere else.
+func (s survey) evidence(t *trials) []failure {
+	proven := func(f failure) bool { return s.proven[revisionOf(f.pod)] }
+	lasting := lo.Filter(t.failures, func(f failure, _ int) bool {
+		return s.now.Sub(f.since) >= sandboxPatience && (proven(f) || s.failingOn[revisionOf(f.pod)] == 1)
+	})
+	if slices.ContainsFunc(lasting, proven) || len(lo.UniqBy(lasting, func(f failure) string { return machine.WorkloadOf(f.pod) })) > 1 {
+		return lasting
+	}
+	return nil
+}
