@@ -7,9 +7,9 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -57,18 +57,12 @@ func TestAChainFollowsAWorkloadThatOnlyItsLinksRun(t *testing.T) {
 	}
 }
 
-func TestAMachineDeletedOnRequestBeforeItServedIsAFailedLaunch(t *testing.T) {
-	booting, deleted := testutil.Uninitialized(minute), deletedFor(v1alpha1.ReasonUnhealthy)
-	for name, tc := range map[string]struct {
-		m        machine.Machine
-		failures int
-	}{
-		"deleted":         {newMachine("m", booting, flagged, deleted), 1},
-		"only requested":  {newMachine("m", booting, flagged, vetoed), 0},
-		"not on request":  {newMachine("m", booting, testutil.Deleted), 0},
-		"after it served": {newMachine("m", testutil.Healthy(minute), flagged, deleted), 0},
-	} {
-		state := decide.Decide(world(nil, machines{tc.m}), testutil.Now).Pools["pool"].State
-		NewWithT(t).Expect(state.Launches.Failures).To(HaveLen(tc.failures), name)
+func TestARequestBeforeAMachineHasServedIsAFailedLaunch(t *testing.T) {
+	failures := func(options ...testutil.Option) []nodepool.Failure {
+		return decide.Decide(world(nil, machines{newMachine("m", options...)}), testutil.Now).Pools["pool"].State.Launches.Failures
 	}
+	g := NewWithT(t)
+	g.Expect(failures(testutil.Uninitialized(minute), flagged)).To(ConsistOf(HaveField("FailedAt", testutil.Ago(minute))))
+	g.Expect(failures(testutil.Uninitialized(minute))).To(BeEmpty())
+	g.Expect(failures(testutil.Healthy(minute), flagged)).To(BeEmpty())
 }

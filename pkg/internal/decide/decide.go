@@ -43,8 +43,13 @@ func examine(m machine.Machine, pool *nodepool.Pool, now time.Time) *subject {
 	return s
 }
 
-// failedAt returns when the machine's launch failed.
-func (s *subject) failedAt() time.Time { return cmp.Or(s.unfitAt, s.verdict.Fault.DueAt) }
+// failedAt returns when the machine's launch failed. A request has no date, so the machine's last progress stands in.
+func (s *subject) failedAt() time.Time {
+	if s.unwanted() {
+		return lo.Latest(s.Claim.CreationTimestamp.Time, machine.Since(s.Claim, v1.ConditionTypeRegistered))
+	}
+	return cmp.Or(s.unfitAt, s.verdict.Fault.DueAt)
+}
 
 // leaving reports whether the machine is out of service for good.
 func (s *subject) leaving() bool {

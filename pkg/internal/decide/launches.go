@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -19,14 +18,9 @@ func BackoffOf(pool *nodepool.Pool, machines []machine.Machine, now time.Time) b
 	return Decide(World{Pools: map[string]*nodepool.Pool{pool.Name: pool}, Machines: machines}, now).Pools[pool.Name].Backoff
 }
 
-// withdrawnAt returns when a machine that never served was deleted on request, or the zero time. That is a failed launch
-// too, or a tool that asks for the repair of every booting node would have them launched without end.
-func (s *subject) withdrawnAt() time.Time {
-	if s.served() || !lo.FromPtr(s.verdict.Fault).Requested {
-		return time.Time{}
-	}
-	return lo.FromPtr(s.Claim.DeletionTimestamp).Time
-}
+// unwanted reports whether the repair of a machine that never served has been requested. That is a failed launch too, or
+// a tool that asks for the repair of every booting node would have them launched without end.
+func (s *subject) unwanted() bool { return !s.served() && lo.FromPtr(s.verdict.Fault).Requested }
 
 func launchesOf(members []*subject, failingZones []string, now time.Time) []backoff.Launch {
 	return lo.FilterMap(members, func(s *subject, _ int) (backoff.Launch, bool) {
@@ -34,11 +28,11 @@ func launchesOf(members []*subject, failingZones []string, now time.Time) []back
 		if launch.Resource = backoff.ResourceOf(s.Claim); s.PoolName() != s.pool.Name {
 			launch.Scope = nodepool.Scope{Host: s.PoolName()}
 		}
-		switch v, withdrawnAt := s.verdict, s.withdrawnAt(); {
-		case s.leaving() && withdrawnAt.IsZero():
+		switch v := s.verdict; {
+		case s.leaving():
 			return launch, false
-		case v.LaunchFailed || s.leaving():
-			launch.Outcome, launch.FailedAt, launch.Reason = backoff.Failed, cmp.Or(withdrawnAt, s.failedAt()), v.Fault.Reason
+		case v.LaunchFailed || s.unwanted():
+			launch.Outcome, launch.FailedAt, launch.Reason = backoff.Failed, s.failedAt(), v.Fault.Reason
 			launch.Cause = fmt.Sprintf("%s on %s: %s", v.Fault.Reason, s.Claim.Name, v.Fault.Detail)
 			launch.InFailingZone = slices.Contains(failingZones, s.Zone())
 		case v.Proven(now) || v.Healthy() && launch.Host != "": // a guest is not watched for that long

@@ -137,8 +137,8 @@ func (c *cluster) noteEnded(m *host) {
 		c.spillFrom.failures = append(c.spillFrom.failures, failure{p.Name, m.born, m.startupDeadline()})
 	case inSpell && timedOut && p.Enabled():
 		p.failures = append(p.failures, failure{m.Zone(), m.born, m.startupDeadline()})
-	case inSpell && m.image == unwanted && m.requested() && m.startupDeadline().After(c.now):
-		p.failures = append(p.failures, failure{m.Zone(), m.born, c.now})
+	case inSpell && m.image == unwanted && m.requested() && m.Node != nil && m.startupDeadline().After(c.now):
+		p.failures = append(p.failures, failure{m.Zone(), m.born, m.Node.CreationTimestamp.Time})
 	}
 }
 
