@@ -3,12 +3,14 @@ package manifest
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 
-	"go.yaml.in/yaml/v2"
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/sets"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	sigsyaml "sigs.k8s.io/yaml"
 )
@@ -54,7 +56,7 @@ func (s *splitter) split(source string, each func(document []byte) error) error 
 		if decoder.Decode(&document) != nil {
 			break
 		}
-		if err := s.check(document, json.Unmarshal); err != nil {
+		if err := s.checkJSON(document); err != nil {
 			return err
 		}
 		if err := each(document); err != nil {
@@ -68,15 +70,6 @@ func (s *splitter) split(source string, each func(document []byte) error) error 
 }
 
 func (s *splitter) splitYAML(source string, data []byte, each func(document []byte) error) error {
-	unmarshal := func(document []byte, into any) error {
-		err := yaml.UnmarshalStrict(document, into)
-		if repeated, ok := errors.AsType[*yaml.TypeError](err); ok {
-			// kubectl takes this in silence.
-			s.note(fmt.Sprintf("%s repeats a key, and the last value is used: %s", nameOf(source), repeated.Errors[0]))
-			return yaml.Unmarshal(document, into)
-		}
-		return err
-	}
 	for reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data))); ; {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {
@@ -84,7 +77,7 @@ func (s *splitter) splitYAML(source string, data []byte, each func(document []by
 		} else if err != nil {
 			return err
 		}
-		if err := s.check(document, unmarshal); err != nil {
+		if err := s.checkYAML(source, document); err != nil {
 			return err
 		}
 		if document, err = sigsyaml.YAMLToJSON(document); err != nil {
@@ -96,52 +89,86 @@ func (s *splitter) splitYAML(source string, data []byte, each func(document []by
 	}
 }
 
-// check measures a document while an alias still shares its anchor's text. The parser bounds the aliases' other cost.
-func (s *splitter) check(document []byte, unmarshal func([]byte, any) error) error {
+// count takes in one more document.
+func (s *splitter) count(document []byte) error {
 	if len(document) > maxDocument {
 		return errDocument
 	}
 	if s.documents++; s.documents > maxDocuments {
 		return errDocuments
 	}
-	var value any
-	if err := unmarshal(document, &value); err != nil {
-		return err
-	}
-	return s.measure(0, value)
+	return nil
 }
 
-func (s *splitter) measure(depth int, values ...any) (err error) {
-	for _, value := range values {
-		if s.values++; s.values > maxValues {
-			return errValues
-		} else if depth > maxDepth {
-			return errDepth
-		}
-		switch value := value.(type) {
-		case string:
-			if s.expanded += len(value); s.expanded > maxInput {
-				return errAliases
-			}
-		case []any:
-			err = s.measure(depth+1, value...)
-		case map[string]any:
-			err = s.measure(depth+1, keysAndValues(value)...)
-		case map[any]any:
-			err = s.measure(depth+1, keysAndValues(value)...)
-		}
-		if err != nil {
-			return err
-		}
+// countValue takes in one more value, with that many bytes of text.
+func (s *splitter) countValue(depth, size int) error {
+	s.values, s.expanded = s.values+1, s.expanded+size
+	switch {
+	case depth > maxDepth:
+		return errDepth
+	case s.values > maxValues:
+		return errValues
+	case s.expanded > maxInput:
+		return errAliases
 	}
 	return nil
 }
 
-func keysAndValues[K comparable](mapping map[K]any) (all []any) {
-	for key, value := range mapping {
-		all = append(all, key, value)
+func (s *splitter) checkJSON(document []byte) error {
+	err := s.count(document)
+	for decoder, depth := json.NewDecoder(bytes.NewReader(document)), 0; err == nil; {
+		var token json.Token
+		switch token, err = decoder.Token(); token {
+		case json.Delim('{'), json.Delim('['):
+			err = s.countValue(depth, 0)
+			depth++
+		case json.Delim('}'), json.Delim(']'):
+			if depth--; depth == 0 {
+				return nil
+			}
+		default:
+			err = cmp.Or(err, s.countValue(depth, 0))
+		}
 	}
-	return all
+	return err
+}
+
+// checkYAML measures the syntax tree, in which an alias is still only a pointer.
+func (s *splitter) checkYAML(source string, document []byte) error {
+	if err := s.count(document); err != nil {
+		return err
+	}
+	var root yaml.Node
+	if err := yaml.Unmarshal(document, &root); err != nil {
+		return err
+	}
+	var repeated *yaml.Node
+	var walk func(nodes []*yaml.Node, depth int, mapping bool) error
+	walk = func(nodes []*yaml.Node, depth int, mapping bool) error {
+		keys := sets.New[string]()
+		for i, written := range nodes {
+			node := cmp.Or(written.Alias, written)
+			if mapping && i%2 == 0 && repeated == nil {
+				if keys.Has(node.Value) {
+					repeated = written
+				}
+				keys.Insert(node.Value)
+			}
+			if err := s.countValue(depth, len(node.Value)); err != nil {
+				return err
+			}
+			if err := walk(node.Content, depth+1, node.Kind == yaml.MappingNode); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := walk(root.Content, 0, false); err != nil || repeated == nil {
+		return err
+	}
+	// kubectl takes this in silence.
+	s.note(fmt.Sprintf("%s repeats a key, and the last value is used: %s", nameOf(source), repeated.Value))
+	return nil
 }
 
 func nameOf(source string) string {

@@ -81,8 +81,8 @@ func (r *reader) add(document []byte) error {
 		switch kind := object.GroupVersionKind(); {
 		case kind.Kind != nodepool.Kind.Kind || kind.Group != "" && kind.Group != nodepool.Kind.Group:
 			r.skipped = append(r.skipped, fmt.Sprintf("skipped %s %s, which is not a Karpenter NodePool", kind.Kind, info.Name))
-		case info.Name == "" || len(info.Name) > validation.DNS1123SubdomainMaxLength:
-			return fmt.Errorf("a NodePool needs a metadata.name, of at most %d characters", validation.DNS1123SubdomainMaxLength)
+		case len(validation.IsDNS1123Subdomain(info.Name)) > 0:
+			return fmt.Errorf("a NodePool needs a metadata.name of up to 253 lowercase letters, digits, dashes and dots, not %s", describeValue(info.Name))
 		default:
 			if err := admit(object, r.note); err != nil {
 				return fmt.Errorf("NodePool %s: %w", info.Name, err)
