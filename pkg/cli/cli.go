@@ -2,25 +2,16 @@
 package cli
 
 import (
-	"runtime/debug"
+	"cmp"
 
 	"github.com/spf13/cobra"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/version"
 )
 
-// Version is what --version prints. It is set with -ldflags, and otherwise the module's version is used.
+// Version is what --version prints. It is set with -ldflags, and otherwise the modules' versions are used.
 var Version string
 
 // NewCommand returns `kubectl repair`.
-func NewCommand() *cobra.Command { return cli.New(version()) }
-
-func version() string {
-	if Version != "" {
-		return Version
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
-}
+func NewCommand() *cobra.Command { return cli.New(cmp.Or(Version, version.Installed(), "(devel)")) }

@@ -2,9 +2,11 @@ package release_test
 
 import (
 	"flag"
+	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -39,14 +41,18 @@ var _ = It("gets working programs from go install", func() {
 	if *installed == "" {
 		Skip("run make test-install")
 	}
-	cluster, _ := repairDeadNode(*installed + "/controller")
+	cluster, controller := repairDeadNode(*installed + "/controller")
 	viewer := cluster.Dir + "/viewer.kubeconfig"
 	admin := newShell(cluster.ControlPlane.Kubeconfig)
 	admin.run("kubectl create serviceaccount viewer; kubectl create clusterrolebinding viewer --clusterrole karpenter-repair-viewer --serviceaccount default:viewer")
 	do(cluster.ControlPlane.WriteKubeconfig(viewer, admin.run("kubectl create token viewer | tr -d '\\n'")))
 
 	sh := append(newShell(viewer), "PATH="+*installed+":"+binDir)
-	Expect(sh.run("kubectl repair --version")).To(ContainSubstring("v0.0.1"))
+	version := lo.LastOrEmpty(strings.Fields(sh.run("kubectl repair --version")))
+	Expect(version).To(MatchRegexp(`^\d+\.\d+\.\d+-repair\.0\.0\.1$`))
+	metrics := must(controller.Metrics(ctx))
+	Expect(metrics.Sum("karpenter_build_info", map[string]string{"version": version})).To(Equal(1.0))
+	Expect(metrics.Sum("karpenter_build_info", nil)).To(Equal(1.0))
 	Expect(sh.run("kubectl repair status")).To(ContainSubstring(sim.Default))
 	Eventually(sh.try).WithArguments("kubectl repair history").Should(ContainSubstring(string(v1alpha1.ReasonUnhealthy)))
 })
