@@ -21,7 +21,7 @@ webhook:
   # The port in REPAIR_WEBHOOK_ADDRESS.
   port: 8443
   timeoutSeconds: 2
-  # With false, supply the Secret karpenter-repair-tls, and its CA through caBundle or an injector's annotation.
+  # The controller makes its own. With false, supply the Secret karpenter-repair-tls, and its CA through caBundle or an injector's annotation.
   createCertificate: true
   caBundle: ""
   annotations: {}

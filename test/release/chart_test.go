@@ -1,8 +1,7 @@
 package release_test
 
 import (
-	"crypto/tls"
-	"crypto/x509"
+	"path/filepath"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -13,11 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/release/manual"
 )
 
 const (
 	template   = `helm template karpenter-repair "$CHART" --namespace kube-system `
+	everything = "--set crds.stock=true,crds.protect=true,webhook.enabled=true,alerts.enabled=true,dashboard.enabled=true"
 	webhookKey = "ValidatingWebhookConfiguration/karpenter-repair"
 )
 
@@ -28,7 +29,7 @@ func render(flags string) manifests {
 
 var _ = Describe("The chart", func() {
 	It("passes helm lint", func() {
-		offline().run(`helm lint --strict "$CHART" --set crds.stock=true,crds.protect=true,webhook.enabled=true,alerts.enabled=true,dashboard.enabled=true`)
+		offline().run(`helm lint --strict "$CHART" ` + everything)
 	})
 
 	It("gives install.yaml by default, with its CRDs marked to be kept", func() {
@@ -61,7 +62,7 @@ var _ = Describe("The chart", func() {
 		}
 	})
 
-	It("leads the API server to the stock pods' webhook, with a certificate that it trusts", func() {
+	It("leads the API server to the stock pods' webhook, and has them make a certificate for its name", func() {
 		objects := render("--set webhook.enabled=true")
 		values := tempFile(must(manual.Example(installPage, "The webhook", 0)))
 		stock := parse(offline().run(`helm template karpenter "$STOCK_CHART" --set settings.clusterName=test --values ` + values))
@@ -72,16 +73,20 @@ var _ = Describe("The chart", func() {
 		service := find[corev1.Service](objects, "Service/"+hook.ClientConfig.Service.Name)
 		Expect(labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))).To(BeTrue())
 		Expect(pod.Spec.Containers[0].Env).To(ContainElement(corev1.EnvVar{Name: "REPAIR_WEBHOOK_ADDRESS", Value: ":" + service.Spec.Ports[0].TargetPort.String()}))
+		Expect(objects[webhookKey].GetAnnotations()).To(HaveKeyWithValue(v1alpha1.CertificateForAnnotationKey, service.Name+"."+service.Namespace+".svc"))
+	})
 
-		secret := find[corev1.Secret](objects, "Secret/"+pod.Spec.Volumes[0].Secret.SecretName)
-		pair, trusted := must(tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"])), x509.NewCertPool()
-		trusted.AppendCertsFromPEM(hook.ClientConfig.CABundle)
-		must(pair.Leaf.Verify(x509.VerifyOptions{Roots: trusted, DNSName: service.Name + "." + service.Namespace + ".svc"}))
+	It("renders the same every time, and looks nothing up", func() {
+		Expect(offline().run(template + everything)).To(Equal(offline().run(template + everything)))
+		for _, path := range must(filepath.Glob(chart + "/templates/*")) {
+			Expect(read(path)).NotTo(MatchRegexp(`{{[^}]*\blookup\b`), path)
+		}
 	})
 
 	It("takes a certificate of the user's", func() {
 		objects := render("--set webhook.enabled=true,webhook.createCertificate=false,webhook.caBundle=PEM")
-		Expect(lo.Keys(objects)).NotTo(ContainElement(HavePrefix("Secret/")))
+		Expect(lo.Keys(objects)).NotTo(ContainElement(HaveSuffix("/karpenter-repair-webhook")))
+		Expect(objects[webhookKey].GetAnnotations()).To(BeEmpty())
 		Expect(find[admissionv1.ValidatingWebhookConfiguration](objects, webhookKey).Webhooks[0].ClientConfig.CABundle).To(BeEquivalentTo("PEM"))
 	})
 

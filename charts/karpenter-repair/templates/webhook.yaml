@@ -1,23 +1,30 @@
 {{- if .Values.webhook.enabled }}
-{{- $caBundle := .Values.webhook.caBundle | b64enc }}
+{{- $annotations := .Values.webhook.annotations }}
 {{- if .Values.webhook.createCertificate }}
-{{- /* An upgrade keeps the certificate, as a new one would reach the pods a minute after the API server. */}}
-{{- $tls := (lookup "v1" "Secret" .Release.Namespace "karpenter-repair-tls").data }}
-{{- if not $tls }}
-  {{- $host := printf "karpenter-repair.%s.svc" .Release.Namespace }}
-  {{- $ca := genCA "karpenter-repair" 3650 }}
-  {{- $pair := genSignedCert "karpenter-repair" nil (list $host) 3650 $ca }}
-  {{- $tls = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
-{{- end }}
-{{- $caBundle = get $tls "ca.crt" }}
-apiVersion: v1
-kind: Secret
+{{- $annotations = merge (dict "repair.karpenter.sh/certificate-for" (printf "karpenter-repair.%s.svc" .Release.Namespace)) $annotations }}
+# Each replica of the controller makes a certificate, and adds it to the caBundle.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
 metadata:
-  name: karpenter-repair-tls
-  namespace: {{ quote .Release.Namespace }}
-type: kubernetes.io/tls
-data:
-  {{- toYaml $tls | nindent 2 }}
+  name: karpenter-repair-webhook
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [karpenter-repair]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: karpenter-repair-webhook
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: karpenter-repair-webhook
+subjects:
+  - kind: ServiceAccount
+    name: {{ quote .Values.karpenter.serviceAccount }}
+    namespace: {{ quote .Release.Namespace }}
 {{- end }}
 ---
 apiVersion: v1
@@ -38,7 +45,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: karpenter-repair
-  {{- with .Values.webhook.annotations }}
+  {{- with $annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -54,8 +61,8 @@ webhooks:
         name: karpenter-repair
         namespace: {{ quote .Release.Namespace }}
         path: /record-deletion
-      {{- with $caBundle }}
-      caBundle: {{ . }}
+      {{- if and .Values.webhook.caBundle (not .Values.webhook.createCertificate) }}
+      caBundle: {{ b64enc .Values.webhook.caBundle }}
       {{- end }}
     rules:
       - operations: [DELETE]

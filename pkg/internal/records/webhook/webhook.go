@@ -4,6 +4,7 @@ package webhook
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"net"
 	"strconv"
@@ -37,6 +38,8 @@ const (
 	// patience is how long after a deletion its records are waited for.
 	patience   = 2 * time.Minute
 	pollPeriod = time.Second
+	// certificatePeriod is how often the certificate is checked, or looked for.
+	certificatePeriod = 30 * time.Second
 	// maxPending bounds memory, whatever is sent to the port.
 	maxPending = 20000
 )
@@ -73,17 +76,44 @@ func (*Webhook) NeedLeaderElection() bool { return false }
 // Start serves until the context ends. A missing certificate is logged and waited for: it must not stop Karpenter.
 func (w *Webhook) Start(ctx context.Context) error {
 	go wait.UntilWithContext(ctx, w.attribute, pollPeriod)
-	host, port, _ := net.SplitHostPort(w.options.WebhookAddress) // checked with the flags
+	certificates := &issuer{client: w.ledger.Client, live: w.ledger.Live}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		ctx, cancel := context.WithCancel(ctx) // a failed start leaves its certificate watcher running
-		defer cancel()
-		server := webhook.NewServer(webhook.Options{Host: host, Port: lo.Must(strconv.Atoi(port)), CertDir: w.options.WebhookCertDir})
-		server.Register(Path, &admission.Webhook{Handler: w})
-		if err := server.Start(ctx); err != nil && ctx.Err() == nil {
+		if err := w.serve(ctx, certificates); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "failed serving the webhook, so records will not name users")
 		}
-	}, 30*time.Second)
+	}, certificatePeriod)
 	return nil
+}
+
+// serve ends early if the certificate is to come from elsewhere.
+func (w *Webhook) serve(ctx context.Context, certificates *issuer) error {
+	ctx, cancel := context.WithCancel(ctx) // a failed start leaves its certificate watcher running
+	var upkeep wait.Group
+	defer upkeep.Wait()
+	defer cancel()
+	own, err := certificates.certificate(ctx)
+	if err != nil {
+		return err
+	}
+	upkeep.StartWithContext(ctx, func(ctx context.Context) {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			if now, err := certificates.certificate(ctx); err != nil && ctx.Err() == nil {
+				log.FromContext(ctx).Error(err, "failed checking the webhook's certificate")
+			} else if now != own {
+				cancel()
+			}
+		}, certificatePeriod)
+	})
+	host, port, _ := net.SplitHostPort(w.options.WebhookAddress) // checked with the flags
+	serving := webhook.Options{Host: host, Port: lo.Must(strconv.Atoi(port)), CertDir: w.options.WebhookCertDir}
+	if own != nil {
+		serving.TLSOpts = append(serving.TLSOpts, func(c *tls.Config) {
+			c.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return own, nil }
+		})
+	}
+	server := webhook.NewServer(serving)
+	server.Register(Path, &admission.Webhook{Handler: w})
+	return server.Start(ctx)
 }
 
 // Handle implements admission.Handler.
