@@ -10,7 +10,7 @@ import (
 
 var (
 	nextHeading = regexp.MustCompile(`(?m)^##+ `)
-	fence       = regexp.MustCompile("(?ms)^```\\w+\n(.*?)^```")
+	fence       = regexp.MustCompile("(?ms)^( *)```\\w+\n(.*?)^ *```")
 )
 
 // Example returns the nth code block, from 0, between a heading and the next.
@@ -24,5 +24,6 @@ func Example(page, heading string, n int) (string, error) {
 	if n >= len(blocks) {
 		return "", fmt.Errorf("%s has no code block %d under %q", page, n, heading)
 	}
-	return blocks[n][1], nil
+	// A block in a list is indented.
+	return regexp.MustCompile("(?m)^"+blocks[n][1]).ReplaceAllString(blocks[n][2], ""), nil
 }
