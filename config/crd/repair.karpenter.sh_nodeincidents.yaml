@@ -80,6 +80,10 @@ spec:
       name: Condition
       priority: 1
       type: string
+    - jsonPath: .spec.conditionStatus
+      name: Status
+      priority: 1
+      type: string
     - jsonPath: .spec.nodeClaim
       name: NodeClaim
       priority: 1
@@ -141,6 +145,10 @@ spec:
               condition:
                 description: condition is the type of the Node's condition behind
                   the fault, if there is one.
+                type: string
+              conditionStatus:
+                description: conditionStatus is the status in which a policy matched
+                  it.
                 type: string
               createdAt:
                 description: createdAt is when the NodeClaim was created.

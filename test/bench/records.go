@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -25,6 +26,7 @@ func buildRecords(ctx context.Context, r *rig) error {
 	group.SetLimit(8)
 	for i := range records {
 		group.Go(func() error { return r.Client.Create(ctx, sampleRecord(i)) })
+		group.Go(func() error { return r.Client.Create(ctx, sampleIncident(i)) })
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -48,18 +50,45 @@ func sampleRecord(i int) *v1alpha1.NodeTermination {
 	}}
 }
 
+// sampleIncident belongs to sampleRecord's machine, each of whose pods had an owner of its own and was down.
+func sampleIncident(i int) *v1alpha1.NodeIncident {
+	r := sampleRecord(i)
+	s, at := r.Spec, r.Spec.Time
+	seen := &v1alpha1.Observation{Time: at, Conditions: s.Evidence, Instance: "Healthy", Complete: true, Warnings: []v1alpha1.Warning{
+		{Reason: "SystemOOM", Message: "System OOM encountered, victim process: java, pid: 4021", Time: at},
+	}}
+	return &v1alpha1.NodeIncident{ObjectMeta: r.ObjectMeta, Spec: v1alpha1.NodeIncidentSpec{
+		Machine: r.Name, NodeClaim: s.NodeClaim, Node: s.Node, NodePool: s.NodePool, ProviderID: s.ProviderID, ImageID: s.ImageID, InstanceType: s.InstanceType,
+		Zone: s.Zone, CapacityType: s.CapacityType, CreatedAt: at, Reason: v1alpha1.ReasonUnhealthy, Detail: s.Detail, Condition: "Ready", LastHeardAt: at,
+		BeganAt: at, DueAt: at, RepairStartedAt: at, EndedAt: at, Outcome: v1alpha1.OutcomeReplaced, Spells: 1, SpellBeganAt: at, First: seen, Last: seen,
+		ProbableCause: &v1alpha1.ProbableCause{
+			Class: []v1alpha1.CauseClass{v1alpha1.CauseOutOfMemory, v1alpha1.CauseUnknown}[i%2], Summary: "The machine ran out of memory.",
+			Excerpts: []string{"[   20.120344] Out of memory: Killed process 4021 (java) total-vm:9120344kB, anon-rss:3711208kB"},
+		},
+		Workloads: lo.Times(len(s.Pods), func(n int) v1alpha1.Workload {
+			name := fmt.Sprint("web", (i+n)%200)
+			return v1alpha1.Workload{
+				Kind: "Deployment", Namespace: "default", Name: name, PodCount: 1, Pods: []string{fmt.Sprintf("%s-576f79c65d-%05d", name, i)},
+				DownAt: at, BackAt: at, Downtime: metav1.Duration{Duration: time.Minute},
+			}
+		}),
+	}}
+}
+
 func measureRecords(ctx context.Context, r *rig) error {
 	if r.who == stock {
 		return nil // it keeps none
 	}
-	for _, command := range []string{"status", "report"} {
-		cmd := exec.CommandContext(ctx, filepath.Join(r.Root, "bin", "kubectl-repair"), command, "--kubeconfig", r.ControlPlane.Kubeconfig)
+	names := strings.NewReplacer("NODE", sampleRecord(1).Spec.Node, "POD", sampleIncident(1).Spec.Workloads[0].Pods[0])
+	for _, command := range []string{"status", "report", "incidents", "why NODE", "why POD"} {
+		args := append(strings.Fields(names.Replace(command)), "--kubeconfig", r.ControlPlane.Kubeconfig)
+		cmd := exec.CommandContext(ctx, filepath.Join(r.Root, "bin", "kubectl-repair"), args...)
 		cmd.Env = []string{"HOME=" + r.Dir}
 		began := time.Now()
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w: %s", command, err, out)
 		}
-		r.note("5,000 records: kubectl repair "+command, " s", time.Since(began).Seconds())
+		r.note("5,000 records and 5,000 incidents: kubectl repair "+command, " s", time.Since(began).Seconds())
 	}
 	return nil
 }

@@ -28,6 +28,7 @@ const OpenLabelKey = Group + "/open"
 // +kubebuilder:printcolumn:name="Healed",type=string,JSONPath=".spec.longestHealed",priority=1
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=".spec.reason",priority=1
 // +kubebuilder:printcolumn:name="Condition",type=string,JSONPath=".spec.condition",priority=1
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=".spec.conditionStatus",priority=1
 // +kubebuilder:printcolumn:name="NodeClaim",type=string,JSONPath=".spec.nodeClaim",priority=1
 // +kubebuilder:printcolumn:name="ProviderID",type=string,JSONPath=".spec.providerID",priority=1
 // +kubebuilder:printcolumn:name="Machine",type=string,JSONPath=".spec.machine",priority=1
@@ -84,6 +85,9 @@ type NodeIncidentSpec struct {
 	// condition is the type of the Node's condition behind the fault, if there is one.
 	// +optional
 	Condition string `json:"condition,omitempty"`
+	// conditionStatus is the status in which a policy matched it.
+	// +optional
+	ConditionStatus string `json:"conditionStatus,omitempty"`
 
 	// lastHeardAt is when a kubelet that went silent last renewed its lease. The machine died soon after.
 	// +optional

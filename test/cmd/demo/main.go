@@ -1,9 +1,10 @@
 // Command demo powers off the machine under a database pod, in the simulator, and shows the controller bringing the pod back.
-// It ends with `kubectl repair why`, and exits with 0 only if the pod came back and never ran twice.
+// It ends with the cause and the pod's downtime, and exits with 0 only if the pod came back and never ran twice.
 package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -46,7 +47,41 @@ func play(ctx context.Context, c *sim.Cluster, controller *sim.Controller) error
 	}
 	fmt.Printf("\n%s-0 ran again %.1f s after its machine died. Its volume never had two writers.\n", app, outage.Seconds())
 	fmt.Printf("Kubernetes alone takes %s to notice a dead node, and 5 minutes more to evict its pods.\n", gracePeriod)
-	return printWhy(ctx, c, victim.Node.Name)
+	var summary string
+	err = sim.Wait(ctx, "the incident's record", func() (err error) {
+		summary, err = summarize(ctx, c)
+		return err
+	})
+	if err := errors.Join(err, printWhy(ctx, c, app+"-0")); err != nil {
+		return err
+	}
+	fmt.Printf("\n%s\n", summary)
+	return nil
+}
+
+// summarize fails until the record has both the cause and the end of the pod's outage.
+func summarize(ctx context.Context, c *sim.Cluster) (string, error) {
+	out, err := why(ctx, c, app+"-0", "-o=json")
+	if err != nil {
+		return "", err
+	}
+	var story struct {
+		ProbableCause *v1alpha1.ProbableCause
+		Incident      struct {
+			Workloads []struct {
+				BackAt          time.Time
+				DowntimeSeconds int
+			}
+		}
+	}
+	if err := json.Unmarshal([]byte(out), &story); err != nil {
+		return "", err
+	}
+	pods := story.Incident.Workloads
+	if story.ProbableCause == nil || len(pods) == 0 || pods[0].BackAt.IsZero() {
+		return "", errors.New("it lacks the cause or the downtime")
+	}
+	return fmt.Sprintf("Probable cause: %s. %s-0 was down for %d s, counted from the last heartbeat before the death.", story.ProbableCause.Class, app, pods[0].DowntimeSeconds), nil
 }
 
 func setUp(ctx context.Context, c *sim.Cluster) (sim.Host, error) {
@@ -97,10 +132,14 @@ func repair(ctx context.Context, c *sim.Cluster, victim sim.Host) (outage time.D
 	return outage, err
 }
 
-// printWhy asks the command line about the node, with the simulator's kubeconfig.
-func printWhy(ctx context.Context, c *sim.Cluster, node string) error {
-	fmt.Printf("\n$ kubectl repair why %s\n", node)
-	out, err := c.Run(ctx, filepath.Join(c.Root, "bin", "kubectl-repair"), "why", node)
+// why asks the command line, with the simulator's kubeconfig.
+func why(ctx context.Context, c *sim.Cluster, args ...string) (string, error) {
+	return c.Run(ctx, filepath.Join(c.Root, "bin", "kubectl-repair"), append([]string{"why"}, args...)...)
+}
+
+func printWhy(ctx context.Context, c *sim.Cluster, name string) error {
+	fmt.Printf("\n$ kubectl repair why %s\n", name)
+	out, err := why(ctx, c, name)
 	fmt.Print(out)
 	return err
 }

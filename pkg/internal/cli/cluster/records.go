@@ -60,6 +60,7 @@ var incidentColumns = columns[incident]{
 	"Reason":        func(r *incident) any { return &r.Spec.Reason },
 	"Condition":     func(r *incident) any { return &r.Spec.Condition },
 	"Detail":        func(r *incident) any { return &r.Spec.Detail },
+	"Status":        func(r *incident) any { return &r.Spec.ConditionStatus },
 	"Began":         func(r *incident) any { return &r.Spec.BeganAt },
 	"Due":           func(r *incident) any { return &r.Spec.DueAt },
 	"Ended":         func(r *incident) any { return &r.Spec.EndedAt },

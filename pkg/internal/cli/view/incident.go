@@ -20,8 +20,9 @@ import (
 type Incident struct {
 	Machine
 	// Record names the NodeIncident.
-	Record    string `json:"record"`
-	Reason    string `json:"reason"`
+	Record string `json:"record"`
+	Reason string `json:"reason"`
+	// Condition is the one behind the fault, such as Ready=Unknown.
 	Condition string `json:"condition,omitempty"`
 	Detail    string `json:"detail,omitempty"`
 	// Cause is the class of the probable cause.
@@ -54,9 +55,10 @@ func IncidentOf(i *v1alpha1.NodeIncident, now time.Time) Incident {
 	workloads := lo.Map(s.Workloads, func(w v1alpha1.Workload, _ int) Workload { return workloadOf(w, now) })
 	slices.SortStableFunc(workloads, func(a, b Workload) int { return cmp.Compare(b.DowntimeSeconds, a.DowntimeSeconds) })
 	return Incident{
-		Machine: Afflicted(i), Record: i.Name, Reason: word(s.Reason), Condition: word(s.Condition), Detail: clean(s.Detail),
-		Cause:   word(cmp.Or(lo.FromPtr(s.ProbableCause).Class, v1alpha1.CauseUnknown)),
-		BeganAt: instant(s.BeganAt.Time), DueAt: instant(s.DueAt.Time), EndedAt: instant(s.EndedAt.Time),
+		Machine: Afflicted(i), Record: i.Name, Reason: word(s.Reason), Detail: clean(s.Detail),
+		Condition: word(strings.TrimSuffix(s.Condition+"="+s.ConditionStatus, "=")),
+		Cause:     word(cmp.Or(lo.FromPtr(s.ProbableCause).Class, v1alpha1.CauseUnknown)),
+		BeganAt:   instant(s.BeganAt.Time), DueAt: instant(s.DueAt.Time), EndedAt: instant(s.EndedAt.Time),
 		HeldBy:  lo.Map(s.Holds, func(h v1alpha1.Hold, _ int) string { return word(h.Obstacle) }),
 		Outcome: word(s.Outcome), WouldHaveBeen: word(s.WouldHaveBeen), Spells: s.Spells,
 		LongestHealedSeconds: int64(s.LongestHealed.Seconds()), Workloads: workloads,

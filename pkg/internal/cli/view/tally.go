@@ -39,7 +39,7 @@ type WorkloadTally struct {
 
 // HealedTally describes the spells of one fault that ended by themselves. Each incident gives its longest.
 type HealedTally struct {
-	// Fault is the type of the condition, or the reason where there is none.
+	// Fault is the condition, or the reason where there is none.
 	Fault          string `json:"fault"`
 	Incidents      int    `json:"incidents"`
 	MedianSeconds  int64  `json:"medianSeconds"`

@@ -42,6 +42,17 @@ var routine = []string{
 // startUp is of interest only for a machine that did not get through it.
 var startUp = []v1alpha1.StepName{v1alpha1.StepCreated, v1alpha1.StepLaunched, v1alpha1.StepRegistered}
 
+// An event and a step often tell of the same moment, and the one that says less is routine.
+var (
+	eventToldBy = map[string]v1alpha1.StepName{
+		"NodeNotReady": v1alpha1.StepUnhealthy, v1alpha1.EventUnhealthy: v1alpha1.StepUnhealthy,
+		"DisruptionTerminating": v1alpha1.StepDeleted, v1alpha1.EventTerminating: v1alpha1.StepDeleted,
+		"DeletingNode": v1alpha1.StepInstanceGone, v1alpha1.EventInstanceTerminated: v1alpha1.StepInstanceGone,
+		v1alpha1.EventFencing: v1alpha1.StepInstanceTerminating, "TerminationGracePeriodExpiring": v1alpha1.StepPodsReleased,
+	}
+	stepToldBy = map[string]v1alpha1.StepName{v1alpha1.EventStarted: v1alpha1.StepRepairStarted, v1alpha1.EventFenced: v1alpha1.StepPodsReleased}
+)
+
 var stepMeanings = map[v1alpha1.StepName]string{
 	v1alpha1.StepCreated:             "the NodeClaim was created",
 	v1alpha1.StepLaunched:            "the instance was launched",
@@ -65,14 +76,16 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 	var steps []v1alpha1.Step
 	var evidence []v1alpha1.Evidence
 	var decided time.Time
+	spec := lo.FromPtr(subject.Incident).Spec
 	if m := subject.Machine; m != nil {
 		steps = record.Merge(record.StepsOf(*m), record.At(v1alpha1.StepDeleted, lo.FromPtr(m.Claim.DeletionTimestamp).Time))
 		evidence, decided = record.EvidenceOf(*m), m.Claim.CreationTimestamp.Time
+		// A condition that has healed is still in the machine's history.
+		evidence = lo.Reject(evidence, func(e v1alpha1.Evidence, _ int) bool { return spec.Outcome != "" && e.Type == spec.Condition })
 	}
 	if r := subject.Record; r != nil {
 		steps, evidence, decided = record.Merge(r.Spec.Steps, steps), r.Spec.Evidence, r.Spec.Time.Time
 	}
-	spec := lo.FromPtr(subject.Incident).Spec
 	steps = record.Merge(steps, record.At(v1alpha1.StepCreated, spec.CreatedAt.Time), record.At(v1alpha1.StepUnhealthy, spec.BeganAt.Time),
 		record.At(v1alpha1.StepDue, spec.DueAt.Time), record.At(v1alpha1.StepRepairStarted, spec.RepairStartedAt.Time))
 	evidence = lo.UniqBy(slices.Concat(evidence, lo.FromPtr(spec.First).Conditions, lo.FromPtr(spec.Last).Conditions),
@@ -84,14 +97,15 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 			Message: clean(strings.Join(lo.Compact([]string{e.Reason, e.Message}), ": ")), Warning: true,
 		})
 	}
-	started := !record.TimeOf(steps, v1alpha1.StepInitialized).IsZero()
+	events = lo.Filter(events, func(e corev1.Event, _ int) bool { return subject.owns(&e, steps) })
+	taken := func(name v1alpha1.StepName) bool { return !record.TimeOf(steps, name).IsZero() }
 	for _, step := range steps {
 		entries = append(entries, Entry{
 			Time: instant(step.Time.Time), Source: "step", Name: clean(string(step.Name)), Message: stepMeanings[step.Name],
-			Routine: started && slices.Contains(startUp, step.Name),
+			Routine: taken(v1alpha1.StepInitialized) && slices.Contains(startUp, step.Name) ||
+				slices.ContainsFunc(events, func(e corev1.Event) bool { return stepToldBy[e.Reason] == step.Name }),
 		})
 	}
-	events = lo.Filter(events, func(e corev1.Event, _ int) bool { return subject.owns(&e, steps) })
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return cluster.FirstSeen(&a).Compare(cluster.FirstSeen(&b)) })
 	conditions := subject.conditionTypes(evidence)
 	// Most events are written on both the NodeClaim and the Node.
@@ -99,7 +113,7 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 		entries = append(entries, Entry{
 			Time: instant(cluster.FirstSeen(&e)), Source: "event", Name: clean(e.Reason), Message: clean(e.Message),
 			Warning: e.Type == corev1.EventTypeWarning, Count: lo.Ternary(e.Count > 1, e.Count, 0),
-			Routine: slices.Contains(routine, e.Reason) || e.Source.Component == "karpenter" && slices.Contains(conditions, e.Reason),
+			Routine: slices.Contains(routine, e.Reason) || taken(eventToldBy[e.Reason]) || e.Source.Component == "karpenter" && slices.Contains(conditions, e.Reason),
 		})
 	}
 	entries = append(entries, incidentEntries(spec, events)...)

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
@@ -56,10 +57,15 @@ func Relapse(spec Spec, step decide.Step) Spec {
 func Note(spec Spec, step decide.Step, now time.Time) Spec {
 	fault, fellDue := step.Verdict.Fault, step.Verdict.Due && spec.DueAt.IsZero()
 	spec.Node = lo.CoalesceOrEmpty(lo.FromPtr(step.Node).Name, step.Claim.Status.NodeName, spec.Node)
+	status := string(nodeutils.GetCondition(lo.CoalesceOrEmpty(step.Node, &corev1.Node{}), fault.Condition).Status)
+	if fault.Flapping && string(fault.Condition) == spec.Condition { // it may be well at this moment
+		status = spec.ConditionStatus
+	}
 	// A message that merely changes is not worth a write.
-	changed := fault.Reason != spec.Reason || string(fault.Condition) != spec.Condition
+	changed := fault.Reason != spec.Reason || string(fault.Condition) != spec.Condition || status != spec.ConditionStatus
 	if spec.RepairStartedAt.IsZero() && (changed || fellDue || Acts(step)) {
 		spec.Reason, spec.Condition, spec.Detail = fault.Reason, text.Clean(string(fault.Condition), text.Quote), quote(fault.Detail, text.Message)
+		spec.ConditionStatus = status
 	}
 	if fellDue {
 		spec.DueAt = at(lo.Latest(fault.DueAt, spec.BeganAt.Time))
