@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,7 +48,10 @@ type list[T any] struct{ items *[]T }
 
 func listOf[T any](items *[]T) *list[T] { return &list[T]{items} }
 
-func (l *list[T]) UnmarshalText(text []byte) error { return json.Unmarshal(text, l.items) }
+func (l *list[T]) UnmarshalText(text []byte) error {
+	*l.items = make([]T, 0, bytes.Count(text, []byte("{"))) // room for its objects, so that it need not grow
+	return json.Unmarshal(text, l.items)
+}
 
 // errOldColumns means that the CRD is of an earlier release.
 var errOldColumns = errors.New("the CRD lacks columns; apply this release's install.yaml")

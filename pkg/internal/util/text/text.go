@@ -23,6 +23,9 @@ const ellipsis = "..."
 // Clean returns s as one line of printable text, at most limit bytes long. Each run of white space, control characters
 // and invalid bytes becomes one space.
 func Clean(s string, limit int) string {
+	if len(s) <= limit && !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return s // most are names, and a report cleans a few hundred thousand
+	}
 	var b strings.Builder
 	gap := false
 	for _, r := range s {
