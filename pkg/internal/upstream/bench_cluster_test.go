@@ -60,14 +60,41 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
 
-// workload lists the CPU requests of each node's pods.
-type workload []string
+// workload is each node's pods.
+type workload struct {
+	cpus []string
+	// rule is given to the last of them.
+	rule func(*benchCluster, *corev1.Pod)
+}
 
 var (
 	// full leaves no room, so that every pod needs a new machine.
-	full = workload{"900m", "900m", "900m", "900m"}
+	full = workload{cpus: []string{"900m", "900m", "900m", "900m"}}
 	// mixed leaves room for the small pods on other nodes, and none for the large ones.
-	mixed = workload{"2", "1", "300m", "100m"}
+	mixed = workload{cpus: []string{"2", "1", "300m", "100m"}}
+
+	// These leave room everywhere for a pod that may go nowhere: the due nodes lie in a small zone that is full.
+	spreading = workload{mixed.cpus, func(_ *benchCluster, p *corev1.Pod) {
+		p.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+			MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: metav1.SetAsLabelSelector(p.Labels),
+		}}
+	}}
+	apart = workload{mixed.cpus, func(_ *benchCluster, p *corev1.Pod) {
+		p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: metav1.SetAsLabelSelector(p.Labels)}},
+		}}
+	}}
+	ports = workload{mixed.cpus, func(_ *benchCluster, p *corev1.Pod) {
+		p.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80, Protocol: corev1.ProtocolTCP}}
+	}}
+	volumes = workload{mixed.cpus, func(c *benchCluster, p *corev1.Pod) {
+		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.Name}}}}
+		named := metav1.ObjectMeta{Name: p.Name}
+		volume := test.PersistentVolume(test.PersistentVolumeOptions{ObjectMeta: named, Zones: []string{c.nodes.Items[len(c.nodes.Items)-1].Labels[corev1.LabelTopologyZone]}})
+		volume.Namespace = ""
+		c.volumes.Items = append(c.volumes.Items, *volume)
+		c.volumeClaims.Items = append(c.volumeClaims.Items, *test.PersistentVolumeClaim(test.PersistentVolumeClaimOptions{ObjectMeta: named, VolumeName: p.Name}))
+	}}
 )
 
 // benchCluster is the real upstream over real informers that list from memory. The fake client would not do: it scans
@@ -79,15 +106,17 @@ type benchCluster struct {
 	api       *benchClient
 	cloud     *fake.CloudProvider
 
-	pool   *v1.NodePool
-	claims v1.NodeClaimList
-	nodes  corev1.NodeList
-	pods   corev1.PodList
+	pool         *v1.NodePool
+	claims       v1.NodeClaimList
+	nodes        corev1.NodeList
+	pods         corev1.PodList
+	volumes      corev1.PersistentVolumeList
+	volumeClaims corev1.PersistentVolumeClaimList
 	// due names the NodeClaims that are sick and past their toleration.
 	due []string
 }
 
-func newBenchCluster(b *testing.B, nodes, due int, pods workload) *benchCluster {
+func newBenchCluster(b *testing.B, nodes, due int, fault testutil.Option, pods workload) *benchCluster {
 	opts := test.Options()
 	opts.FeatureGates = options.FeatureGates{NodeRepair: true}
 	opts.DisableClusterStateObservability = true // those controllers register metrics, which works once in a process
@@ -99,7 +128,7 @@ func newBenchCluster(b *testing.B, nodes, due int, pods workload) *benchCluster 
 	c.pool = test.NodePool(v1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool", ResourceVersion: "1"}})
 	c.pool.Namespace, c.pool.Spec.Limits, c.pool.Spec.Disruption.Budgets = "", nil, []v1.Budget{{Nodes: "10%"}}
 	for i := range nodes {
-		c.addMachine(fmt.Sprintf("node-%05d", i), i < due, pods)
+		c.addMachine(fmt.Sprintf("node-%05d", i), pods.rule != nil && i < nodes/10, lo.Ternary(i < due, fault, nil), pods)
 	}
 
 	m := c.startCache(b)
@@ -125,20 +154,19 @@ func (c *benchCluster) controller(method upstream.Method) *repair.Controller {
 	return repair.NewController(&gate.Gate{Env: env, Queue: k, Termination: k, Fencer: k.Fencer, Decide: decide.Decide}, method, k)
 }
 
-func (c *benchCluster) addMachine(name string, due bool, pods workload) {
-	m := testutil.Machine(name, testutil.InPool(c.pool.Name), testutil.InZone("test-zone-1"))
-	if due { // by the provider's policy, which both methods follow
-		policy := c.cloud.RepairPolicies()[0]
-		testutil.Condition(policy.ConditionType, policy.ConditionStatus, "Broken", policy.TolerationDuration+time.Minute)(&m)
+func (c *benchCluster) addMachine(name string, small bool, fault testutil.Option, pods workload) {
+	m := testutil.Machine(name, testutil.InPool(c.pool.Name), testutil.InZone(lo.Ternary(small, "test-zone-2", "test-zone-1")))
+	if fault != nil {
+		fault(&m)
 		c.due = append(c.due, name)
 	}
 	c.complete(m)
 	c.claims.Items, c.nodes.Items = append(c.claims.Items, *m.Claim), append(c.nodes.Items, *m.Node)
-	for i, cpu := range pods {
+	for i, cpu := range lo.Ternary(small && fault == nil, []string{"3", "300m", "300m", "250m"}, pods.cpus) {
 		pod := fmt.Sprintf("%s-%d", name, i)
 		c.pods.Items = append(c.pods.Items, corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{
-				Name: pod, Namespace: metav1.NamespaceDefault, UID: types.UID(pod), Labels: map[string]string{"app": "web"},
+				Name: pod, Namespace: metav1.NamespaceDefault, UID: types.UID(pod), Labels: map[string]string{"app": fmt.Sprint("web", i)},
 				OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "web", Controller: new(true)}},
 			},
 			Spec: corev1.PodSpec{NodeName: name, Containers: []corev1.Container{{
@@ -147,6 +175,17 @@ func (c *benchCluster) addMachine(name string, due bool, pods workload) {
 			Status: corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}}},
 		})
 	}
+	if pods.rule != nil {
+		pods.rule(c, &c.pods.Items[len(c.pods.Items)-1])
+	}
+}
+
+// sick goes by the provider's policy, which both methods follow.
+func sick(m *machine.Machine) {
+	cloud := fake.NewCloudProvider()
+	cloud.Reset()
+	policy := cloud.RepairPolicies()[0]
+	testutil.Condition(policy.ConditionType, policy.ConditionStatus, "Broken", policy.TolerationDuration+time.Minute)(m)
 }
 
 // complete adds what upstream needs of a machine, and the model leaves out.
@@ -168,7 +207,7 @@ func (c *benchCluster) startCache(b *testing.B) manager.Manager {
 		http.NotFound(w, r)
 	}))
 	b.Cleanup(server.Close)
-	c.api = &benchClient{pools: watch.NewRaceFreeFake()}
+	c.api = &benchClient{pools: watch.NewRaceFreeFake(), blocks: watch.NewRaceFreeFake()}
 	m, err := manager.New(&rest.Config{Host: server.URL}, manager.Options{
 		Metrics: metricsserver.Options{BindAddress: "0"},
 		Cache:   cache.Options{NewInformer: c.newInformer},
@@ -198,6 +237,10 @@ func (c *benchCluster) newInformer(_ toolscache.ListerWatcher, kind runtime.Obje
 	switch kind.(type) {
 	case *corev1.Pod:
 		source.list = &c.pods
+	case *corev1.PersistentVolume:
+		source.list = &c.volumes
+	case *corev1.PersistentVolumeClaim:
+		source.list = &c.volumeClaims
 	case *corev1.Node:
 		source.list = &c.nodes
 	case *v1.NodeClaim:
@@ -205,12 +248,16 @@ func (c *benchCluster) newInformer(_ toolscache.ListerWatcher, kind runtime.Obje
 	case *v1.NodePool:
 		source.list, source.changes = &v1.NodePoolList{Items: []v1.NodePool{*c.pool}}, c.api.pools
 	case *unstructured.Unstructured: // the registry's NodePools
-		pool := unstructured.Unstructured{Object: lo.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(c.pool))}
-		pool.SetGroupVersionKind(nodepool.Kind)
-		lo.Must0(unstructured.SetNestedMap(pool.Object, map[string]any{}, "spec", "disruption", "repair"))
-		source.list = &unstructured.UnstructuredList{Items: []unstructured.Unstructured{pool}}
+		source.list, source.changes = &unstructured.UnstructuredList{Items: []unstructured.Unstructured{*withBlock(c.pool)}}, c.api.blocks
 	}
 	return toolscache.NewSharedIndexInformer(source, kind, 0, indexers)
+}
+
+func withBlock(typed *v1.NodePool) *unstructured.Unstructured {
+	pool := &unstructured.Unstructured{Object: lo.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(typed))}
+	pool.SetGroupVersionKind(nodepool.Kind)
+	lo.Must0(unstructured.SetNestedMap(pool.Object, map[string]any{}, "spec", "disruption", "repair"))
+	return pool
 }
 
 type memorySource struct {
@@ -224,11 +271,22 @@ func (s memorySource) Watch(metav1.ListOptions) (watch.Interface, error) { retur
 // IsWatchListSemanticsUnSupported has the informer list, where it would wait for the watch to send every object.
 func (memorySource) IsWatchListSemanticsUnSupported() bool { return true }
 
-// benchClient reads from the cache. The only write that it takes is that of the pool's status.
+// benchClient reads from the cache. The only writes that it takes are those of the pool.
 type benchClient struct {
 	client.Client
-	pools  *watch.RaceFreeFakeWatcher
-	writes atomic.Int64
+	pools, blocks *watch.RaceFreeFakeWatcher
+	writes        atomic.Int64
+}
+
+func (c *benchClient) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.PatchOption) error {
+	pool, ok := object.(*v1.NodePool)
+	if !ok {
+		return c.Client.Patch(ctx, object, patch, opts...)
+	}
+	pool.ResourceVersion = fmt.Sprint(1 + c.writes.Add(1))
+	c.pools.Modify(pool.DeepCopy())
+	c.blocks.Modify(withBlock(pool))
+	return nil
 }
 
 func (c *benchClient) Status() client.SubResourceWriter {
@@ -240,14 +298,8 @@ type benchStatus struct {
 	api *benchClient
 }
 
-func (s benchStatus) Patch(ctx context.Context, object client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
-	pool, ok := object.(*v1.NodePool)
-	if !ok {
-		return s.SubResourceWriter.Patch(ctx, object, patch, opts...)
-	}
-	pool.ResourceVersion = fmt.Sprint(1 + s.api.writes.Add(1))
-	s.api.pools.Modify(pool.DeepCopy())
-	return nil
+func (s benchStatus) Patch(ctx context.Context, object client.Object, patch client.Patch, _ ...client.SubResourcePatchOption) error {
+	return s.api.Patch(ctx, object, patch)
 }
 
 func (c *benchCluster) awaitWrites() {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 )
 
@@ -33,12 +34,37 @@ func BenchmarkPass(b *testing.B) {
 		{"due/stock", 1, full, benchStock},
 		{"mixed/ours", 1, mixed, benchOursDue},
 		{"mixed/stock", 1, mixed, benchStock},
+		{"spread/ours", 1, spreading, benchOursDue},
+		{"spread/stock", 1, spreading, benchStock},
+		{"anti-affinity/ours", 1, apart, benchOursDue},
+		{"anti-affinity/stock", 1, apart, benchStock},
+		{"ports/ours", 1, ports, benchOursDue},
+		{"ports/stock", 1, ports, benchStock},
+		{"volumes/ours", 1, volumes, benchOursDue},
+		{"volumes/stock", 1, volumes, benchStock},
 	} {
 		for _, nodes := range []int{500, 5000} {
 			b.Run(fmt.Sprintf("%s/%d", bench.name, nodes), func(b *testing.B) {
-				bench.run(b, newBenchCluster(b, nodes, nodes*bench.duePercent/100, bench.pods))
+				bench.run(b, newBenchCluster(b, nodes, nodes*bench.duePercent/100, sick, bench.pods))
 			})
 		}
+	}
+}
+
+// BenchmarkPassInAStorm measures a pass with a third of the nodes dead. Stock starts nothing then.
+func BenchmarkPassInAStorm(b *testing.B) {
+	for _, nodes := range []int{500, 5000} {
+		b.Run(fmt.Sprint("ours/", nodes), func(b *testing.B) {
+			c := newBenchCluster(b, nodes, nodes/3, testutil.Silent(time.Hour), full)
+			method := &withheld{Method: c.karpenter}
+			ours := c.controller(method)
+			c.Expect(ours.Disrupt(c.ctx)).To(Succeed()) // stores the storm
+			c.awaitWrites()
+			c.Expect(measure(b, c, func() ([]upstream.Command, error) {
+				err := ours.Disrupt(c.ctx)
+				return method.commands, err
+			})).To(ConsistOf(HaveField("Step.OnProof", true)))
+		})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
@@ -22,9 +23,21 @@ var repairSimulation = disruption.SimulationOptions{IncludeBlockedCandidatePods:
 // Simulate is upstream's scheduling simulation, on a shortlist of the nodes. It runs again on all of them if a pod
 // found no place there and the others might have helped.
 func (k *stock) Simulate(ctx context.Context, pods []*corev1.Pod, candidates []*disruption.Candidate, opts ...scheduling.Options) (scheduling.Results, error) {
-	if list := shortlist.For(pods, k.inService(candidates)); len(list.Unseen) > 0 {
+	nodes := k.inService(candidates)
+	if shortlist.NeedsNeighbours(pods) {
+		var all corev1.PodList
+		if err := k.Client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+			return scheduling.Results{}, err
+		}
+		byNode := lo.GroupBy(lo.Reject(lo.ToSlicePtr(all.Items), func(p *corev1.Pod, _ int) bool { return scheduling.IgnoredForTopology(p) }),
+			func(p *corev1.Pod) string { return p.Spec.NodeName })
+		for i := range nodes {
+			nodes[i].Pods = byNode[nodes[i].Name]
+		}
+	}
+	if list := shortlist.For(pods, nodes); len(list.Unseen) > 0 {
 		results, err := k.simulateWithout(ctx, list.Unseen, candidates, opts)
-		if err == nil && !list.TooShort(podsOf(results)) {
+		if err == nil && !list.TooShort(outcomeOf(results)) {
 			return results, nil
 		}
 	}
@@ -57,20 +70,19 @@ func (k *stock) inService(candidates []*disruption.Candidate) []shortlist.Node {
 	return nodes
 }
 
-// podsOf tells the pods that got a place on a running node from the rest.
-func podsOf(results scheduling.Results) (placed, leftOver []*corev1.Pod) {
-	leftOver = lo.Keys(results.PodErrors)
+func outcomeOf(results scheduling.Results) shortlist.Outcome {
+	o := shortlist.Outcome{Placed: map[string][]*corev1.Pod{}, Stranded: lo.Keys(results.PodErrors)}
 	for _, claim := range results.NewNodeClaims {
-		leftOver = append(leftOver, claim.Pods...)
+		o.Launched = append(o.Launched, claim.Pods...)
 	}
 	for _, node := range results.ExistingNodes {
 		if node.Initialized() {
-			placed = append(placed, node.Pods...)
+			o.Placed[node.Name()] = node.Pods
 		} else {
-			leftOver = append(leftOver, node.Pods...)
+			o.Launched = append(o.Launched, node.Pods...)
 		}
 	}
-	return placed, leftOver
+	return o
 }
 
 type unseenKey struct{}

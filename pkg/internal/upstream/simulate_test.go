@@ -97,6 +97,10 @@ func spread(p *corev1.Pod) {
 	}}
 }
 
+func withPort(p *corev1.Pod) {
+	p.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80, Protocol: corev1.ProtocolTCP}}
+}
+
 func withMemory(amount string) podChange {
 	return func(p *corev1.Pod) {
 		p.Spec.Containers[0].Resources.Requests[corev1.ResourceMemory] = resource.MustParse(amount)
@@ -155,7 +159,7 @@ func TestAPodThatTheShortlistFailsSeesEveryNode(t *testing.T) {
 		seen int
 	}{
 		"it fits on the shortlist": {podOf("web", 1), 3},
-		"it would cost a launch":   {podOf("web", 1, apartFrom("other")), 8},
+		"a clash is foreseen":      {podOf("web", 1, apartFrom("other")), 4},
 		"it would be stranded":     {podOf("web", 1, beside("last")), 8},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -165,6 +169,20 @@ func TestAPodThatTheShortlistFailsSeesEveryNode(t *testing.T) {
 			}
 			ours, _ := f.replace(tc.pod)
 			f.Expect(ours).To(Equal(outcome{seen: tc.seen}))
+		})
+	}
+}
+
+func TestALaunchThatNoNodeCouldSpareNeedsNoSecondLook(t *testing.T) {
+	for name, rule := range map[string]podChange{"anti-affinity": apartFrom("web"), "a port": withPort, "spread": spread} {
+		t.Run(name, func(t *testing.T) {
+			f := assembleScheduling(t, nil)
+			for i := range 8 {
+				f.node(fmt.Sprint("roomy", i), "test-zone-2", podOf("web", 1, withPort))
+			}
+			ours, stock := f.replace(podOf("web", 1, rule))
+			f.Expect(ours).To(Equal(outcome{launches: 1, seen: 3}))
+			f.Expect(stock).To(Equal(outcome{launches: 1, seen: 8}))
 		})
 	}
 }
@@ -190,9 +208,9 @@ func TestTheShortlistDecidesAsTheWholeClusterWould(t *testing.T) {
 		f := assembleScheduling(t, corev1.ResourceList{resources.Node: resource.MustParse(fmt.Sprint(nodes + r.IntN(2)))})
 		least := 1 + r.IntN(3)
 		for i := range nodes {
-			f.node(fmt.Sprint("node", i), pick(zones), podOf(pick(apps), max(least, 1+r.IntN(3))))
+			f.node(fmt.Sprint("node", i), pick(zones), podOf(pick(apps), max(least, 1+r.IntN(3)), lo.Ternary(r.IntN(4) > 0, []podChange{withPort}, nil)...))
 		}
-		rules := []podChange{func(*corev1.Pod) {}, beside(pick(apps)), apartFrom(pick(apps)), spread, pinned(pick(zones))}
+		rules := []podChange{func(*corev1.Pod) {}, beside(pick(apps)), apartFrom(pick(apps)), spread, pinned(pick(zones)), withPort}
 		// Of different sizes, as upstream orders equal pods by chance.
 		pods := lo.Times(1+r.IntN(3), func(i int) *corev1.Pod {
 			return podOf(pick(apps), 1+r.IntN(2), rules[r.IntN(len(rules))], withMemory(fmt.Sprint(1+i, "Mi")))

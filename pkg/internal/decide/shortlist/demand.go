@@ -17,12 +17,13 @@ type needs struct {
 	Selector    map[string]string
 	Terms       []corev1.NodeSelectorTerm
 	Tolerations []corev1.Toleration
+	Rules       rules
 }
 
 func needsOf(pod *corev1.Pod) needs {
 	affinity := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity)
 	return needs{
-		Requests: resources.RequestsForPods(pod), Selector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations,
+		Requests: resources.RequestsForPods(pod), Selector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations, Rules: rulesOf(pod),
 		Terms: lo.FromPtr(affinity.RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms,
 	}
 }
@@ -40,8 +41,12 @@ type demand struct {
 	requests   corev1.ResourceList
 	namesNodes bool
 	suits      map[kind]bool
+	rules      rules
+	clash      func(Node) bool
 	// choices counts the nodes that have been kept for those pods.
 	pods, choices int
+	// inDomain counts those among them that break none of the rules.
+	inDomain map[string]int
 }
 
 // demandsOf puts the largest first, as they have the fewest nodes to choose from.
@@ -52,7 +57,10 @@ func demandsOf(pods []*corev1.Pod) []*demand {
 		n := needsOf(pod)
 		key := string(lo.Must(json.Marshal(n)))
 		if byNeeds[key] == nil {
-			byNeeds[key] = &demand{sample: pod, requests: n.Requests, namesNodes: n.namesNodes(), suits: map[kind]bool{}}
+			byNeeds[key] = &demand{
+				sample: pod, requests: n.Requests, namesNodes: n.namesNodes(), suits: map[kind]bool{},
+				rules: n.Rules, clash: n.Rules.clash(), inDomain: map[string]int{},
+			}
 			demands = append(demands, byNeeds[key])
 		}
 		byNeeds[key].pods++
@@ -69,6 +77,20 @@ func (d *demand) mayFit(node Node, k kind) bool {
 		d.suits[k] = suits
 	}
 	return suits && resources.Fits(d.requests, node.Free)
+}
+
+// wants reports whether the node is worth showing for these pods, and if so counts it. Their rules may leave them only
+// one domain, so each gets a node for every pod, and one more to show whether it would have taken another.
+func (d *demand) wants(node Node, k kind) bool {
+	domain := d.rules.domain(node)
+	few, fewHere := d.choices < choicesPerPod*d.pods, d.rules.exist() && d.inDomain[domain] <= d.pods
+	if !few && !fewHere || !d.mayFit(node, k) {
+		return false
+	}
+	open := fewHere && !d.clash(node)
+	d.choices++
+	d.inDomain[domain] += lo.Ternary(open, 1, 0)
+	return few || open
 }
 
 // Admits reports whether the pod tolerates the node's taints and accepts its labels.

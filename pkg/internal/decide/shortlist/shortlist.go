@@ -18,6 +18,8 @@ const choicesPerPod = 3
 type Node struct {
 	*corev1.Node
 	Free corev1.ResourceList
+	// Pods are needed only where NeedsNeighbours says so.
+	Pods []*corev1.Pod
 }
 
 // List is the nodes in service, split into those that a simulation is shown and the rest.
@@ -39,22 +41,51 @@ func For(pods []*corev1.Pod, nodes []Node) List {
 		k := kindOf(node)
 		first := !seen[k]
 		seen[k] = true
-		i := slices.IndexFunc(demands, func(d *demand) bool { return d.mayFit(node, k) })
-		if i < 0 {
-			return first
-		}
-		if demands[i].choices++; demands[i].choices == choicesPerPod*demands[i].pods {
-			demands = slices.Delete(demands, i, i+1)
-		}
-		return true
+		return slices.ContainsFunc(demands, func(d *demand) bool { return d.wants(node, k) }) || first
 	})
 	return List{Shown: shown, Unseen: unseen}
 }
 
+// Outcome is what a simulation did with the pods.
+type Outcome struct {
+	// Placed holds, by node name, those that got a place on a running node.
+	Placed map[string][]*corev1.Pod
+	// Launched wait for a new node, and Stranded have nowhere to go.
+	Launched, Stranded []*corev1.Pod
+}
+
 // TooShort reports whether the unseen nodes might have helped a pod that was left over: by taking it, or by taking a
-// pod that was placed in its way. It errs toward yes.
-func (l List) TooShort(placed, leftOver []*corev1.Pod) bool {
-	return mayTake(l.Unseen, leftOver) || mayTake(l.Shown, leftOver) && mayTake(l.Unseen, placed)
+// pod that was placed in its way. For a stranded pod it errs toward yes.
+func (l List) TooShort(o Outcome) bool {
+	launched := demandsOf(o.Launched)
+	untouched := lo.Reject(l.Shown, func(node Node, _ int) bool { return len(o.Placed[node.Name]) > 0 })
+	mayHelp := func(nodes []Node) bool {
+		return mayTake(nodes, o.Stranded) || mayWelcome(nodes, untouched, launched)
+	}
+	return mayHelp(l.Unseen) || mayHelp(l.Shown) && mayTake(l.Unseen, lo.Flatten(lo.Values(o.Placed)))
+}
+
+// mayWelcome is mayTake with the pods' rules. If a node that was shown had room, no clash and no newcomer, and still did
+// not get the pod, then its whole domain is closed to it.
+func mayWelcome(nodes, untouched []Node, demands []*demand) bool {
+	type place struct {
+		*demand
+		domain string
+	}
+	places := func(nodes []Node) map[place]bool {
+		found := map[place]bool{}
+		for _, node := range lo.Ternary(len(demands) > 0, nodes, nil) {
+			k := kindOf(node)
+			for _, d := range demands {
+				if d.mayFit(node, k) && !d.clash(node) {
+					found[place{d, d.rules.domain(node)}] = true
+				}
+			}
+		}
+		return found
+	}
+	closed := places(untouched)
+	return lo.SomeBy(lo.Keys(places(nodes)), func(p place) bool { return !p.rules.exist() || !closed[p] })
 }
 
 func mayTake(nodes []Node, pods []*corev1.Pod) bool {

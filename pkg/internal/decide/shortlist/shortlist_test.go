@@ -109,14 +109,18 @@ func TestWhetherAnUnseenNodeMayTakeAPod(t *testing.T) {
 		"a node by its name":       {nodes(3, "a", "1"), pods{pod("1", requires(corev1.NodeSelectorTerm{MatchFields: in("metadata.name", "a2")}))}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			NewWithT(t).Expect(shortlist.List{Unseen: tc.nodes}.TooShort(nil, tc.pods)).To(Equal(tc.want))
+			NewWithT(t).Expect(shortlist.List{Unseen: tc.nodes}.TooShort(shortlist.Outcome{Stranded: tc.pods})).To(Equal(tc.want))
+			NewWithT(t).Expect(shortlist.List{Unseen: tc.nodes}.TooShort(shortlist.Outcome{Launched: tc.pods})).To(Equal(tc.want))
 		})
 	}
 }
 
 func TestWhetherAnUnseenNodeMayMakeRoom(t *testing.T) {
 	g, list := NewWithT(t), shortlist.List{Shown: nodes(1, "a", "3"), Unseen: nodes(1, "b", "1")}
-	g.Expect(list.TooShort(pods{pod("1")}, pods{pod("3")})).To(BeTrue())
-	g.Expect(list.TooShort(pods{pod("2")}, pods{pod("3")})).To(BeFalse(), "the pod in its way has nowhere else")
-	g.Expect(list.TooShort(pods{pod("1")}, pods{pod("4")})).To(BeFalse(), "it fits on no node")
+	tooShort := func(placed, launched string) bool {
+		return list.TooShort(shortlist.Outcome{Placed: map[string]pods{"a0": {pod(placed)}}, Launched: pods{pod(launched)}})
+	}
+	g.Expect(tooShort("1", "3")).To(BeTrue())
+	g.Expect(tooShort("2", "3")).To(BeFalse(), "the pod in its way has nowhere else")
+	g.Expect(tooShort("1", "4")).To(BeFalse(), "it fits on no node")
 }
