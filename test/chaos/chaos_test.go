@@ -13,7 +13,7 @@ import (
 
 const (
 	defaultSeed     = 1
-	defaultDuration = time.Minute
+	defaultDuration = openingLasts + time.Minute
 )
 
 var (

@@ -36,6 +36,8 @@ var allPools = slices.Concat(repairedPools, unrepairedPools)
 var (
 	sickNode    = fault{"sick", repairedPools, 0, onMachine(sicken)}
 	needsReboot = fault{"needs-reboot", []string{rebootPool}, 0, needReboot}
+	liar        = fault{"lying-detector", []string{webPool, dbPool, staticPool, dryPool}, 60 * time.Second, lie}
+	rolling     = fault{"rolling-partition", []string{webPool}, 24 * time.Second, rollPartition}
 )
 
 var faults = []fault{
@@ -49,11 +51,11 @@ var faults = []fault{
 	{"bad-boots", nil, 20 * time.Second, bootBadly},
 	{"partition", nil, 30 * time.Second, partition},
 	{"partitions", nil, 0, partitionRepeatedly},
-	{"rolling-partition", []string{webPool}, 24 * time.Second, rollPartition},
+	rolling,
 	{"unseen-partition", nil, 30 * time.Second, partitionUnseen},
 	{"skewed-clock", allPools, 30 * time.Second, skewClock},
 	{"bad-timestamps", repairedPools, 0, stampBadly},
-	{"lying-detector", []string{webPool, dbPool, staticPool, dryPool}, 60 * time.Second, lie},
+	liar,
 	{"killer-pod", []string{webPool}, 80 * time.Second, runKiller},
 	{"veto", repairedPools, 60 * time.Second, veto},
 	{"mode", repairedPools, 30 * time.Second, flipMode},

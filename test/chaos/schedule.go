@@ -3,6 +3,7 @@ package chaos
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -21,6 +22,17 @@ func (a action) String() string {
 	return fmt.Sprintf("%6s  %-17s pool=%-7s machine=%-2d variant=%-2d lasts=%s", a.at, a.fault.name, a.pool, a.machine, a.variant, a.lasts)
 }
 
+// opening comes before the seeded faults, whose first round is one long storm that often has no leader. It gives
+// every run a node to preserve, one to reboot, and a pool that reaches its rate limit and then runs out of credit.
+var opening = []action{
+	{fault: sickNode, pool: dbPool},
+	{fault: needsReboot, pool: rebootPool, variant: 1},
+	{at: 8 * time.Second, fault: liar, pool: webPool, variant: 1, lasts: 40 * time.Second},
+	{at: 45 * time.Second, fault: rolling, pool: webPool, lasts: 12 * time.Second},
+}
+
+const openingLasts = 80 * time.Second
+
 // schedule deals the faults in rounds, each with every fault once. The first round fits in a minute; later ones
 // are slower, so that repairs also happen outside storms.
 func schedule(seed uint64, total time.Duration) []action {
@@ -28,9 +40,7 @@ func schedule(seed uint64, total time.Duration) []action {
 	between := func(low, high time.Duration) time.Duration {
 		return (low + time.Duration(r.Int64N(int64(high-low)+1))).Round(100 * time.Millisecond)
 	}
-	// These come before any storm can, so that every run has a node to preserve and one to reboot.
-	actions := []action{{fault: sickNode, pool: dbPool}, {fault: needsReboot, pool: rebootPool, variant: 1}}
-	at := time.Duration(0)
+	actions, at := slices.Clone(opening), openingLasts
 	for pace := time.Minute / time.Duration(len(faults)+1); ; pace = between(4*time.Second, 12*time.Second) {
 		for _, n := range r.Perm(len(faults)) {
 			if at += between(pace*2/3, pace); at >= total {
