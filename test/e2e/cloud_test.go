@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
 )
 
 var _ = Describe("Within EC2's limits, fencing", func() {
@@ -84,6 +85,16 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 		expectNamed(h, v1alpha1.EventWaiting, "forced")
 		expectMoved("db", 1, h)
 		expectGone(h)
+	})
+
+	It("forces the hung shutdown of a machine that never joined", func() {
+		cluster.Fleet.SetBoot(func(i ec2.Instance) kubelet.Boot { return kubelet.Boot{NeverJoins: i.Ordinal == 1} })
+		do(cluster.CreatePool(ctx, sim.Pool{Repair: quick(registersWithin("8s"))}))
+		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "web"}))
+		h := launch(1)
+		do(cluster.EC2.HangShutdown(h.Machine.Instance.ID))
+		expectGone(h)
+		Expect(instanceOf(h).Forced).To(BeTrue())
 	})
 
 	// Alone, as fifty nodes booting at once starve the other specs' clusters, and are starved by them.

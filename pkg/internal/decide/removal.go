@@ -22,10 +22,12 @@ func MayRemove(m machine.Machine, pool *nodepool.Pool) bool {
 // instance goes.
 func MustFence(m machine.Machine, cfg *nodepool.Config, now time.Time) bool {
 	verdict, silent := diagnosis.Diagnose(cfg, m.Claim, m.Node, now), machine.Ready(m.Node) == corev1.ConditionUnknown
-	if verdict.Due && (verdict.Fault.Kind == diagnosis.Dead || verdict.Fault.Kind == diagnosis.Stuck && silent) {
+	terminating := machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating)
+	// What kept a machine from joining may also hang its shutdown, which stock never forces.
+	if verdict.Due && (verdict.Fault.Kind == diagnosis.Dead || verdict.Fault.Kind == diagnosis.Stuck && (silent || m.Node == nil && terminating)) {
 		return true
 	}
-	return silent && machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating) && !m.Carries().Empty()
+	return silent && terminating && !m.Carries().Empty()
 }
 
 // DrainDeadline returns when a deleting machine's drain must end, or zero if nothing bounds it yet.

@@ -19,14 +19,14 @@ import (
 
 const claimPoll = 2 * time.Second
 
-// Claims looks after a deleted NodeClaim that leads to no deleted Node: the Node was removed by force, or the API server
-// refuses to delete it.
+// Claims looks after a deleted NodeClaim that leads to no deleted Node: the machine never joined, the Node was removed
+// by force, or the API server refuses to delete it.
 type Claims struct{ Controller }
 
 // Reconcile implements reconcile.ObjectReconciler.
 func (c Claims) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
 	pool := c.Pools.Of(ctx, claim)
-	if claim.DeletionTimestamp.IsZero() || !pool.Enabled() || !machine.Is(claim, v1.ConditionTypeRegistered) {
+	if claim.DeletionTimestamp.IsZero() || !pool.Enabled() || claim.Status.ProviderID == "" {
 		return reconcile.Result{}, nil
 	}
 	ctx = injection.WithControllerName(ctx, name)
@@ -35,10 +35,11 @@ func (c Claims) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.R
 		return reconcile.Result{}, err
 	}
 	phase, dead := m.Phase(), decide.MayRemove(m, pool) && decide.MustFence(m, pool.Config, c.Clock.Now())
+	joined, early := machine.Is(claim, v1.ConditionTypeRegistered), c.Clock.Since(claim.DeletionTimestamp.Time) < gate.Patience
 	switch {
-	case m.Node == nil && !dead:
+	case joined && m.Node == nil && !dead:
 		return reconcile.Result{}, nil
-	case m.Node != nil && c.Clock.Since(claim.DeletionTimestamp.Time) < gate.Patience:
+	case joined && m.Node != nil && early, !joined && (m.Node != nil || early || !dead):
 		return reconcile.Result{RequeueAfter: claimPoll}, nil
 	case phase == machine.Draining && dead || phase == machine.Fencing || phase == machine.Releasing:
 		return c.fence(ctx, m, false)
