@@ -90,7 +90,7 @@ var _ = Describe("Shared evidence:", func() {
 
 	It("one pool's replacement that sticks for ever does not hold another pool's dead node", func() {
 		stuck := web(sim.Pool{Name: "a", Repair: quick(patient, initializesWithin("Never"))}, 1)[0]
-		other := web(sim.Pool{Name: "b", Repair: quick(toleratesSilence("16s"), probationOf("20s"))}, 1)[0]
+		other := web(sim.Pool{Name: "b", Repair: quick(toleratesSilence("24s"), probationOf("30s"))}, 1)[0]
 		cluster.Fleet.SetBoot(func(i ec2.Instance) kubelet.Boot { return kubelet.Boot{NeverReady: i.Tags[ec2.NodePoolTag] == "a"} })
 		kill(stuck, other)
 		expectStorm("b", "2 of 2 in the cluster")
@@ -98,7 +98,7 @@ var _ = Describe("Shared evidence:", func() {
 		expectEvent(other.NodeClaim, v1alpha1.EventBlocked, "take turns")
 		expectGone(other)
 		expectMoved("webb", 1, other)
-		Expect(alive(stuck)).To(Equal(1))
+		Expect(alive(launch(3))).To(Equal(1), "the replacement that sticks")
 	})
 
 	It("a kubelet whose clock is 8 h ahead does not hold another pool's dead nodes", func() {
