@@ -191,8 +191,8 @@ func flipMode(ctx context.Context, r *run, a action, _ target) error {
 }
 
 func deleteByHand(ctx context.Context, r *run, a action, t target) error {
-	// A healthy node would rightly wait for ever behind this pool's PDB.
-	if a.pool == dbPool {
+	// A healthy node could wait for ever behind these pools' PDBs, and hold the slot that a dead neighbour needs.
+	if a.pool == dbPool || a.pool == staticPool {
 		t.Kill()
 	}
 	r.recorder.deletedByHand(t.claim.name)
