@@ -116,15 +116,16 @@ func TestTheFirstCauseIsNamed(t *testing.T) {
 		"an old event": {with(evidence("event: SystemOOM: System OOM encountered"), func(e *Evidence) {
 			e.Observations[0].Warnings[0].Time.Time = began.Add(-time.Hour)
 		}), v1alpha1.CauseUnknown},
-		"a panic and its restart":    {evidence(printed(-60, panicked), fromConsole+ordinary), v1alpha1.CauseKernelPanic},
-		"yesterday's panic":          {evidence(printed(-80000, panicked), fromConsole+ordinary), v1alpha1.CauseUnknown},
-		"memory in the second boot":  {evidence(printed(-80000, panicked), fromConsole+ordinary, "console: [79900.000000] "+oom), v1alpha1.CauseOutOfMemory},
-		"a clock that does not fit":  {with(evidence(printed(-7200, oom), printed(0, panicked)), func(e *Evidence) { e.CreatedAt = began }), v1alpha1.CauseKernelPanic},
-		"a console with no clock":    {with(evidence(), func(e *Evidence) { e.Console = oom }), v1alpha1.CauseOutOfMemory},
-		"our termination":            {with(evidence(printed(300, "systemd-shutdown[1]: Syncing filesystems"), printed(301, ioError), printed(302, "reboot: Power down")), repaired), v1alpha1.CauseUnknown},
-		"our reboot":                 {evidence(printed(300, "systemd-logind[901]: Power key pressed short."), fromConsole+ordinary), v1alpha1.CauseUnknown},
-		"a script fails, and no CNI": {with(evidence("console: Exited with error on line 9", noNetwork), starting), v1alpha1.CauseNetworkPlugin},
-		"a script fills the disk":    {with(evidence("console: tar: No space left on device", "console: Exited with error on line 9"), starting), v1alpha1.CauseDiskFull},
+		"a panic and its restart":     {evidence(printed(-60, panicked), fromConsole+ordinary), v1alpha1.CauseKernelPanic},
+		"yesterday's panic":           {evidence(printed(-80000, panicked), fromConsole+ordinary), v1alpha1.CauseUnknown},
+		"memory in the second boot":   {evidence(printed(-80000, panicked), fromConsole+ordinary, "console: [79900.000000] "+oom), v1alpha1.CauseOutOfMemory},
+		"a clock that does not fit":   {with(evidence(printed(-7200, oom), printed(0, panicked)), func(e *Evidence) { e.CreatedAt = began }), v1alpha1.CauseKernelPanic},
+		"a console with no clock":     {with(evidence(), func(e *Evidence) { e.Console = oom }), v1alpha1.CauseOutOfMemory},
+		"our termination":             {with(evidence(printed(300, "systemd-shutdown[1]: Syncing filesystems"), printed(301, ioError), printed(302, "reboot: Power down")), repaired), v1alpha1.CauseUnknown},
+		"our reboot":                  {evidence(printed(300, "systemd-logind[901]: Power key pressed short."), fromConsole+ordinary), v1alpha1.CauseUnknown},
+		"no network after our reboot": {with(evidence(noNetwork), func(e *Evidence) { e.RepairedAt = began.Add(-time.Second) }), v1alpha1.CauseUnknown},
+		"a script fails, and no CNI":  {with(evidence("console: Exited with error on line 9", noNetwork), starting), v1alpha1.CauseNetworkPlugin},
+		"a script fills the disk":     {with(evidence("console: tar: No space left on device", "console: Exited with error on line 9"), starting), v1alpha1.CauseDiskFull},
 	} {
 		if got := Of(tc.e); got.Class != tc.want || got.Summary == "" {
 			t.Errorf("%s: got %+v, want %s", name, got, tc.want)
@@ -172,7 +173,7 @@ func TestMask(t *testing.T) {
 		"with token s3cr3t failed":                                            "with token [masked] failed",
 		"curl -H Authorization: Basic dTpw -u me:pw x":                        "curl -H Authorization: [masked] -u [masked] x",
 		"sent Bearer abc":                                                     "sent Bearer [masked]",
-		"GET https://me:p@ss@example.com/a?X-Amz-Signature=0f":                "GET https://[masked]example.com/a?X-Amz-Signature=[masked]",
+		"GET https://me:p@ss@example.com/a?X-Amz-Signature=0f":                "GET https://[masked]@example.com/a?X-Amz-Signature=[masked]",
 		"-----BEGIN EC PRIVATE KEY-----\nabc\n-----END EC PRIVATE KEY----- x": "-----BEGIN EC PRIVATE KEY-----[masked] x",
 		"-----BEGIN PRIVATE KEY----- abc":                                     "-----BEGIN PRIVATE KEY-----[masked]",
 		"use k8s-aws-v1.aHR0 or ghp_abc":                                      "use [masked] or [masked]",

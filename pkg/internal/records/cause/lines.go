@@ -41,15 +41,21 @@ type line struct {
 // lines returns all the evidence, oldest first.
 func (e Evidence) lines() []line {
 	var all []line
+	// A node that we end or reboot loses its runtime and its network on the way.
+	reported := func(l line) {
+		if e.RepairedAt.IsZero() || !l.at.After(e.RepairedAt) {
+			all = append(all, l)
+		}
+	}
 	for i, o := range e.Observations {
 		// What the cloud said at first is taken to be as old as the fault.
 		all = append(all, line{text: "cloud: " + o.Instance, at: lo.Ternary(i == 0, e.BeganAt, o.Time.Time), current: true})
 		for _, c := range o.Conditions {
 			at := lo.Earliest(lo.CoalesceOrEmpty(c.Since, o.Time).Time, o.Time.Time)
-			all = append(all, line{text: said(fmt.Sprintf("condition: %s=%s %s", c.Type, c.Status, c.Reason), c.Message), at: at, current: true})
+			reported(line{text: said(fmt.Sprintf("condition: %s=%s %s", c.Type, c.Status, c.Reason), c.Message), at: at, current: true})
 		}
 		for _, w := range o.Warnings {
-			all = append(all, line{text: said("event: "+w.Reason+":", w.Message), at: w.Time.Time})
+			reported(line{text: said("event: "+w.Reason+":", w.Message), at: w.Time.Time})
 		}
 	}
 	all = append(all, e.consoleLines()...)

@@ -13,10 +13,10 @@ const (
 	value      = `(?:\\?"[^"]*"?|'[^']*'?|\S+)`
 )
 
-// secrets are masked in order, all but their first group.
+// secrets are masked in order, all but their groups.
 var secrets = []*regexp.Regexp{
 	regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]+-----).*?(?:-----END [A-Z0-9 ]+-----|$)`),
-	regexp.MustCompile(`(://)[^/\s]+@`),
+	regexp.MustCompile(`(://)[^/\s]+(@)`),
 	regexp.MustCompile(`(?i)(authorization\\?["']?\s*[:=]\s*)(?:\\?["']?(?:bearer|basic|token)\s+)?` + value),
 	regexp.MustCompile(`(?i)(\bbearer\s+)\S+`),
 	regexp.MustCompile(`(` + secretName + `\\?["']?\s*[:=]\s*)` + value),
@@ -36,7 +36,7 @@ var encoded = regexp.MustCompile(`[A-Za-z0-9+/_-]{32,}=*`)
 // half a secret that it no longer knows.
 func Mask(s string) string {
 	for _, secret := range secrets {
-		s = secret.ReplaceAllString(s, "${1}"+masked)
+		s = secret.ReplaceAllString(s, "${1}"+masked+"${2}")
 	}
 	return encoded.ReplaceAllStringFunc(s, func(run string) string {
 		// Paths and IDs are in lower case, and names have no digits.
