@@ -61,12 +61,9 @@ func Explain(spec Spec, console string) v1alpha1.ProbableCause {
 	})
 }
 
-// interruptedAt is when the machine was ended or rebooted, after which what it prints is our own doing.
+// interruptedAt is when the machine's repair or deletion began, after which a shutdown may be our own doing.
 func interruptedAt(spec Spec) time.Time {
-	if spec.Outcome == v1alpha1.OutcomeRebooted {
-		return spec.RepairStartedAt.Time
-	}
-	return lo.Ternary(Ended(spec), spec.EndedAt.Time, time.Time{})
+	return lo.CoalesceOrEmpty(spec.RepairStartedAt.Time, lo.Ternary(Ended(spec), spec.EndedAt.Time, time.Time{}))
 }
 
 // quote makes a machine's words fit to store.

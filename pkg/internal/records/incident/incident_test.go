@@ -104,3 +104,11 @@ func TestALeaseFromAWrongClockIsIgnored(t *testing.T) {
 		g.Expect(Heard(spec, renewed).LastHeardAt).To(BeZero())
 	}
 }
+
+func TestAShutdownIsNoCauseOnceARepairHasStarted(t *testing.T) {
+	const console = "[ 900.1] systemd-logind[901]: Power key pressed short."
+	g, spec := NewWithT(t), Spec{BeganAt: Ago(time.Minute)}
+	g.Expect(Explain(spec, console).Class).To(Equal(v1alpha1.CausePoweredOff))
+	spec.RepairStartedAt = Ago(0)
+	g.Expect(Explain(spec, console).Class).To(Equal(v1alpha1.CauseUnknown))
+}
