@@ -55,6 +55,8 @@ var _ = Describe("A real node", func() {
 		broken := fleet.Machines()[0]
 		db.host(broken)
 		expectEnded(broken, v1alpha1.ReasonInitializationTimeout, "Network plugin returns error")
+		Eventually(records).Should(ContainElement(And(HaveField("Spec.ProviderID", broken.Instance.ProviderID()),
+			HaveField("Spec.ProbableCause", HaveValue(HaveField("Class", v1alpha1.CauseNetworkPlugin))))))
 		Expect(broken.Console()).To(ContainSubstring("cni plugin not initialized"))
 	})
 
