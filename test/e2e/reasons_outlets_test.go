@@ -19,12 +19,17 @@ import (
 
 const terminatingLine = "terminating node"
 
-func terminationRecords() []v1alpha1.NodeTermination {
+func listRecords(list client.ObjectList) {
 	GinkgoHelper()
 	scheme := runtime.NewScheme()
 	do(v1alpha1.AddToScheme(scheme))
+	do(must(client.New(cluster.ControlPlane.Config, client.Options{Scheme: scheme, Mapper: cluster.Client.RESTMapper()})).List(ctx, list))
+}
+
+func terminationRecords() []v1alpha1.NodeTermination {
+	GinkgoHelper()
 	var list v1alpha1.NodeTerminationList
-	do(must(client.New(cluster.ControlPlane.Config, client.Options{Scheme: scheme, Mapper: cluster.Client.RESTMapper()})).List(ctx, &list))
+	listRecords(&list)
 	return list.Items
 }
 

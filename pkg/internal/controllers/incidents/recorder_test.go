@@ -173,3 +173,29 @@ func TestAStormIsWrittenSlowlyAndOnce(t *testing.T) {
 	s.Expect(s.after(time.Second)).To(HaveLen(nodes))
 	s.Expect(s.writes.Load()).To(BeEquivalentTo(nodes), "what has not changed is not written")
 }
+
+// hungConsole says when it is asked, and answers nothing until it is closed.
+type hungConsole chan struct{}
+
+func (c hungConsole) Output(context.Context, *v1.NodeClaim) (string, error) {
+	c <- struct{}{}
+	<-c
+	return "Kernel panic - not syncing: Fatal exception", nil
+}
+
+func TestNeitherAPassNorAWriteWaitsForTheConsole(t *testing.T) {
+	s, console := newScene(t, testutil.Machine("a", testutil.Silent(time.Minute))), make(hungConsole)
+	s.Console = console
+	s.pass()
+	s.followAll(s.ctx)
+	<-console
+	s.pass()
+	s.followAll(s.ctx)
+	s.flush(s.ctx)
+	var list v1alpha1.NodeIncidentList
+	s.Expect(s.Client.List(s.ctx, &list)).To(Succeed())
+	s.Expect(list.Items).To(ConsistOf(HaveField("Spec.First.Complete", false)))
+
+	close(console)
+	s.Expect(s.after(0)).To(ConsistOf(HaveField("Spec.ProbableCause.Class", v1alpha1.CauseKernelPanic)))
+}
