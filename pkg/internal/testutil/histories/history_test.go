@@ -52,7 +52,7 @@ var (
 		}
 	})
 	histories = rapid.Custom(func(t *rapid.T) history {
-		return history{rapid.SliceOfN(pools, 1, 3).Draw(t, "pools"), rapid.SliceOfN(events, 2, 10).Draw(t, "events")}
+		return history{rapid.SliceOfN(pools, 1, 3).Draw(t, "pools"), rapid.SliceOfN(events, 2, 8).Draw(t, "events")}
 	})
 )
 

@@ -25,7 +25,7 @@ type loss struct {
 }
 
 func (c *cluster) noteLoss(m *host) {
-	if m.spare() {
+	if m.spare() || m.ended { // a machine whose instance is gone is no loss, and may vanish before a pass has seen it leave
 		return
 	}
 	p := m.pool
