@@ -15,6 +15,10 @@ crds:
   # Have the API server refuse to delete Karpenter's CRDs, or to take a NodePool CRD that lacks the repair block.
   protect: false
 
+localVolumes:
+  # Let the controller delete PersistentVolumeClaims, which only NodePools with localVolumes: Release need.
+  allowRelease: true
+
 # Names the user in the record of a deleted Node, NodeClaim or NodePool. The stock release needs values for it too.
 webhook:
   enabled: false

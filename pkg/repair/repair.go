@@ -26,10 +26,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/repair"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/retention"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/schema"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/stranded"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/termination"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/detect"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/ledger"
@@ -78,6 +80,9 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	if err := v1alpha1.AddToScheme(op.GetScheme()); err != nil {
 		return nil, err
 	}
+	if err := lookup.Index(ctx, op.GetFieldIndexer()); err != nil {
+		return nil, err
+	}
 	if provider.Fencer == nil {
 		provider.Fencer = fencing.ByDelete(provider.Cloud)
 	}
@@ -114,6 +119,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		&detect.Pods{Env: env},
 		health.NewController(env, planner.Changed),
 		termination.Controller{Gate: theGate},
+		stranded.Controller{Gate: theGate},
 		preserve.Controller{Env: env, Queue: stock.Queue, Launches: stock.Launches},
 		latejoin.Controller{Env: env},
 		&checkup.Controller{Env: env, Version: operator.Version, Permissions: provider.Permissions},

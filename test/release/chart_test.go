@@ -9,6 +9,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -81,6 +82,14 @@ var _ = Describe("The chart", func() {
 		for _, path := range must(filepath.Glob(chart + "/templates/*")) {
 			Expect(read(path)).NotTo(MatchRegexp(`{{[^}]*\blookup\b`), path)
 		}
+	})
+
+	It("can leave out the permission to delete claims", func() {
+		rules := func(flags string) []rbacv1.PolicyRule {
+			return find[rbacv1.ClusterRole](render(flags), "ClusterRole/karpenter-repair").Rules
+		}
+		deletion := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"persistentvolumeclaims"}, Verbs: []string{"delete"}}
+		Expect(rules("")).To(ConsistOf(append(rules("--set localVolumes.allowRelease=false"), deletion)))
 	})
 
 	It("takes a certificate of the user's", func() {

@@ -22,6 +22,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get]
+  {{- if .Values.localVolumes.allowRelease }}
+  # For NodePools with localVolumes: Release.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [delete]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,7 +49,7 @@ metadata:
   name: karpenter-repair-viewer
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods, events]
+    resources: [nodes, pods, events, persistentvolumes, persistentvolumeclaims]
     verbs: [get, list]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -44,6 +44,8 @@ const (
 	FenceAnnotationKey = Group + "/fence"
 	// StateAnnotationKey on a NodePool holds its storm and its launch failures.
 	StateAnnotationKey = Group + "/state"
+	// StrandedAnnotationKey on a NodePool lists the claims whose local volumes went with its machines.
+	StrandedAnnotationKey = Group + "/stranded"
 )
 
 // Conditions of a NodePool that has a repair block. None of them affects its Ready condition.
@@ -99,6 +101,12 @@ const (
 	EventPreserved          = "NodePreserved"
 	EventTerminating        = "NodeTerminating"
 	EventTerminationWaiting = "TerminationWaiting"
+)
+
+// Reasons of the events about claims whose local volumes went with a machine.
+const (
+	EventClaimStranded = "LocalVolumeStranded"
+	EventClaimReleased = "LocalVolumeReleased"
 )
 
 // Reasons of the events on NodePools.

@@ -55,9 +55,9 @@ func statusOf(ctx context.Context, c *cluster.Cluster) (view.Status, error) {
 	case state.NoPools != nil:
 		return view.Status{}, state.NoPools
 	case state.NoMachines != nil:
-		return view.PoolsOnly(state.Pools, c.Now), c.Tolerate(state.NoMachines)
+		return view.PoolsOnly(state.Pools, c.Now).WithStranded(c.Stranded(ctx, state.Pools)), c.Tolerate(state.NoMachines)
 	}
-	return view.NewStatus(state.World, c.Decide(ctx, state.World), c.Now), nil
+	return view.NewStatus(state.World, c.Decide(ctx, state.World), c.Now).WithStranded(c.Stranded(ctx, state.Pools)), nil
 }
 
 // controllerOf returns nil if nothing is known of the controller.

@@ -184,3 +184,11 @@ func TestCompletion(t *testing.T) {
 	s.says("__complete retry p", "pool\n")
 	s.says("__complete history --reason Empty,Dr", "Empty,Drifted\n")
 }
+
+func TestStatusWarnsIfItCannotSeeLocalVolumes(t *testing.T) {
+	s := newScene(t)
+	s.pool("pool", "{}", "Enabled")
+	s.live("sick", testutil.NotReady(time.Hour))
+	s.forbid("PersistentVolume")
+	s.says("status", "you may not list persistentvolumes", "Replace")
+}

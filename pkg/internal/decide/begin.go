@@ -26,6 +26,9 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	if obstacle := Forbidden(s.Machine, s.pool); obstacle != "" {
 		return s.hold(obstacle, lo.Ternary(obstacle == Paused, lo.FromPtr(s.pool.Pause).Until, time.Time{})), true
 	}
+	if s.keptForVolumes() {
+		return s.hold(LocalVolume, time.Time{}), true
+	}
 	if d.world.Shifted[s.Zone()] {
 		return s.hold(ZonalShift, time.Time{}), true
 	}
@@ -136,6 +139,9 @@ func (d *decider) preserve(s *subject, t *poolTally) bool {
 	if s.verdict.Fault.Requested || s.verdict.Fault.Kind == diagnosis.Dead || t.preserved >= t.Config.PreserveNodes {
 		return false
 	}
+	if len(s.Carries().Local) > 0 {
+		return false // their pods could run nowhere for as long as it is kept
+	}
 	// A preserved machine counts against a static pool's node limit, which must leave room for the next replacement.
 	if limit, limited := t.Spec.Limits[resources.Node]; limited && t.Static() && limit.Value() < *t.Spec.Replicas+int64(t.preserved)+2 {
 		return false
@@ -163,7 +169,7 @@ func (d *decider) giveBack(s *subject, t *poolTally) (Step, bool) {
 	// A static pool has no use for a spare. Elsewhere it may serve the next attempt, or be the proof that is awaited.
 	useful := len(t.Backoff.Delays) > 0 || !t.Static() && (wantedAgain || t.InStorm())
 	_, protected := machine.Annotation(s.Claim, s.Node, v1.DoNotDisruptAnnotationKey)
-	if useful || protected || s.Marked || s.Claim.Status.ProviderID == "" || Forbidden(s.Machine, s.pool) != "" || s.Carries().Workload {
+	if useful || protected || s.Marked || s.Claim.Status.ProviderID == "" || Forbidden(s.Machine, s.pool) != "" || s.Carries().Workload || len(s.Carries().Local) > 0 {
 		return Step{}, false
 	}
 	step := s.step(GiveBack, "it was launched to replace "+text.List(s.replaces)+", whose repair was called off")

@@ -27,10 +27,11 @@ const (
 	ZonalShift    Obstacle = "zonal_shift"
 	RateLimited   Obstacle = "rate_limit"
 	Chained       Obstacle = "chain"
+	LocalVolume   Obstacle = "local_volume"
 )
 
 // Obstacles lists them all.
-var Obstacles = []Obstacle{Veto, Disabled, Paused, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift, RateLimited, Chained}
+var Obstacles = []Obstacle{Veto, Disabled, Paused, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift, RateLimited, Chained, LocalVolume}
 
 // StormHold is the rule by which a storm holds a repair.
 type StormHold int

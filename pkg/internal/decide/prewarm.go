@@ -43,7 +43,7 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 }
 
 func prewarms(s *subject, t *poolTally) bool {
-	return t.Config.Prewarm && !t.InStorm() && !s.verdict.Fault.Reboot
+	return t.Config.Prewarm && !t.InStorm() && !s.verdict.Fault.Reboot && !s.keptForVolumes()
 }
 
 // early reports whether the machine's replacement was launched ahead of a fault that has yet to fall due.

@@ -33,6 +33,9 @@ func MustFence(m machine.Machine, cfg *nodepool.Config, now time.Time) bool {
 // DrainDeadline returns when a deleting machine's drain must end, or zero if nothing bounds it yet.
 func DrainDeadline(m machine.Machine, cfg *nodepool.Config, deletedAt, now time.Time) time.Time {
 	verdict := diagnosis.Diagnose(cfg, m.Claim, m.Node, now)
+	if keptForVolumes(m, cfg, verdict) && !machine.Is(m.Claim, v1.ConditionTypeDrained) {
+		return time.Time{} // whoever deleted it did not ask to override a PDB
+	}
 	if preservation := machine.PreservationOf.Get(m.Claim); preservation != nil && !preservation.Parked() {
 		return preservation.DrainBy.Time
 	}

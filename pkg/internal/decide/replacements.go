@@ -42,7 +42,7 @@ func (d *decider) judgeReplacement(s *subject) {
 func (d *decider) discardGuest(s *subject) (Step, bool) {
 	guest := s.guest
 	forbidden := machine.Vetoed(s.Claim, s.Node) || s.pool.OptedIn() && Forbidden(s.Machine, s.pool) != ""
-	if guest == nil || guest.pool.Paused() || !guest.verdict.LaunchFailed || s.Carries().Workload || forbidden || d.world.Shifted[s.Zone()] {
+	if guest == nil || guest.pool.Paused() || !guest.verdict.LaunchFailed || s.Carries().Workload || len(s.Carries().Local) > 0 || forbidden || d.world.Shifted[s.Zone()] {
 		return Step{}, false
 	}
 	return guest.step(Discard, "it was launched for a repair in NodePool "+guest.pool.Name+", and runs no workload"), true

@@ -57,6 +57,7 @@ func world(edits []poolEdit, all machines) decide.World {
 	for i, m := range all {
 		if decide.NeedsLoad(m, w.Pools[m.PoolName()], testutil.Now) {
 			all[i].Load = &machine.Load{Workload: m.Claim.Annotations["load"] == "", Volumes: m.Claim.Annotations["load"] == "volume"}
+			all[i].Load.Local = lo.Ternary(m.Claim.Annotations["local"] == "", nil, dataClaim)
 		}
 	}
 	return w

@@ -73,6 +73,8 @@ func (d *decider) callOff(s *subject, t *poolTally) (Step, bool) {
 		step.Note = "the node recovered"
 	case s.repair.Silent && s.verdict.Fault.Kind != diagnosis.Dead:
 		step.Note = "its kubelet is back, so the repair starts again with room for all its pods"
+	case s.keptForVolumes():
+		step.Obstacle = LocalVolume
 	case d.world.Shifted[s.Zone()]:
 		step.Obstacle = ZonalShift
 	case t.Budget.Allowed == 0:
@@ -181,6 +183,8 @@ func (d *decider) keep(s *subject) Step {
 	step := s.step(Keep, "preserved until "+text.Time(p.Until.Time))
 	step.At = p.Until.Time
 	switch {
+	case s.keptForVolumes():
+		step.At, step.Note = time.Time{}, "preserved, as "+step.describeVolumes()
 	case !p.Parked():
 		step.Note = "being drained until " + text.Time(p.DrainBy.Time) + " at the latest, then " + step.Note
 		if s.Carries().Empty() || !MayRemove(s.Machine, s.pool) {

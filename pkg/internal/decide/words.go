@@ -62,6 +62,8 @@ func (s Step) Describe(obstacle Obstacle) string {
 	case Chained:
 		suspect := lo.Ternary(s.Chain.Suspect == "", "", fmt.Sprintf(". They ran %s, which no healthy node does, so no node is launched for it meanwhile", s.Chain.Suspect))
 		return fmt.Sprintf("%d machines in a row have needed repair soon after taking over, so this chain is slowed until %s%s", s.Chain.Links, text.Time(s.At), suspect)
+	case LocalVolume:
+		return s.describeVolumes()
 	case ZonalShift:
 		return fmt.Sprintf("zone %s is under a zonal shift, in which no instance can be terminated, until the shift ends", s.Zone())
 	}

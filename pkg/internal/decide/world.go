@@ -36,5 +36,5 @@ func NeedsLoad(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
 		return replacement
 	}
 	v := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
-	return !v.Healthy() || replacement && !v.Proven(now) || m.Phase() == machine.Preserving
+	return !v.Healthy() || replacement && !v.Proven(now) || machine.PreservationOf.Get(m.Claim) != nil
 }

@@ -27,6 +27,8 @@ type Machine struct {
 type Load struct {
 	Workload, Volumes bool
 	Pods              []Pod
+	// Local are the claims whose volumes only this node can reach. No drain takes them off it, so Empty ignores them.
+	Local []LocalClaim
 }
 
 // Empty reports whether nothing would be.

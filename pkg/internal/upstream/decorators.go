@@ -34,6 +34,9 @@ type decoratedClient struct {
 
 func (c *decoratedClient) Get(ctx context.Context, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
 	err := c.Client.Get(ctx, key, object, opts...)
+	if volume, ok := object.(*corev1.PersistentVolume); ok {
+		unpinIfLost(ctx, volume)
+	}
 	claim, ok := object.(*v1.NodeClaim)
 	if err != nil || !ok {
 		return err
@@ -117,6 +120,9 @@ func (c *decoratedClient) Delete(ctx context.Context, object client.Object, opts
 		}
 	}
 	if pod, ok := object.(*corev1.Pod); ok && injection.GetControllerName(ctx) == nameEviction {
+		if done, err := c.evictInstead(ctx, pod, opts); done {
+			return err
+		}
 		c.markDisrupted(ctx, pod)
 	}
 	return c.Client.Delete(ctx, object, opts...)

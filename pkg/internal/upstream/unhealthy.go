@@ -41,6 +41,7 @@ func (k *stock) unhealthy(plan decide.Plan, steps []decide.Step) *unhealthy {
 }
 
 func (k *stock) Commands(ctx context.Context, plan decide.Plan, steps []decide.Step) ([]Command, map[string]machine.Setback, error) {
+	ctx = withLostVolumes(ctx, steps)
 	u := k.unhealthy(plan, steps)
 	defer metrics.Measure(disruption.EvaluationDurationSeconds, map[string]string{metrics.ReasonLabel: u.label(), disruption.ConsolidationTypeLabel: ""})()
 	budgets, err := disruption.BuildDisruptionBudgetMapping(ctx, k.Cluster, k.Clock, k.Client, k.Cloud, k.Recorder, u.Reason())

@@ -39,6 +39,7 @@ func Connect(config *rest.Config) (Client, error) {
 	for _, kind := range []schema.GroupVersionKind{
 		nodepool.Kind, nodepool.Kind.GroupVersion().WithKind("NodeClaim"), v1alpha1.GroupVersion.WithKind("NodeTermination"),
 		v1alpha1.GroupVersion.WithKind("NodeIncident"), corev1.SchemeGroupVersion.WithKind("Node"), storagev1.SchemeGroupVersion.WithKind("VolumeAttachment"),
+		corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
 	} {
 		mapper.Add(kind, meta.RESTScopeRoot)
 	}
@@ -48,6 +49,7 @@ func Connect(config *rest.Config) (Client, error) {
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
 	mapper.Add(coordinationv1.SchemeGroupVersion.WithKind("Lease"), meta.RESTScopeNamespace)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), meta.RESTScopeNamespace)
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 	config.WarningHandler = rest.NoWarnings{}

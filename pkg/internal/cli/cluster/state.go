@@ -151,14 +151,14 @@ func (c *Cluster) Decide(ctx context.Context, world decide.World) decide.Plan {
 			m.Setback.RetryAt = c.Now.Add(machine.SetbackDelay)
 		}
 	}
-	if err := lookup.Complete(ctx, c.Client, &world, c.Now, c.loader(ctx)); err != nil {
+	if err := lookup.Complete(ctx, c.Client, &world, c.Now, c.loader(ctx, c.storage(ctx, world))); err != nil {
 		c.Warn(listError("pods", err).Error() + "; the pods of repaired nodes are assumed to run elsewhere")
 	}
 	return decide.Decide(world, c.Now)
 }
 
 // loader stands in for the controller's, which needs an index that the API server lacks.
-func (c *Cluster) loader(ctx context.Context) func(*corev1.Node) *machine.Load {
+func (c *Cluster) loader(ctx context.Context, storage machine.Storage) func(*corev1.Node) *machine.Load {
 	var attachments storagev1.VolumeAttachmentList
 	listed := sync.OnceValue(func() error { return listError("volumeattachments.storage.k8s.io", c.Client.List(ctx, &attachments)) })
 	// One call for each node is quicker until there are many.
@@ -183,7 +183,7 @@ func (c *Cluster) loader(ctx context.Context) func(*corev1.Node) *machine.Load {
 			c.Warn(err.Error() + "; nodes are assumed to have some")
 		}
 		return &machine.Load{
-			Workload: podsErr != nil || len(pods) > 0, Pods: pods,
+			Workload: podsErr != nil || len(pods) > 0, Pods: pods, Local: machine.LocalClaims(node, storage),
 			Volumes: listed() != nil || len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 ||
 				slices.ContainsFunc(attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node.Name }),
 		}

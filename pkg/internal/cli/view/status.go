@@ -24,7 +24,8 @@ type Status struct {
 	// Recovering lists the workloads that are still down after their node's incident has ended.
 	Recovering []Recovering `json:"recovering,omitempty"`
 	// Controller is unset if its Lease cannot be read, and in a plan.
-	Controller *Controller `json:"controller,omitempty"`
+	Controller     *Controller     `json:"controller,omitempty"`
+	StrandedClaims []StrandedClaim `json:"strandedClaims,omitempty"`
 }
 
 // NewStatus describes a decision.
@@ -48,6 +49,7 @@ func (st Status) Only(pools ...string) Status {
 	st.Pauses = lo.Filter(st.Pauses, func(p nodepool.Pause, _ int) bool { return p.NodePool == "" || slices.Contains(pools, p.NodePool) })
 	st.Pools = slices.DeleteFunc(st.Pools, func(p Pool) bool { return !slices.Contains(pools, p.Name) })
 	st.Nodes = slices.DeleteFunc(st.Nodes, func(n Node) bool { return !slices.Contains(pools, n.NodePool) })
+	st.StrandedClaims = slices.DeleteFunc(st.StrandedClaims, func(c StrandedClaim) bool { return !slices.Contains(pools, c.NodePool) })
 	return st
 }
 
@@ -64,6 +66,10 @@ func (st Status) Draw(s *screen.Screen) {
 		drawNodes(s, st.Nodes)
 	}
 	drawRecovering(s, st.Recovering)
+	for _, claim := range st.StrandedClaims {
+		s.Gap()
+		s.Line(screen.Red, claim.Message)
+	}
 }
 
 // Plan answers `plan`: the status that the files' pools would have.

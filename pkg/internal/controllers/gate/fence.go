@@ -155,6 +155,11 @@ func (g *Gate) release(ctx context.Context, m machine.Machine, progress machine.
 	if denied := g.forceDelete(ctx, pods, progress.TerminatingAt); len(denied) > 0 {
 		return slowPoll, machine.WaitFor(machine.AwaitPods, denied, time.Time{}), nil
 	}
+	if progress.PodsDeletedAt.IsZero() {
+		if err := g.strand(ctx, m, progress.GoneAt); err != nil {
+			return 0, machine.Wait{}, err
+		}
+	}
 	attachments, err := nodeutils.GetVolumeAttachments(ctx, g.Client, m.Node)
 	if err != nil {
 		return 0, machine.Wait{}, err

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/samber/lo"
@@ -38,6 +39,9 @@ type Gate struct {
 	Fencer      fencing.Fencer
 	// Decide is decide.Decide, unless a test has sabotaged it.
 	Decide func(decide.World, time.Time) decide.Plan
+
+	// stranding makes the writers of stranded claims take turns.
+	stranding sync.Mutex
 }
 
 // Observer takes a snapshot of the cluster.

@@ -61,6 +61,7 @@ func (s *scene) client() client.Client {
 	b := fake.NewClientBuilder().
 		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
+		WithIndex(&corev1.PersistentVolume{}, lookup.PinIndex, func(client.Object) []string { return nil }).
 		WithIndex(&storagev1.VolumeAttachment{}, "spec.nodeName", func(client.Object) []string { return nil })
 	for _, m := range s.machines {
 		m.Claim.UID, m.Node.Spec.ProviderID = types.UID(m.Claim.Name), m.Claim.Status.ProviderID

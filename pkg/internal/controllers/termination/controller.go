@@ -89,7 +89,7 @@ func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *node
 		return reconcile.Result{}, err
 	}
 	current.Load = &load
-	now, loaded, silent := c.Clock.Now(), !load.Empty(), machine.Ready(current.Node) == corev1.ConditionUnknown
+	now, loaded, silent := c.Clock.Now(), !load.Empty() || len(load.Local) > 0, machine.Ready(current.Node) == corev1.ConditionUnknown
 	switch {
 	case decide.MustFence(current, pool.Config, now):
 		return c.fence(ctx, m, false)

@@ -62,6 +62,8 @@ type Verdict struct {
 	// its timeout here.
 	Fault *Fault
 	Due   bool
+	// Requested is set if someone has asked for a repair, whichever fault is the worst.
+	Requested bool
 	// LaunchFailed is set when the fault is due and counts against the pool's ability to make healthy nodes.
 	LaunchFailed bool
 	// ProvenAt is when the machine passes, or passed, probation. It is zero unless it is initialized and healthy.
@@ -111,6 +113,7 @@ func Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now 
 	}
 	faults = append(faults, requestFaults(cfg, claim, node, v.Initialized, now)...)
 	for i := range faults {
+		v.Requested = v.Requested || faults[i].Requested
 		v.RecheckAt = times.Soonest(now, v.RecheckAt, faults[i].DueAt)
 		if v.Fault == nil || worse(&faults[i], v.Fault, now) {
 			v.Fault = &faults[i]

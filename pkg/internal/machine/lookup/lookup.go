@@ -104,7 +104,7 @@ func Pods(ctx context.Context, reader client.Reader, node string) ([]*corev1.Pod
 	return pods, nil
 }
 
-// LoadOf says what would be lost with a Node. The reader must have upstream's indexes.
+// LoadOf says what would be lost with a Node. The reader must have upstream's indexes, and ours.
 func LoadOf(ctx context.Context, reader client.Reader, name string) (machine.Load, error) {
 	pods, err := Pods(ctx, reader, name)
 	if err != nil {
@@ -119,8 +119,12 @@ func LoadOf(ctx context.Context, reader client.Reader, name string) (machine.Loa
 	if err := reader.List(ctx, &attachments, client.MatchingFields{"spec.nodeName": name}, client.UnsafeDisableDeepCopy); err != nil {
 		return machine.Load{}, fmt.Errorf("listing volumeattachments, %w", err)
 	}
+	local, err := LocalClaims(ctx, reader, &node)
+	if err != nil {
+		return machine.Load{}, err
+	}
 	return machine.Load{
-		Workload: slices.ContainsFunc(pods, machine.IsWorkload), Pods: Workload(pods),
+		Local: local, Workload: slices.ContainsFunc(pods, machine.IsWorkload), Pods: Workload(pods),
 		Volumes: len(attachments.Items) > 0 || len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
 	}, nil
 }

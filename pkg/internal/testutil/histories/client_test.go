@@ -98,7 +98,7 @@ func (a api) List(_ context.Context, list client.ObjectList, opts ...client.List
 		}
 	case *storagev1.VolumeAttachmentList:
 		out.Items = items(machines, func(m *host) *storagev1.VolumeAttachment { return m.volume })
-	case *policyv1.PodDisruptionBudgetList:
+	case *policyv1.PodDisruptionBudgetList, *corev1.PersistentVolumeList:
 	default:
 		panic(fmt.Sprintf("list of %T", list))
 	}
