@@ -33,22 +33,24 @@ func rulesOf(pod *corev1.Pod) rules {
 		r.Keys = []string{corev1.LabelTopologyZone}
 	}
 	for _, spread := range pod.Spec.TopologySpreadConstraints {
-		if spread.TopologyKey != corev1.LabelHostname {
+		switch {
+		case spread.TopologyKey != corev1.LabelHostname:
 			r.Keys = append(r.Keys, spread.TopologyKey)
-		} else if len(spread.MatchLabelKeys) > 0 {
+		case len(spread.MatchLabelKeys) > 0:
 			return rules{}
-		} else {
+		default:
 			r.Caps = append(r.Caps, limit{[]string{pod.Namespace}, spread.LabelSelector, int(spread.MaxSkew) - 1})
 		}
 	}
 	affinity := lo.FromPtr(pod.Spec.Affinity)
 	together := termsOf(lo.FromPtr(affinity.PodAffinity))
 	for i, term := range append(together, termsOf(corev1.PodAffinity(lo.FromPtr(affinity.PodAntiAffinity)))...) {
-		if term.TopologyKey != corev1.LabelHostname {
+		switch {
+		case term.TopologyKey != corev1.LabelHostname:
 			r.Keys = append(r.Keys, term.TopologyKey)
-		} else if i < len(together) || term.NamespaceSelector != nil {
+		case i < len(together) || term.NamespaceSelector != nil:
 			return rules{}
-		} else {
+		default:
 			r.Caps = append(r.Caps, limit{lo.CoalesceSliceOrEmpty(term.Namespaces, []string{pod.Namespace}), term.LabelSelector, 0})
 		}
 	}

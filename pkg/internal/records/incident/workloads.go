@@ -189,7 +189,7 @@ func (f *follower) awaited() (*corev1.Pod, []*corev1.Pod) {
 		return nil, alive
 	}
 	started, starting := lo.FilterReject(f.successors, func(pod *corev1.Pod, _ int) bool { return ready(pod) })
-	serving := append(alive, started...)
+	serving := slices.Concat(alive, started)
 	// A pod that is being deleted holds things up only until it has been made up for.
 	stopped = lo.Reject(stopped, func(pod *corev1.Pod, _ int) bool {
 		return podutils.IsTerminating(pod) && len(serving) >= int(f.w.PodCount)
