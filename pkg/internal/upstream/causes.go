@@ -41,7 +41,7 @@ func (e Explainer) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr e
 		cause.Reason, cause.Detail = v1alpha1.ReasonExpired, "it reached its expireAfter of "+text.Duration(lo.FromPtr(claim.Spec.ExpireAfter.Duration))
 	case nameCollector:
 		cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "the cloud no longer lists its instance"
-	case "nodeclaim.reboot":
+	case nameReboot:
 		rebooting := machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting)
 		outcome := lo.Ternary(rebooting.Reason == v1.RebootReasonIssued, "it did not come back from its reboot", "its reboot could not be issued")
 		cause.Reason, cause.Detail = v1alpha1.ReasonRebootFailed, fmt.Sprintf("%s, which was for: %s", outcome, rebooting.Message)

@@ -110,6 +110,12 @@ func (c *decoratedClient) Patch(ctx context.Context, object client.Object, patch
 			return err
 		}
 	}
+	// The drain's deadline comes just before the deletion, and could not be taken back.
+	if lo.HasKey(object.GetAnnotations(), v1.NodeClaimTerminationTimestampAnnotationKey) && injection.GetControllerName(ctx) == nameReboot {
+		if err := c.guardFailedReboot(ctx, object); err != nil {
+			return err
+		}
+	}
 	return c.Client.Patch(ctx, object, patch, opts...)
 }
 
@@ -150,6 +156,16 @@ func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) 
 		return c.guardScaleDown(ctx, claim)
 	case nameCollector:
 		return c.guardCollection(ctx, claim)
+	case nameReboot:
+		return c.guardFailedReboot(ctx, claim)
+	}
+	return nil
+}
+
+// guardFailedReboot keeps a machine whose reboot has failed for as long as its pool is paused. Stock tries again.
+func (c *decoratedClient) guardFailedReboot(ctx context.Context, claim client.Object) error {
+	if pool := c.stock.Pools.Of(ctx, claim); pool.Paused() {
+		return fmt.Errorf("keeping a machine whose reboot has failed, because %s", pool.Pause)
 	}
 	return nil
 }

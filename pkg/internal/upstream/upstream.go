@@ -47,6 +47,7 @@ const (
 	nameClaimState     = "state.nodeclaim"
 	nameLifecycle      = "nodeclaim.lifecycle"
 	nameCollector      = "nodeclaim.garbagecollection"
+	nameReboot         = "nodeclaim.reboot"
 	nameDeprovisioning = "static.deprovisioning"
 )
 
