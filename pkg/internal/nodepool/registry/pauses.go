@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -22,12 +22,25 @@ import (
 // pausePoll paces the reads while the pauses cannot be watched.
 const pausePoll = time.Second
 
-// followPauses reads the pauses again whenever one changes or expires. It is no informer: one whose CRD or permission
+// pauseFollower reads the pauses again whenever one changes or expires. It is no informer: one whose CRD or permission
 // is missing would keep the manager's cache from syncing, and with it all of Karpenter from starting.
-func (r *Registry) followPauses(ctx context.Context, api client.WithWatch) {
-	for ctx.Err() == nil {
-		list, err := r.readPauses(ctx)
-		if err == nil && list.ResourceVersion != "" && awaitChange(ctx, api, list) {
+type pauseFollower struct {
+	registry *Registry
+	api      client.WithWatch
+}
+
+// NeedLeaderElection is false, or a standby's first pass would go by the pauses that there were when it started.
+func (pauseFollower) NeedLeaderElection() bool { return false }
+
+// Start implements manager.Runnable.
+func (f pauseFollower) Start(ctx context.Context) error {
+	for failing := false; ctx.Err() == nil; {
+		began := time.Now()
+		list, err := f.registry.readPauses(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "failed reading the RepairPauses, so repair ends no machine")
+		}
+		if failing = err != nil; !failing && list.ResourceVersion != "" && awaitChange(ctx, f.api, list, began) {
 			continue
 		}
 		select {
@@ -35,11 +48,11 @@ func (r *Registry) followPauses(ctx context.Context, api client.WithWatch) {
 		case <-time.After(lo.Ternary(err == nil && list.ResourceVersion == "", 5*pausePoll, pausePoll)):
 		}
 	}
+	return nil
 }
 
-// awaitChange reports whether it could wait.
-func awaitChange(ctx context.Context, api client.WithWatch, list *v1alpha1.RepairPauseList) bool {
-	now := time.Now()
+// awaitChange reports whether it could wait. now is from before the list was applied, so that no expiry is missed.
+func awaitChange(ctx context.Context, api client.WithWatch, list *v1alpha1.RepairPauseList, now time.Time) bool {
 	until := now.Add(5 * time.Minute) // a connection can die in silence
 	for _, p := range nodepool.PausesOf(list.Items, now) {
 		until = times.Soonest(now, until, p.Until)
@@ -53,14 +66,6 @@ func awaitChange(ctx context.Context, api client.WithWatch, list *v1alpha1.Repai
 	defer w.Stop()
 	_, changed := (<-w.ResultChan()).Object.(*v1alpha1.RepairPause)
 	return changed || ctx.Err() != nil
-}
-
-// awaitPauses keeps a controller that has just started from acting before it knows of them.
-func (r *Registry) awaitPauses(ctx context.Context) {
-	_ = wait.PollUntilContextCancel(ctx, pausePoll, true, func(ctx context.Context) (bool, error) { // fails only on shutdown
-		_, err := r.readPauses(ctx)
-		return err == nil, nil
-	})
 }
 
 // readPauses reads past the cache, and applies what it finds. An older install, which lacks the CRD or the permission,

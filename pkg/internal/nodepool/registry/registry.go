@@ -57,10 +57,9 @@ func New(c cache.Cache, live client.Reader, cloud cloudprovider.CloudProvider, d
 func (r *Registry) Register(_ context.Context, m manager.Manager) error {
 	api, err := client.NewWithWatch(m.GetConfig(), client.Options{Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(), HTTPClient: m.GetHTTPClient()})
 	// Only the leader looks at nodes.
-	return errors.Join(err, m.Add(r), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+	return errors.Join(err, m.Add(r), m.Add(pauseFollower{r, api}), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		r.leading.Store(true)
 		r.Reload(ctx)
-		r.followPauses(ctx, api)
 		return nil
 	})))
 }
@@ -70,7 +69,9 @@ func (r *Registry) NeedLeaderElection() bool { return false }
 
 // Start implements manager.Runnable.
 func (r *Registry) Start(ctx context.Context) error {
-	r.awaitPauses(ctx)
+	// Waiting for the pauses would hold up all of Karpenter. Until they are read each pool's status stands in for them,
+	// and the gate ends nothing.
+	_, _ = r.readPauses(ctx)
 	kind := &unstructured.Unstructured{}
 	kind.SetGroupVersionKind(nodepool.Kind)
 	informer, err := r.cache.GetInformer(ctx, kind)
