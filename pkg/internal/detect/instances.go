@@ -36,6 +36,8 @@ const (
 	instancePoll = 2 * time.Second
 	// cloudPatience is how long the cloud's last word stands once it has stopped answering.
 	cloudPatience = 30 * time.Second
+	// firstPatience ends before the moment that a plan gives the detectors after a start.
+	firstPatience = 5 * time.Second
 	// checkLag is how long a status check may go on failing after a reboot that we asked for.
 	checkLag = 90 * time.Second
 	// accessPoll is how often a permission that is missing is looked for.
@@ -52,6 +54,8 @@ type Instances struct {
 	// reported is the reason of that condition.
 	reported   string
 	answeredAt time.Time
+	// idle is set once no pool is opted in, and no Node has a fault that would go stale.
+	idle bool
 	// answer is the cloud's last word, for as long as it stands.
 	answer atomic.Pointer[map[string]fencing.Fault]
 
@@ -69,12 +73,11 @@ func (d *Instances) Register(_ context.Context, m manager.Manager) error {
 	return controllerruntime.NewControllerManagedBy(m).Named("repair.instances").WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(d))
 }
 
-// AnswersFor reports whether repair will see to the machine if the cloud finds fault with it.
+// AnswersFor reports whether repair will see to the machine if the cloud finds fault with it. In a pause
+// nobody else may, even if the condition cannot be written.
 func (d *Instances) AnswersFor(ctx context.Context, claim *v1.NodeClaim) bool {
-	if d.Monitor == nil || !d.Pools.Of(ctx, claim).Enabled() {
-		return false
-	}
-	return d.denial(ctx) == nil
+	pool := d.Pools.Of(ctx, claim)
+	return d.Monitor != nil && pool.Enabled() && (pool.Paused() || d.denial(ctx) == nil)
 }
 
 // InstanceOf returns the cloud's last word on a machine, even one that has no Node: its fault, Healthy, or nothing.
@@ -89,12 +92,16 @@ func (d *Instances) InstanceOf(m machine.Machine) string {
 // Reconcile implements singleton.Reconciler.
 func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	again, pools := reconciler.Result{RequeueAfter: instancePoll}, d.Pools.All(ctx)
-	if !lo.SomeBy(lo.Values(pools), (*nodepool.Pool).OptedIn) {
+	optedIn := lo.SomeBy(lo.Values(pools), (*nodepool.Pool).OptedIn)
+	if !optedIn && d.idle {
 		return again, nil
 	}
 	machines, _, err := lookup.All(ctx, d.Client)
 	if err != nil {
 		return reconciler.Result{}, err
+	}
+	if d.idle = !optedIn && !slices.ContainsFunc(machines, faulted); d.idle {
+		return again, nil
 	}
 	// A Node that has the condition keeps it true even if its pool has since opted out.
 	machines = slices.DeleteFunc(machines, func(m machine.Machine) bool {
@@ -103,9 +110,10 @@ func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	})
 	now := d.Clock.Now()
 	faults, cloudErr := d.ask(ctx, machines)
-	if cloudErr == nil || d.answeredAt.IsZero() {
+	if cloudErr == nil {
 		d.answeredAt = now
 	}
+	// What an earlier process wrote may be of any age, so it does not stand.
 	if silent := now.Sub(d.answeredAt) > cloudPatience; cloudErr == nil || silent {
 		d.answer.Store(lo.Ternary(silent, nil, &faults))
 		d.write(ctx, machines, func(m machine.Machine) corev1.NodeCondition {
@@ -116,11 +124,15 @@ func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	return again, nil
 }
 
+func faulted(m machine.Machine) bool {
+	return m.Node != nil && !m.Deleting() && nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Status == corev1.ConditionFalse
+}
+
 func (d *Instances) ask(ctx context.Context, machines []machine.Machine) (map[string]fencing.Fault, error) {
-	ctx, cancel := context.WithTimeout(ctx, cloudPatience/2)
+	ctx, cancel := context.WithTimeout(ctx, lo.Ternary(d.answeredAt.IsZero() && slices.ContainsFunc(machines, faulted), firstPatience, cloudPatience/2))
 	defer cancel()
 	urgent := slices.ContainsFunc(machines, func(m machine.Machine) bool {
-		return m.Node != nil && !m.Deleting() && (machine.Ready(m.Node) == corev1.ConditionUnknown || nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy).Status == corev1.ConditionFalse)
+		return faulted(m) || m.Node != nil && !m.Deleting() && machine.Ready(m.Node) == corev1.ConditionUnknown
 	})
 	return d.Monitor.Faults(ctx, lo.Map(machines, func(m machine.Machine, _ int) *v1.NodeClaim { return m.Claim }), urgent)
 }

@@ -1,15 +1,26 @@
 package detect
 
 import (
+	"context"
+	"errors"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clocktesting "k8s.io/utils/clock/testing"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -45,4 +56,73 @@ func TestInstanceHealthy(t *testing.T) {
 		}
 		NewWithT(t).Expect(got).To(Equal(tc.want), name)
 	}
+}
+
+// instanceRig has one machine, which an earlier process saw stopped, and a cloud that finds no fault with it.
+type instanceRig struct {
+	*WithT
+	controllers.Pools
+	detector *Instances
+	machine  machine.Machine
+	pool     *nodepool.Pool
+	cloudErr error
+	calls    int
+	denied   bool
+}
+
+func newInstanceRig(t *testing.T) *instanceRig {
+	r := &instanceRig{
+		WithT: NewWithT(t), pool: testutil.Pool("pool", "1", v1alpha1.Repair{}),
+		machine: testutil.Machine("m", testutil.Condition(v1alpha1.NodeInstanceHealthy, "False", "Stopped", time.Hour)),
+	}
+	r.machine.Node.Spec.ProviderID = r.machine.Claim.Status.ProviderID
+	api := fake.NewClientBuilder().WithObjects(r.machine.Claim, r.machine.Node).WithInterceptorFuncs(interceptor.Funcs{
+		Create: func(_ context.Context, _ client.WithWatch, o client.Object, _ ...client.CreateOption) error {
+			o.(*authorizationv1.SelfSubjectAccessReview).Status.Allowed = !r.denied
+			return nil
+		},
+	}).Build()
+	r.detector = &Instances{Env: controllers.Env{Clock: clocktesting.NewFakeClock(testutil.Now), Client: api, Pools: r}, Monitor: r, Report: func(*metav1.Condition) {}}
+	return r
+}
+
+func (r *instanceRig) All(context.Context) map[string]*nodepool.Pool {
+	return map[string]*nodepool.Pool{"pool": r.pool}
+}
+
+func (r *instanceRig) Of(context.Context, client.Object) *nodepool.Pool { return r.pool }
+
+func (r *instanceRig) Faults(context.Context, []*v1.NodeClaim, bool) (map[string]fencing.Fault, error) {
+	r.calls++
+	return nil, r.cloudErr
+}
+
+// round returns the condition's reason after one reconcile.
+func (r *instanceRig) round(ctx context.Context) string {
+	r.Expect(r.detector.Reconcile(ctx)).NotTo(BeZero())
+	r.Expect(r.detector.Client.Get(ctx, client.ObjectKeyFromObject(r.machine.Node), r.machine.Node)).To(Succeed())
+	return nodeutils.GetCondition(r.machine.Node, v1alpha1.NodeInstanceHealthy).Reason
+}
+
+func TestAnOldFaultDoesNotOutliveAStartWithoutTheCloud(t *testing.T) {
+	r := newInstanceRig(t)
+	r.cloudErr = errors.New("throttled")
+	r.Expect(r.round(t.Context())).To(Equal("CloudUnavailable"))
+}
+
+func TestAFaultIsClearedAfterTheLastPoolOptsOut(t *testing.T) {
+	r := newInstanceRig(t)
+	r.pool.Config = nil
+	for range 3 {
+		r.Expect(r.round(t.Context())).To(Equal("NoFault"))
+	}
+	r.Expect(r.calls).To(Equal(1), "and the cloud is then left alone")
+}
+
+func TestAPauseLeavesNoFailedCheckToStock(t *testing.T) {
+	r := newInstanceRig(t)
+	r.denied = true
+	r.Expect(r.detector.AnswersFor(t.Context(), r.machine.Claim)).To(BeFalse())
+	r.pool.Pause = &nodepool.Pause{}
+	r.Expect(r.detector.AnswersFor(t.Context(), r.machine.Claim)).To(BeTrue())
 }
