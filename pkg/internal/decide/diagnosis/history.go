@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -115,7 +116,9 @@ func advance(cfg *nodepool.Config, seen machine.ConditionHistory, s sighting) ma
 		seen.Reason = reason
 		return seen
 	}
-	if changed {
+	// A cloud that falls silent and answers again says nothing of the machine.
+	unanswered := s.Type == v1alpha1.NodeInstanceHealthy && (s.Status == corev1.ConditionUnknown || seen.Status == corev1.ConditionUnknown)
+	if changed && !unanswered {
 		seen.Changes = append(seen.Changes, at)
 	}
 	seen.Status, seen.Reason, seen.At = s.Status, reason, at

@@ -6,6 +6,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
@@ -35,6 +36,11 @@ func flips(n int, every, last time.Duration, bad, good func(time.Duration) testu
 func TestHistory(t *testing.T) {
 	benign := func(d time.Duration) testutil.Option { return gpu("Benign", d) }
 	gpuWell := func(d time.Duration) testutil.Option { return testutil.Condition("Gpu", "True", "", d) }
+	instance := func(status corev1.ConditionStatus) func(time.Duration) testutil.Option {
+		return func(d time.Duration) testutil.Option {
+			return testutil.Condition(v1alpha1.NodeInstanceHealthy, status, "", d)
+		}
+	}
 	for _, tc := range []struct {
 		name string
 		with options
@@ -52,6 +58,8 @@ func TestHistory(t *testing.T) {
 		{"six changes, just inside the window", flips(6, minute, 25*minute-second, testutil.NotReady, ready), "Sick due"},
 		{"six changes, just outside it", flips(6, minute, 25*minute, testutil.NotReady, ready), "healthy"},
 		{"a flapping kubelet is not dead", flips(7, minute, 0, testutil.Silent, ready), "Sick due"},
+		{"a status check that flaps", flips(6, minute, 0, instance("False"), instance("True")), "Sick due"},
+		{"a cloud that comes and goes", flips(8, minute, 0, instance("False"), instance("Unknown")), "healthy"},
 		{"an ignored condition", flips(20, minute, 0, benign, gpuWell), "healthy"},
 		{"a good condition restamped", append(flips(2, minute, 25*minute, testutil.NotReady, ready), flips(20, minute, 0, ready, ready)...), "healthy"},
 		{"changes before a reboot", append(flips(6, minute, 2*minute, testutil.NotReady, ready), rebooted(minute)), "healthy"},
