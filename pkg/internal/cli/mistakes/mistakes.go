@@ -80,6 +80,8 @@ func (f *finder) policy(field string, p nodepool.Policy, nodes []*corev1.Node) {
 		f.add(true, fmt.Sprintf("%s.conditionType is %q, which no node reports, so it never matches", field, name), fmt.Sprintf("Did you mean %q? Case counts.", meant))
 	case !reported[p.Type] && len(nodes) > 0:
 		f.add(false, fmt.Sprintf("%s.conditionType is %q, which no node reports now", field, name), "Check its spelling, and that the agent that writes it is running.")
+	case p.Status == corev1.ConditionFalse && (p.Type == v1alpha1.NodeInstanceHealthy || p.Type == v1alpha1.NodePodsCanStart):
+		// Only nodes that have had the fault report these, so all of those may well match.
 	case members > 1 && matched == members:
 		f.add(true, fmt.Sprintf("%s matches all %d nodes of the pool that report %s, although they are Ready", field, members, name),
 			fmt.Sprintf("Check that %s=%s is the bad state, and that its detector is right.", name, p.Status))

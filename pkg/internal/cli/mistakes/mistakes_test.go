@@ -21,6 +21,7 @@ func expect(t *testing.T, pool *nodepool.Pool, want string) {
 	t.Helper()
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{v1.NodePoolLabelKey: "pool"}}, Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
 		{Type: corev1.NodeReady, Status: "True"}, {Type: corev1.NodeDiskPressure, Status: "False"}, {Type: "RaidReady", Status: "True"},
+		{Type: v1alpha1.NodePodsCanStart, Status: "False"},
 	}}}
 	found := lo.Map(mistakes.In(pool, []*corev1.Node{node, node}), func(f nodepool.Finding, _ int) string {
 		return lo.Ternary(f.Fault, "fault ", "warning ") + f.Problem + " " + f.Remedy
