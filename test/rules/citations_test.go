@@ -1,6 +1,7 @@
 package rules_test
 
 import (
+	"cmp"
 	"io/fs"
 	"path"
 	"regexp"
@@ -15,6 +16,9 @@ var (
 	citedPath    = regexp.MustCompile("(?:`| \\./)((?:pkg|cmd|test|hack|config|charts|docs|designs)/[\\w./-]*)")
 	citedFile    = regexp.MustCompile("`([\\w/]+\\.go)`")
 	link         = regexp.MustCompile(`\]\(([\w./-]+)[#)]`)
+	anchorLink   = regexp.MustCompile(`\]\(((?:[\w./-]+\.md)?#[^)]+)\)`)
+	heading      = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	punctuation  = regexp.MustCompile(`[^\w -]`)
 )
 
 // upstreamPaths are cited from upstream's repositories.
@@ -43,6 +47,13 @@ func TestDocsCiteWhatExists(t *testing.T) {
 			},
 			citedPath: exists,
 			link:      func(cited string) bool { return exists(path.Join(path.Dir(doc), cited)) },
+			anchorLink: func(cited string) bool {
+				page, anchor, _ := strings.Cut(cited, "#")
+				page = path.Join(path.Dir(doc), cmp.Or(page, path.Base(doc)))
+				return exists(page) && slices.ContainsFunc(captures(heading, read(t, page)), func(title string) bool {
+					return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title), ""), " ", "-") == anchor
+				})
+			},
 		} {
 			for _, cited := range captures(pattern, content) {
 				if !found(cited) && !slices.Contains(upstreamPaths, cited) {

@@ -1,4 +1,4 @@
-// Package rules_test checks what the linter cannot: who may end a machine, and that the docs cite what exists.
+// Package rules_test checks what the linter cannot: who may end a machine, and that the docs are true to the tree.
 package rules_test
 
 import (
