@@ -12,7 +12,7 @@ import (
 
 var (
 	yamlFence = regexp.MustCompile("(?ms)^ *```ya?ml\n(.*?)^ *```")
-	separator = regexp.MustCompile(`(?m)^---$`)
+	separator = regexp.MustCompile(`(?m)^ *---$`)
 
 	// The keys that an excerpt may start at, outermost first.
 	excerptPath = []string{"spec", "disruption", "repair", "policies"}

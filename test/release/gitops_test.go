@@ -56,7 +56,7 @@ var _ = Describe("The GitOps page", func() {
 		o := newOperator("kube-system", installStockCRDs)
 		force := lo.Ternary(o.helm3, "", " --force-conflicts")
 		Expect(o.try(recipe("Flux", 1))).Error().To(HaveOccurred(), "the check must fail while an uninstall would delete the CRDs")
-		stock := `helm upgrade karpenter-crd "$STOCK_CRD_CHART"` + reconcile + force + valuesAt(parse(recipe("Flux", 0))["/"], "spec", "values")
+		stock := `helm upgrade karpenter-crd "$STOCK_CRD_CHART"` + reconcile + force + valuesAt(parse(recipe("Flux", 0))["HelmRelease/"], "spec", "values")
 		o.step(stock)
 		Expect(o.run(recipe("Flux", 1))).To(HaveSuffix("safe\n"))
 		o.step("helm uninstall karpenter-crd --namespace kube-system")
