@@ -162,6 +162,8 @@ func TestChecks(t *testing.T) {
 		{"storm", "a sick node before probation", true, storm(sick).launch("e", webPool).repair("a", "e").remove("a")},
 		{"storm", "a sick node after probation", false, storm(sick).launch("e", webPool).repair("a", "e").wait(probation).remove("a")},
 		{"storm", "a dead node on proof", false, storm(dead).launch("e", webPool).repair("a", "e").remove("a")},
+		{"storm", "collected during its repair", false, storm(dead).end("a").repair("a").remove("a").reason("INFO", "a", "NodeDeleted")},
+		{"storm", "gone, and repaired with no proof", true, storm(dead).end("a").repair("a").remove("a").reason("INFO", "a", "Unhealthy")},
 		{"storm", "no storm", false, newStory().nodes(dead, "a", "b").wait(toleration).remove("a")},
 
 		{"credit", "a third with nothing to show", true, owing().homeless(2).remove("c")},

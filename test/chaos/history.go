@@ -183,7 +183,8 @@ func (h history) takings() []step {
 		// Where repair is not enabled, stock deletes a machine that fails its status checks, outside every budget.
 		impaired := reason == v1alpha1.ReasonInterrupted && before(h.impaired, s.claim.providerID) &&
 			!h.throughout(s.i, func(f frame) bool { return f.pools[s.claim.pool].enabled() })
-		collected := before(h.ended, s.claim.providerID) && !s.claim.repairing
+		// Kubernetes or stock collects what is left of a terminated instance, even while its repair waits for proof.
+		collected := before(h.ended, s.claim.providerID) && (!s.claim.repairing || reason != v1alpha1.ReasonUnhealthy)
 		return s.claim.providerID == "" || impaired || collected || before(h.byHand, s.claim.name) || slices.Contains(stockReasons, reason)
 	})
 }
