@@ -76,11 +76,13 @@ spec:
                 description: Since is when it was set. Without it, that is when the
                   object was created.
                 format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
               until:
                 description: Until is when the pause expires. Without it the pause
                   lasts until it is deleted.
                 format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
             required:
             - reason

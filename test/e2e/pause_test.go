@@ -79,10 +79,12 @@ var _ = Describe("A pause", func() {
 		h := web(sim.Pool{Repair: calm()}, 1)[0]
 		do(cluster.CreatePool(ctx, sim.Pool{Name: "other", Repair: calm()}))
 		must(kubectlRepair("pause", "--reason", "x", "--pool", sim.Default))
+		_, err := cluster.Kubectl(ctx, "patch", "repairpause", "nodepool-default", "--type=merge", `-p={"spec":{"until":"2030-01-07t12:00:00z"}}`)
+		Expect(err).To(MatchError(ContainSubstring("spec.until")), "a time that the controller could not read")
 		withoutPermission("repairpauses")
 		do(controller.Restart(ctx))
 		kill(h)
-		_, err := kubectlRepair("pause", "--reason", "x", "--pool", "other")
+		_, err = kubectlRepair("pause", "--reason", "x", "--pool", "other")
 		Expect(err).To(MatchError(ContainSubstring("no controller has confirmed it for other")))
 		expectEvent(h.NodeClaim, v1alpha1.EventBlocked, "may no longer list repairpauses")
 		expectKept(h)

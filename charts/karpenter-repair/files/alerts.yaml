@@ -17,12 +17,19 @@ groups:
         annotations:
           summary: Repair is off for NodePool {{ $labels.nodepool }}, whose repair block is unusable or was dropped.
 
-      - alert: KarpenterRepairStopped
-        expr: max by (nodepool) (karpenter_repair_paused + karpenter_repair_disabled) > 0
+      - alert: KarpenterRepairPaused
+        expr: max by (nodepool) (karpenter_repair_paused) > 0
         for: 4h
         labels: {severity: warning}
         annotations:
-          summary: Repair has been paused or Disabled in NodePool {{ $labels.nodepool }} for 4 hours. Has it been forgotten?
+          summary: Repair has been paused in NodePool {{ $labels.nodepool }} for 4 hours. Has it been forgotten?
+
+      - alert: KarpenterRepairDisabled
+        expr: max by (nodepool) (karpenter_repair_disabled) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: Repair has been Disabled in NodePool {{ $labels.nodepool }} for 4 hours. Has it been forgotten?
 
       - alert: KarpenterRepairStorm
         expr: max by (nodepool) (karpenter_repair_storm) > 0

@@ -46,8 +46,12 @@ type RepairPauseSpec struct {
 	By string `json:"by,omitempty"`
 	// Since is when it was set. Without it, that is when the object was created.
 	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$`
 	Since *metav1.Time `json:"since,omitempty"`
 	// Until is when the pause expires. Without it the pause lasts until it is deleted.
 	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$`
 	Until *metav1.Time `json:"until,omitempty"`
 }

@@ -38,3 +38,17 @@ func TestAPauseKeepsTheBackoffAndTheDryRun(t *testing.T) {
 	g.Expect(decide.Decide(world(with(failedTwice(0), paused), well(3)), testutil.Now).Pools["pool"].Backoff.Delays).NotTo(BeEmpty())
 	play(t, 20, []scene{{"dry run", with(mode(v1alpha1.ModeDryRun), paused), machines{newMachine("m", dead)}, "m Fence dry", ""}})
 }
+
+func TestAPauseOfEitherPoolKeepsAFailedReplacement(t *testing.T) {
+	for _, name := range []string{"none", "pool", "host"} {
+		w := world(nil, append(well(20), newMachine("old"), replacement(testutil.InPool("host"), testutil.Unregistered(hour), idle)))
+		w.Pools["host"] = testutil.Pool("host", "1", v1alpha1.Repair{})
+		noBlock(w.Pools["host"])
+		want := ContainSubstring("new Discard")
+		if pool := w.Pools[name]; pool != nil {
+			paused(pool)
+			want = Not(want)
+		}
+		NewWithT(t).Expect(summary(decide.Decide(w, testutil.Now))).To(want, name)
+	}
+}

@@ -41,7 +41,7 @@ func (d *decider) judgeReplacement(s *subject) {
 // away, unless the operator has said to touch nothing there.
 func (d *decider) discardGuest(s *subject) (Step, bool) {
 	guest := s.guest
-	forbidden := machine.Vetoed(s.Claim, s.Node) || s.pool.OptedIn() && Forbidden(s.Machine, s.pool) != ""
+	forbidden := machine.Vetoed(s.Claim, s.Node) || s.pool.OptedIn() && Forbidden(s.Machine, s.pool) != "" || s.pool != nil && s.pool.Pause != nil
 	if guest == nil || guest.pool.Paused() || !guest.verdict.LaunchFailed || s.Carries().Workload || len(s.Carries().Local) > 0 || forbidden || d.world.Shifted[s.Zone()] {
 		return Step{}, false
 	}

@@ -78,8 +78,8 @@ tests:
       - expr: count by (alertname, nodepool) (ALERTS{alertstate="firing"})
         eval_time: 250m
         exp_samples:
-          - {labels: '{alertname="KarpenterRepairStopped",nodepool="a"}', value: 1}
-          - {labels: '{alertname="KarpenterRepairStopped",nodepool="b"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairPaused",nodepool="a"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairDisabled",nodepool="b"}', value: 1}
 
   - name: stock has come back
     interval: 1m

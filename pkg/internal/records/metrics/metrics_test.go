@@ -9,6 +9,7 @@ import (
 	"github.com/samber/lo"
 	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
@@ -40,7 +41,8 @@ func TestPublish(t *testing.T) {
 	}
 	metrics.Publish(decide.Plan{
 		Pools: map[string]*decide.PoolPlan{
-			"pool":   {Pool: &nodepool.Pool{}, State: nodepool.State{Storm: &nodepool.Storm{}}, Backoff: backoff.Backoff{Delays: make([]backoff.Delay, 2)}},
+			"pool":   {Pool: &nodepool.Pool{Config: &nodepool.Config{}, Pause: &nodepool.Pause{}}, State: nodepool.State{Storm: &nodepool.Storm{}}, Backoff: backoff.Backoff{Delays: make([]backoff.Delay, 2)}},
+			"off":    {Pool: &nodepool.Pool{Config: &nodepool.Config{Mode: v1alpha1.ModeDisabled}}},
 			"broken": {Pool: &nodepool.Pool{Invalid: errors.New("bad")}},
 		},
 		Steps: []decide.Step{
@@ -51,7 +53,7 @@ func TestPublish(t *testing.T) {
 	g.Expect(lo.OmitByValues(gauges(), []float64{0})).To(Equal(map[string]float64{
 		"unhealthy_nodes dead pool": 2, "unhealthy_nodes sick pool": 1, "unhealthy_nodes stuck pool": 1,
 		"blocked_nodes budget pool": 1, "blocked_nodes storm pool": 1,
-		"active_repairs pool": 1, "preserved_nodes pool": 1, "storm pool": 1, "launch_backoff pool": 1, "invalid broken": 1,
+		"active_repairs pool": 1, "preserved_nodes pool": 1, "storm pool": 1, "launch_backoff pool": 1, "invalid broken": 1, "paused pool": 1, "disabled off": 1,
 	}))
 	g.Expect(gauges()).To(HaveKey("blocked_nodes veto broken"))
 	metrics.Publish(decide.Plan{})
