@@ -63,7 +63,9 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 45 * time.Second})
 		kill(fenced)
 		Eventually(func() map[string]string { return nodeOf(fenced).Annotations }).Should(HaveKey(v1alpha1.FenceAnnotationKey))
-		Eventually(func() []string { return recordOf(fenced).Replacements }).Should(HaveLen(1))
+		Eventually(func() []string { return recordOf(fenced).Replacements }).ShouldNot(BeEmpty())
+		// The last release may give the dead node the other's replacement, and leave this launch to the provisioner.
+		Eventually(launched).Should(Equal(8))
 		controller.Stop()
 		Expect(instanceOf(fenced).State).To(Equal(ec2.ShuttingDown))
 		cluster.EC2.SetTiming(ec2.Timing{Shutdown: time.Second})

@@ -30,9 +30,25 @@ func (u *unhealthy) commandsFor(ctx context.Context, results provisioning.Result
 			return c, ok
 		}))
 	}
+	// A pod may take the replacement of an earlier repair. Its candidate then owes that repair's pods a machine.
+	takers := map[string][]*disruption.Candidate{}
+	for _, existing := range results.ExistingNodes {
+		if existing.NodeClaim != nil && !existing.Initialized() {
+			for _, name := range machine.Replaces.Value(existing.NodeClaim) {
+				takers[name] = append(takers[name], owners(existing.Pods)...)
+			}
+		}
+	}
+	claimOf := lo.SliceToMap(u.plan.Unfit, func(m machine.Machine) (string, string) { return m.Claim.Status.NodeName, m.Claim.Name })
 	for _, claim := range results.NewNodeClaims {
-		// One with none of their pods is for pending pods, and is the provisioner's to launch.
-		if served := owners(claim.Pods); len(served) > 0 && u.overLimit(ctx, claim.NodePoolName) == nil {
+		served := owners(claim.Pods)
+		if len(served) == 0 {
+			served = lo.Uniq(lo.FlatMap(claim.Pods, func(p *corev1.Pod, _ int) []*disruption.Candidate {
+				return lo.Ternary(p.Spec.NodeName == "", nil, takers[claimOf[p.Spec.NodeName]])
+			}))
+		}
+		// Any other is for pending pods, and is the provisioner's to launch.
+		if len(served) > 0 && u.overLimit(ctx, claim.NodePoolName) == nil {
 			u.attach(commands[served[0]], claim, served...)
 			for _, c := range served {
 				proof[c] = proof[c] || claim.NodePoolName == c.NodePool.Name

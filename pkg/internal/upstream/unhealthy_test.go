@@ -116,6 +116,20 @@ func TestABurstSharesItsReplacements(t *testing.T) {
 	}
 }
 
+func TestARepairThatTakesAnothersReplacementLaunchesOne(t *testing.T) {
+	f := assembleMethod(t)
+	first := f.node("first", zone1, podOf("web", 2))
+	first.Marked = true
+	f.plan.Unfit = append(f.plan.Unfit, first)
+	f.Cluster.MarkForDeletion(first.Claim.Status.ProviderID)
+	f.machine("booting", ourPool, testutil.InZone(zone1), testutil.Unregistered(0), testutil.Replacing("first"), func(m *machine.Machine) {
+		m.Claim.Status.Allocatable = f.cloud.InstanceTypes[0].Allocatable()
+	})
+	cmd := f.command(f.due(decide.Fence, f.node("second", zone1, podOf("web", 3)))) // the larger pod is placed first
+	f.Expect(cmd.Launches).To(BeTrue())
+	f.Expect(cmd.Replacements).To(And(HaveLen(2), ContainElement("booting")))
+}
+
 func TestAnUnfitNodeIsNoRoom(t *testing.T) {
 	f := assembleMethod(t)
 	other, step := f.node("other", zone1), f.due(decide.Replace, f.node("old", zone1, podOf("web", 2)))
