@@ -144,7 +144,10 @@ func (l *Ledger) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
 	}
 	l.Notifier.Normal(machine.Machine{Claim: lo.Ternary(claim.UID == "", nil, m.Claim), Node: m.Node}, v1alpha1.EventTerminating,
 		fmt.Sprintf("%s: %s (initiator: %s)", r.Spec.Reason, r.Spec.Detail, r.Spec.Initiator))
-	if !r.Spec.Time.Time.Before(l.activeSince().Truncate(time.Second)) { // or an earlier process has counted it
+	// What an earlier process began, it has counted. Times are whole seconds, and a restart can be quicker than that.
+	_, own := l.intents.Get(string(claim.UID))
+	inherited := !own && within(machine.CauseOf.Get(claim), time.Second, r.Spec.Time.Time)
+	if !inherited && !r.Spec.Time.Time.Before(l.activeSince().Truncate(time.Second)) {
 		metrics.Terminations.Inc(map[string]string{
 			karpentermetrics.NodePoolLabel: r.Labels[v1.NodePoolLabelKey], karpentermetrics.ReasonLabel: pretty.ToSnakeCase(string(r.Spec.Reason)),
 		})
