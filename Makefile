@@ -12,7 +12,7 @@ override CONTROL_PLANE_BIN := $(or $(CONTROL_PLANE_BIN),.tools/cp/bin)
 override CONTROL_PLANE_BIN := $(if $(filter /%,$(firstword $(CONTROL_PLANE_BIN))),,$(CURDIR)/)$(CONTROL_PLANE_BIN)
 export CONTROL_PLANE_BIN
 
-E2E_PROCS ?= 7
+E2E_PROCS ?= 10
 NODES_PROCS ?= 5
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PLATFORMS ?= linux/amd64 linux/arm64
@@ -72,9 +72,9 @@ test: test-unit test-e2e chaos ## Run test-unit, test-e2e, and one short chaos r
 
 # Vetting is left to `make vet`: the test runner's own pass would analyse every dependency a second time.
 test-unit: control-plane build manifests ## Run every test but the end-to-end, chaos and real-node suites
-	packages=$$(go list ./...) && go test -count=1 -vet=off $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$')
+	packages=$$(go list ./...) && go test -count=1 -vet=off -p 4 $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$')
 
-test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=7 at a time)
+test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=10 at a time)
 	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
 
 test-nodes: node-tools control-plane build manifests .tools/csi-node ## Repair real kubelets (Linux, root or sudo; FOCUS=regex; NODES_PROCS=5)
