@@ -74,8 +74,9 @@ test: test-unit test-e2e chaos ## Run test-unit, test-e2e, and one short chaos r
 test-unit: control-plane build manifests ## Run every test but the end-to-end, chaos and real-node suites
 	packages=$$(go list ./...) && go test -count=1 -vet=off -p 4 $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$')
 
+# Ginkgo's interception of output would swallow the trace of a process that crashes.
 test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=10 at a time)
-	go tool ginkgo --procs=$(E2E_PROCS) --vet=off $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
+	go tool ginkgo --procs=$(E2E_PROCS) --vet=off --output-interceptor-mode=none $(if $(value FOCUS),--focus="$$FOCUS") ./test/e2e
 
 test-nodes: node-tools control-plane build manifests .tools/csi-node ## Repair real kubelets (Linux, root or sudo; FOCUS=regex; NODES_PROCS=5)
 	go build -o bin/nodes/ ./test/nodes/sandbox github.com/onsi/ginkgo/v2/ginkgo

@@ -107,10 +107,12 @@ var _ = Describe("A repair under way", func() {
 })
 
 var _ = Describe("A condition that keeps changing", func() {
+	// The two nodes flap in different conditions, as a change that both shared would count against neither.
+	conditions := []corev1.NodeConditionType{kernelReady, "StorageReady"}
 	flap := func(hosts ...sim.Host) {
 		for _, status := range []corev1.ConditionStatus{corev1.ConditionFalse, corev1.ConditionTrue} {
-			for _, h := range hosts {
-				h.Machine.SetCondition(kernelReady, status, "Flapping", "")
+			for i, h := range hosts {
+				h.Machine.SetCondition(conditions[i], status, "Flapping", "")
 			}
 			Eventually(func() string { return claimOf(hosts[0]).Annotations[v1alpha1.HistoryAnnotationKey] }).Should(ContainSubstring(string(status)))
 			time.Sleep(time.Second) // transition times are whole seconds
@@ -123,7 +125,9 @@ var _ = Describe("A condition that keeps changing", func() {
 			r.Policies[1].Toleration, r.Flapping = "1h", &v1alpha1.Flapping{Transitions: new(int32(4))}
 		}
 		h := web(sim.Pool{Name: "watched", Repair: quick(flapping)}, 1)[0]
-		ignored := web(sim.Pool{Name: "ignored", Repair: quick(flapping, func(r *v1alpha1.Repair) { r.Policies[1].Action = v1alpha1.ActionIgnore })}, 1)[0]
+		ignored := web(sim.Pool{Name: "ignored", Repair: quick(flapping, func(r *v1alpha1.Repair) {
+			r.Policies[1].ConditionType, r.Policies[1].Action = conditions[1], v1alpha1.ActionIgnore
+		})}, 1)[0]
 		flap(h, ignored)
 		expectEvent(h.NodeClaim, v1alpha1.EventRecovered, "KernelReady")
 		do(controller.Restart(ctx))
