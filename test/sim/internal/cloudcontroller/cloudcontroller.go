@@ -27,11 +27,11 @@ import (
 const user = "system:serviceaccount:kube-system:node-controller"
 
 // The controller writes to the global log, which would land in the demo's output. Its events say what it did.
-var silence = sync.OnceFunc(func() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) })
+// Setting it once informers run would be a race that can crash the process.
+func init() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) }
 
 // Start looks at the Nodes every period, until stop is called.
 func Start(admin *rest.Config, cloud *ec2.Cloud, period time.Duration) (stop func(), err error) {
-	silence()
 	config := rest.CopyConfig(admin)
 	config.Impersonate.UserName, config.ContentType = user, "application/vnd.kubernetes.protobuf"
 	kube, err := kubernetes.NewForConfig(config)
