@@ -68,6 +68,7 @@ type Cluster struct {
 	stopCloudController func()
 	// baseline holds the objects that Reset keeps.
 	baseline sets.Set[types.UID]
+	noDaemon bool
 
 	mu          sync.Mutex
 	controllers []*Controller
@@ -137,12 +138,11 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err := c.StartCloudController(); err != nil {
 		return err
 	}
-	if !opts.NoDaemonSet {
-		if err := c.installDaemon(ctx); err != nil {
-			return err
-		}
+	if err := c.recordBaseline(ctx); err != nil {
+		return err
 	}
-	return c.recordBaseline(ctx)
+	c.noDaemon = opts.NoDaemonSet
+	return c.installDaemon(ctx)
 }
 
 // StartCloudController starts the cloud controller unless it runs. Start and Reset do it.

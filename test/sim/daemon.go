@@ -2,12 +2,10 @@ package sim
 
 import (
 	"context"
-	"errors"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // Daemon names the DaemonSet in SystemNamespace that runs on every node, and is its pods' AppLabel.
@@ -15,6 +13,9 @@ const Daemon = "kube-proxy"
 
 // installDaemon creates a DaemonSet that tolerates everything, as kube-proxy's does, and requests nothing.
 func (c *Cluster) installDaemon(ctx context.Context) error {
+	if c.noDaemon {
+		return nil
+	}
 	set := &appsv1.DaemonSet{
 		ObjectMeta: metav1.ObjectMeta{Namespace: SystemNamespace, Name: Daemon},
 		Spec: appsv1.DaemonSetSpec{Selector: selector(Daemon), Template: corev1.PodTemplateSpec{
@@ -28,14 +29,5 @@ func (c *Cluster) installDaemon(ctx context.Context) error {
 			},
 		}},
 	}
-	if err := c.Client.Create(ctx, set); err != nil {
-		return err
-	}
-	// Its ControllerRevision must be in the baseline, or Reset would delete it for ever.
-	return Wait(ctx, "DaemonSet "+Daemon, func() error {
-		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(set), set); err != nil || set.Status.ObservedGeneration > 0 {
-			return err
-		}
-		return errors.New("the controller manager has not seen it")
-	})
+	return c.Client.Create(ctx, set)
 }

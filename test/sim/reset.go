@@ -53,7 +53,11 @@ func (c *Cluster) Reset(ctx context.Context) error {
 		return errors.Join(errs...)
 	})
 	c.Journal.Reset()
-	return err
+	if err != nil {
+		return err
+	}
+	// A new one each time: one whose pods were swept from under it can wait minutes for a pod that it expects.
+	return c.installDaemon(ctx)
 }
 
 // sweep deletes the objects of one resource that are not in the baseline, and says how many there were.
