@@ -99,6 +99,9 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 			was, is := r.Spec, after[r.Name].Spec
 			Expect(is.Steps).To(ContainElements(was.Steps), r.Name)
 			was.Steps, is.Steps = nil, nil
+			if was.ProbableCause == nil {
+				is.ProbableCause = nil // like a step, it may be added later
+			}
 			Expect(is).To(Equal(was))
 		}
 	},
