@@ -4,7 +4,6 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 )
 
@@ -13,11 +12,11 @@ var _ = Describe("A leader that is told to stop", func() {
 		elected := sim.ControllerOptions{LeaderElection: true}
 		controller = must(cluster.StartController(ctx, elected))
 		h := web(sim.Pool{Repair: quick()}, 1)[0]
-		sicken(h)
-		expectEvent(h.NodeClaim, v1alpha1.EventStarted)
+		replacement := awaitingReplacement(h)
 		controller.Stop()
 		Expect(cluster.Kubectl(ctx, "get", "lease", "-n", sim.SystemNamespace, "karpenter-leader-election", "-o=jsonpath={.spec.holderIdentity}")).To(BeEmpty())
 		controller = must(cluster.StartController(ctx, elected))
+		replacement.Machine.FinishBoot()
 		expectGone(h)
 		Expect(launched()).To(Equal(2))
 	})

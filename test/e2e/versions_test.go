@@ -66,6 +66,8 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 		Eventually(func() []string { return recordOf(fenced).Replacements }).ShouldNot(BeEmpty())
 		// The last release may give the dead node the other's replacement, and leave this launch to the provisioner.
 		Eventually(launched).Should(Equal(8))
+		// As in stock, a launch that is cut off before it is stored is made again.
+		Eventually(cluster.NodeClaims).WithArguments(ctx).Should(HaveEach(HaveField("Status.ProviderID", Not(BeEmpty()))))
 		controller.Stop()
 		Expect(instanceOf(fenced).State).To(Equal(ec2.ShuttingDown))
 		cluster.EC2.SetTiming(ec2.Timing{Shutdown: time.Second})
