@@ -11,7 +11,6 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -103,20 +102,19 @@ var _ = Describe("Admission that denies a deletion", func() {
 var _ = Describe("Admission that denies a launch", func() {
 	It("leaves no replacement on the record of dead nodes that would have shared one", func() {
 		start()
-		block := quick(func(r *v1alpha1.Repair) { r.StormThreshold, r.Policies[0].Toleration = count(10), "15s" })
+		block := quick(func(r *v1alpha1.Repair) { r.StormThreshold = count(10) })
 		first := web(sim.Pool{Repair: block, Budgets: budget("2")}, 1)[0]
 		must(cluster.Kubectl(ctx, "cordon", first.Node.Name))
 		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "api"}))
 		hosts := []sim.Host{first, hostsOf("api", 1)[0]}
 		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 15 * time.Second})
 		undo := deny(admissionregistrationv1.Create, "karpenter.sh", "nodeclaims")
+		must(kubectlRepair("pause", "--reason", "so that both start in one pass"))
 		kill(hosts...)
-		since := time.Now().Add(5 * time.Second).UTC().Format(time.RFC3339)
-		for _, h := range hosts { // so that both fall due in one pass
-			must(cluster.WaitForCondition(ctx, h.Node.Name, corev1.NodeReady, corev1.ConditionUnknown))
-			must(cluster.Kubectl(ctx, "patch", "node", h.Node.Name, "--subresource=status",
-				`-p={"status":{"conditions":[{"type":"Ready","lastTransitionTime":"`+since+`"}]}}`))
+		for _, h := range hosts {
+			expectEvent(h.NodeClaim, v1alpha1.EventBlocked, "paused")
 		}
+		must(kubectlRepair("resume"))
 		for _, h := range hosts {
 			expectEvent(h.NodeClaim, v1alpha1.EventFencing)
 			Expect(claimOf(h).Annotations).To(HaveKeyWithValue(v1alpha1.RepairAnnotationKey, Not(ContainSubstring("replacements"))))
