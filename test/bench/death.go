@@ -32,10 +32,12 @@ type death struct {
 var deaths = []death{
 	{name: "Hung", failsCheck: true, strike: func(_ *rig, m *kubelet.Machine) error { m.Hang(); return nil }},
 	{name: "Silent", slow: true, strike: func(_ *rig, m *kubelet.Machine) error { m.Kill(); return nil }},
-	{name: "Off", strike: func(r *rig, m *kubelet.Machine) error {
-		m.Kill() // or the kubelet would go on posting while the instance is stopping
-		return r.EC2.StopInstance(m.Instance.ID)
-	}},
+	{name: "Off", strike: powerOff},
+}
+
+func powerOff(r *rig, m *kubelet.Machine) error {
+	m.Kill() // or the kubelet would go on posting while the instance is stopping
+	return r.EC2.StopInstance(m.Instance.ID)
 }
 
 // trial is one cell of the table. Each has its own cluster, since one death changes how a controller treats the next.
@@ -51,7 +53,7 @@ func (t trial) String() string {
 
 // playDeaths times a stateful pod's outage with nothing shortened or dated back. That is mostly waiting, so the trials run
 // side by side.
-func playDeaths(ctx context.Context, results *table) error {
+func playDeaths(ctx context.Context, results *table, goOn func()) error {
 	var trials []trial
 	for _, timing := range []ec2.Timing{{Boot: time.Minute, Shutdown: 30 * time.Second}, {Boot: boot, Shutdown: boot}} {
 		timing.CheckPeriod, timing.HungCheck = checkPeriod, checkPeriod
@@ -75,6 +77,8 @@ func playDeaths(ctx context.Context, results *table) error {
 			}
 		})
 	}
+	starting.Wait()
+	goOn()
 	playing.Wait()
 	return errors.Join(errs...)
 }

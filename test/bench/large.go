@@ -22,6 +22,11 @@ const (
 	idleFor, busyFor      = 2 * time.Minute, time.Minute
 )
 
+// requests is the controller's count of its calls to the API server, and reads picks those that write nothing.
+const requests = "client_go_request_total"
+
+var reads = map[string]string{"method": "GET"}
+
 func buildBurst(ctx context.Context, r *rig) error {
 	return r.grow(ctx, sim.Pool{Name: fleet, Repair: block(), Budgets: []karpv1.Budget{{Nodes: "20%"}}}, burstNodes)
 }
@@ -90,7 +95,11 @@ func buildIdle(ctx context.Context, r *rig) error {
 	if err := r.grow(ctx, sim.Pool{Name: fleet, Repair: block()}, idleNodes); err != nil {
 		return err
 	}
-	// The provider tags one new instance a second, and the cluster is not idle until it has finished.
+	return r.awaitTags(ctx)
+}
+
+// awaitTags waits for the provider, which tags one new instance a second. The cluster is not idle until it has finished.
+func (r *rig) awaitTags(ctx context.Context) error {
 	return waitSlowly(ctx, "the instances to be tagged", func() error {
 		claims, err := r.NodeClaims(ctx)
 		tagged := lo.EveryBy(claims, func(c karpv1.NodeClaim) bool { return c.Annotations[awsv1.AnnotationInstanceTagged] == "true" })
@@ -120,13 +129,12 @@ func measureIdle(ctx context.Context, r *rig) error {
 	grew := func(name string, labels map[string]string) float64 {
 		return scrapes[samples].Sum(name, labels) - scrapes[0].Sum(name, labels)
 	}
-	const requests = "client_go_request_total"
-	if scrapes[0].Sum(requests, map[string]string{"method": "GET"}) == 0 {
+	if scrapes[0].Sum(requests, reads) == 0 {
 		return errors.New("the controller does not count its requests in " + requests)
 	}
 	r.note("Idle, 300 nodes: CPU in 120 s", " s", grew("process_cpu_seconds_total", nil))
 	r.note("Idle: resident memory", " MiB", lo.MeanBy(scrapes, func(m sim.Metrics) float64 { return m.Sum("process_resident_memory_bytes", nil) })/(1<<20))
-	r.note("Idle: API writes in 120 s", "", grew(requests, nil)-grew(requests, map[string]string{"method": "GET"}))
+	r.note("Idle: API writes in 120 s", "", grew(requests, nil)-grew(requests, reads))
 	r.note("Idle: EC2 calls a minute", "", callRate)
 	return nil
 }

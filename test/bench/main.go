@@ -12,9 +12,11 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
@@ -28,24 +30,29 @@ type scenario struct {
 	boot time.Duration
 	// large slows the leases to Kubernetes' own pace, or two cores could not hold the cluster.
 	large bool
-	// apart gives each run a cluster of its own, all at once. It suits a scenario that mostly waits.
-	apart   bool
-	build   func(context.Context, *rig) error
-	measure func(context.Context, *rig) error
+	// apart is for a scenario that mostly waits. Each run has a cluster of its own, and the next scenarios go on meanwhile.
+	apart bool
+	// quiet has it wait until nothing else runs, because it uses every core.
+	quiet bool
+	// oursOnce is for what is counted and not timed, where stock does nothing to compare.
+	oursOnce bool
+	build    func(context.Context, *rig) error
+	measure  func(context.Context, *rig) error
 	// whole replaces all of the above, for a scenario that starts its own clusters.
-	whole func(context.Context, *table) error
+	whole func(ctx context.Context, results *table, goOn func()) error
 }
 
 var scenarios = []scenario{
 	{name: "death", whole: playDeaths},
-	{name: "launch", boot: boot, build: buildLaunch, measure: measureLaunch},
-	{name: "handover", boot: boot, build: buildLaunch, measure: measureHandover},
 	{name: "dead", boot: boot, apart: true, build: buildDatabase(false), measure: measureDead("Dead node, 5 s boot: due to its pod running")},
 	{name: "prewarm", boot: time.Minute, apart: true, build: buildDatabase(true), measure: measureDead("Dead node, 60 s boot, prewarm: due to its pod running")},
-	{name: "burst", boot: boot, large: true, build: buildBurst, measure: measureBurst},
-	{name: "busy", boot: boot, large: true, build: buildBusy, measure: measureBusy},
+	{name: "launch", boot: boot, build: buildLaunch, measure: measureLaunch},
+	{name: "handover", boot: boot, build: buildLaunch, measure: measureHandover},
+	{name: "third", boot: boot, large: true, oursOnce: true, build: func(context.Context, *rig) error { return nil }, measure: measureThirds},
 	{name: "idle", boot: boot, large: true, build: buildIdle, measure: measureIdle},
-	{name: "records", boot: boot, build: buildRecords, measure: measureRecords},
+	{name: "busy", boot: boot, large: true, build: buildBusy, measure: measureBusy},
+	{name: "burst", boot: boot, large: true, quiet: true, build: buildBurst, measure: measureBurst},
+	{name: "records", boot: boot, quiet: true, build: buildRecords, measure: measureRecords},
 }
 
 const boot = 5 * time.Second
@@ -54,7 +61,7 @@ var (
 	stockBinary = flag.String("stock", "", "the stock AWS controller")
 	oursBinary  = flag.String("ours", "bin/controller", "our controller")
 	runs        = flag.Int("runs", 3, "how often to measure each controller")
-	only        = flag.String("only", "death,launch,handover,dead,prewarm,burst,busy,idle,records", "the scenarios to run")
+	only        = flag.String("only", strings.Join(lo.Map(scenarios, func(s scenario, _ int) string { return s.name }), ","), "the scenarios to run")
 	keep        = flag.String("dir", "", "a folder to keep the logs in")
 )
 
@@ -82,31 +89,52 @@ func run(ctx context.Context) error {
 		chosen = append(chosen, scenarios[i])
 	}
 	results := &table{}
-	var errs []error
-	for _, s := range chosen {
-		if err := s.play(ctx, results); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", s.name, err))
+	errs := make([]error, len(chosen))
+	var playing sync.WaitGroup
+	for i, s := range chosen {
+		if s.quiet {
+			playing.Wait()
 		}
+		next := make(chan struct{})
+		goOn := sync.OnceFunc(func() { close(next) })
+		playing.Go(func() {
+			defer goOn()
+			if err := s.play(ctx, results, goOn); err != nil {
+				errs[i] = fmt.Errorf("%s: %w", s.name, err)
+				fmt.Println(" ", errs[i])
+			}
+		})
+		<-next
 	}
+	playing.Wait()
 	fmt.Printf("\nMedian (lowest to highest) of %d runs, on %d cores, %s/%s:\n\n", *runs, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH)
 	return errors.Join(append(errs, results.print(os.Stdout))...)
 }
 
-func (s scenario) play(ctx context.Context, results *table) error {
+// play calls goOn once the next scenario may begin, if that is before its own end.
+func (s scenario) play(ctx context.Context, results *table, goOn func()) error {
 	if s.whole != nil {
-		return s.whole(ctx, results)
+		return s.whole(ctx, results, goOn)
 	}
 	if !s.apart {
-		return s.playOn(ctx, results, s.name, *runs)
+		return s.playOn(ctx, results, s.name, lo.Ternary(s.oursOnce, 1, *runs), func() {})
 	}
 	var group errgroup.Group
+	var building sync.WaitGroup
 	for i := range *runs {
-		group.Go(func() error { return s.playOn(ctx, results, fmt.Sprintf("%s-%d", s.name, i+1), 1) })
+		building.Add(1)
+		built := sync.OnceFunc(building.Done)
+		group.Go(func() error {
+			defer built()
+			return s.playOn(ctx, results, fmt.Sprintf("%s-%d", s.name, i+1), 1, built)
+		})
 	}
+	building.Wait()
+	goOn()
 	return group.Wait()
 }
 
-func (s scenario) playOn(ctx context.Context, results *table, name string, rounds int) (err error) {
+func (s scenario) playOn(ctx context.Context, results *table, name string, rounds int, built func()) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(rounds)*20*time.Minute)
 	defer cancel()
 	// As JSON, so that a Node's creation time can be moved in etcd.
@@ -130,8 +158,9 @@ func (s scenario) playOn(ctx context.Context, results *table, name string, round
 	if err := s.build(ctx, r); err != nil {
 		return err
 	}
+	built()
 	for range rounds {
-		for _, who := range []side{ours, stock} {
+		for _, who := range lo.Ternary(s.oursOnce, []side{ours}, []side{ours, stock}) {
 			if err := r.switchTo(ctx, who); err != nil {
 				return err
 			}

@@ -79,6 +79,10 @@ func measureRecords(ctx context.Context, r *rig) error {
 	if r.who == stock {
 		return nil // it keeps none
 	}
+	// A controller that has just started keeps the API server busy on both cores, filling its caches.
+	if err := sleep(ctx, 20*time.Second); err != nil {
+		return err
+	}
 	names := strings.NewReplacer("NODE", sampleRecord(1).Spec.Node, "POD", sampleIncident(1).Spec.Workloads[0].Pods[0])
 	for _, command := range []string{"status", "report", "incidents", "why NODE", "why POD"} {
 		args := append(strings.Fields(names.Replace(command)), "--kubeconfig", r.ControlPlane.Kubeconfig)
