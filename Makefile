@@ -3,9 +3,12 @@
 .NOTPARALLEL:
 
 # One set of compile flags for build, vet, lint and test, so that they share a build cache: a cold build takes minutes.
+# Every program is linked without debugging data, so none is compiled.
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
-export GOFLAGS := -buildvcs=false -trimpath
+export GOFLAGS := -buildvcs=false -trimpath -gcflags=all=-dwarf=false
+# The compiler and the linters spend much of their time collecting garbage. Not exported: controllers run as they ship.
+roomy := GOGC=400 GOMEMLIMIT=4GiB
 
 # Made absolute, because each test runs in its own folder. $(abspath) would split a path that has a space.
 override CONTROL_PLANE_BIN := $(or $(CONTROL_PLANE_BIN),.tools/cp/bin)
@@ -35,7 +38,7 @@ cross = for platform in $(2); do \
 	done
 
 .PHONY: image dist test-image test-install test-nodes node-tools
-.PHONY: help demo playground build manifests test test-unit test-e2e chaos conformance bench vet lint generate verify control-plane clean
+.PHONY: help demo playground build manifests test test-unit test-histories test-e2e chaos conformance bench vet lint generate verify control-plane clean
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,7 +50,7 @@ playground: control-plane build manifests ## Keep a simulated cluster up, to bre
 	go run ./test/cmd/playground
 
 build: ## Build every program into bin/ (the first build takes several minutes)
-	go build -o bin/ \
+	$(roomy) go build -o bin/ \
 		-ldflags '$(call ldflags,$(provider))' \
 		-ldflags './cmd/controller-kwok=$(call ldflags,sigs.k8s.io/karpenter)' \
 		./cmd/...
@@ -68,11 +71,18 @@ dist: manifests .tools/pack ## Write a release to dist/release: image, chart, in
 	cp dist/install.yaml dist/release/
 	.tools/pack sums -out dist/release
 
-test: test-unit test-e2e chaos ## Run test-unit, test-e2e, and one short chaos run
+# The histories only compute, and the other suites often wait, so the two run side by side.
+test: control-plane build ## Run test-unit, test-histories, test-e2e, and one short chaos run
+	printf '%s\n' test-histories 'test-unit test-e2e chaos' | xargs -P 2 -L 1 $(MAKE)
 
 # Vetting is left to `make vet`: the test runner's own pass would analyse every dependency a second time.
-test-unit: control-plane build manifests ## Run every test but the end-to-end, chaos and real-node suites
-	packages=$$(go list ./...) && go test -count=1 -vet=off -p 4 $$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$')
+test-unit: control-plane build manifests ## Run every test but the histories and the end-to-end, chaos and real-node suites
+	packages=$$(go list ./...) && $(roomy) go test -count=1 -vet=off -timeout=30m -p 4 \
+		$$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$|/testutil/histories$$')
+
+# At the lowest priority, how long it takes depends on what else runs, so it has no time limit.
+test-histories: ## Check the controllers against 10,000 generated histories
+	$(roomy) nice -n 19 go test -count=1 -vet=off -timeout=0 ./pkg/internal/testutil/histories
 
 # Ginkgo's interception of output would swallow the trace of a process that crashes.
 test-e2e: control-plane build manifests ## Run the end-to-end specs (FOCUS=regex picks some; E2E_PROCS=10 at a time)
@@ -110,10 +120,10 @@ bench: control-plane build manifests .tools/stock-controller ## Measure repair b
 	go test -vet=off -run '^$$' -bench Pass -benchtime 5s ./pkg/internal/upstream
 
 vet: ## Run go vet
-	go vet ./...
+	$(roomy) go vet ./...
 
 lint: .tools/golangci-lint ## Run golangci-lint, tests included
-	.tools/golangci-lint run ./...
+	$(roomy) .tools/golangci-lint run ./...
 
 generate: .tools/controller-gen ## Regenerate the deepcopy code and the schemas after a change to pkg/apis
 	hack/generate.sh
@@ -134,7 +144,7 @@ clean: ## Remove bin/ and dist/; the tools in .tools/ stay
 	rm -rf bin dist
 
 .tools/stock-controller: go.mod go.sum
-	go build -ldflags '-s -w' -o $@ $(provider)/cmd/controller
+	$(roomy) go build -ldflags '-s -w' -o $@ $(provider)/cmd/controller
 	@touch $@
 
 # The last release, which the specs upgrade from and roll back to.
@@ -156,5 +166,5 @@ released := 9beeaa7
 
 # Each tool has a module of its own, which keeps its dependencies out of ours and out of the other's.
 .tools/%: hack/tools/%/go.mod hack/tools/%/go.sum
-	go -C hack/tools/$* build -o "$(CURDIR)/.tools/" tool
+	$(roomy) go -C hack/tools/$* build -o "$(CURDIR)/.tools/" tool
 	@touch $@
