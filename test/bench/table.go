@@ -55,7 +55,7 @@ func (r *row) cell(who side) string {
 	if len(samples) == 0 {
 		return "-"
 	}
-	return fmt.Sprintf("%.3g%s (%.3g to %.3g)", median(samples), r.unit, slices.Min(samples), slices.Max(samples))
+	return fmt.Sprintf("%.4g%s (%.4g to %.4g)", median(samples), r.unit, slices.Min(samples), slices.Max(samples))
 }
 
 func median(samples []float64) float64 {
