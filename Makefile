@@ -3,11 +3,11 @@
 .NOTPARALLEL:
 
 # One set of compile flags for build, vet, lint and test, so that they share a build cache: a cold build takes minutes.
-# Every program is linked without debugging data, so none is compiled.
+# What ships is stripped and nothing here runs a debugger, so debugging data is not compiled.
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath -gcflags=all=-dwarf=false
-# The compiler and the linters spend much of their time collecting garbage. Not exported: controllers run as they ship.
+# The compiler and the linters spend much of their time collecting garbage. Not exported: it would flatter the benchmarks.
 roomy := GOGC=400 GOMEMLIMIT=4GiB
 
 # Made absolute, because each test runs in its own folder. $(abspath) would split a path that has a space.
@@ -72,12 +72,13 @@ dist: manifests .tools/pack ## Write a release to dist/release: image, chart, in
 	.tools/pack sums -out dist/release
 
 # The histories only compute, and the other suites often wait, so the two run side by side.
+# Building comes first, or both sides would compile the same dependencies.
 test: control-plane build ## Run test-unit, test-histories, test-e2e, and one short chaos run
 	printf '%s\n' test-histories 'test-unit test-e2e chaos' | xargs -P 2 -L 1 $(MAKE)
 
 # Vetting is left to `make vet`: the test runner's own pass would analyse every dependency a second time.
 test-unit: control-plane build manifests ## Run every test but the histories and the end-to-end, chaos and real-node suites
-	packages=$$(go list ./...) && $(roomy) go test -count=1 -vet=off -timeout=30m -p 4 \
+	packages=$$(go list ./...) && $(roomy) go test -count=1 -vet=off -p 4 \
 		$$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$|/testutil/histories$$')
 
 # At the lowest priority, how long it takes depends on what else runs, so it has no time limit.
