@@ -33,6 +33,18 @@ func (p *Pool) Enabled() bool {
 	return p.OptedIn() && p.Config.Mode == v1alpha1.ModeEnabled
 }
 
+// LeftToStock reports whether stock's repair may act on the pool: it has no block or is in DryRun, and no pause covers it.
+// It may be asked of nil.
+func (p *Pool) LeftToStock() bool {
+	if p == nil {
+		return true
+	}
+	if p.Pause != nil {
+		return false
+	}
+	return !p.OptedIn() || p.Config.Mode == v1alpha1.ModeDryRun
+}
+
 // Paused reports whether a pause keeps repair from acting on the pool. It may be asked of nil.
 func (p *Pool) Paused() bool {
 	return p.Enabled() && p.Pause != nil
