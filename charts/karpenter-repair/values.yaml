@@ -13,7 +13,7 @@ crds:
   # Added to each CRD, for example to tell a GitOps tool never to prune it.
   annotations: {}
   # Have the API server refuse to delete Karpenter's CRDs, or to take a NodePool CRD that lacks the repair block.
-  protect: false
+  protect: true
 
 localVolumes:
   # Let the controller delete PersistentVolumeClaims, which only NodePools with localVolumes: Release need.

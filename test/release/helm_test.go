@@ -156,7 +156,7 @@ var _ = Describe("The install page", func() {
 
 		By("reading as a viewer")
 		o.run("kubectl create clusterrolebinding viewer --clusterrole karpenter-repair-viewer --user viewer")
-		Eventually(o.try).WithArguments("kubectl get --as viewer -A nodes,pods,events,volumeattachments,nodepools,nodeclaims,nodeterminations").
+		Eventually(o.try).WithArguments("kubectl get --as viewer -A nodes,pods,events,volumeattachments,poddisruptionbudgets,statefulsets,nodepools,nodeclaims,nodeterminations").
 			Should(ContainSubstring("default"))
 		Expect(o.try("kubectl delete nodepool default --as viewer")).Error().To(MatchError(ContainSubstring("Forbidden")))
 
@@ -184,6 +184,31 @@ var _ = Describe("The install page", func() {
 		o.follow("Switch the image")
 		Expect(o.run(`helm get values karpenter-repair --all --namespace "$NAMESPACE"`)).To(And(ContainSubstring("port: 9443"), ContainSubstring("release: mine")))
 		Expect(o.run(`kubectl get deployment karpenter --namespace "$NAMESPACE" -o jsonpath='{.spec.replicas} {..env[?(@.name=="CLUSTER_NAME")].value}'`)).To(Equal("3 test"))
+	})
+
+	It("protects the CRDs from an upgrade on, unless told not to", func() {
+		o := newOperator("kube-system", installStock)
+		older := GinkgoT().TempDir()
+		do(os.CopyFS(older, os.DirFS(chart)))
+		do(os.WriteFile(older+"/values.yaml", []byte(strings.Replace(read(chart+"/values.yaml"), "protect: true", "protect: false", 1)), 0o600))
+		o.step(`helm install karpenter-repair "` + older + `" --namespace "$NAMESPACE" --take-ownership` + lo.Ternary(o.helm3, "", " --force-conflicts"))
+		o.protected(false)
+		o.follow("Upgrade")
+		o.protected(true)
+		o.step(`helm rollback karpenter-repair --namespace "$NAMESPACE"`)
+		o.protected(false)
+		o.step(upgradeOurs + " --set crds.protect=false")
+		o.follow("Upgrade")
+		Expect(o.run("kubectl get validatingadmissionpolicies -o name")).To(BeEmpty())
+	})
+
+	It("keeps the NodePools of someone who deletes install.yaml", func() {
+		o := newOperator("kube-system", installStock)
+		file := ` -f "` + root + `/dist/install.yaml"`
+		o.run("kubectl apply --server-side --force-conflicts" + file)
+		o.protected(true)
+		Expect(o.try("kubectl delete" + file)).Error().To(MatchError(ContainSubstring("without Helm, delete the ValidatingAdmissionPolicyBinding")))
+		o.step("true")
 	})
 
 	It("keeps the nodes of someone who overlooks a karpenter-crd release, and then uninstalls it", func() {

@@ -12,7 +12,9 @@ import (
 	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
@@ -40,8 +42,11 @@ func (c *Cluster) ProviderDir(ctx context.Context) (string, error) {
 }
 
 // InstallStock applies the stock CRDs and the stock chart's RBAC. Start does it; doing it again overwrites the
-// NodePool CRD, as a stock upgrade would.
+// NodePool CRD, as a stock upgrade would where crds.protect is off.
 func (c *Cluster) InstallStock(ctx context.Context) error {
+	if err := c.unprotect(ctx); err != nil {
+		return err
+	}
 	dir, err := c.ProviderDir(ctx)
 	if err != nil {
 		return err
@@ -71,6 +76,18 @@ func (c *Cluster) InstallStock(ctx context.Context) error {
 	return c.apply(ctx, "stock", slices.DeleteFunc(objects, func(u *unstructured.Unstructured) bool {
 		return slices.Contains([]string{"Deployment", "Service", "PodDisruptionBudget"}, u.GetKind())
 	}))
+}
+
+// unprotect turns crds.protect off, and waits until the API server has noticed.
+func (c *Cluster) unprotect(ctx context.Context) error {
+	binding := &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: "karpenter-repair"}}
+	if err := c.Client.Delete(ctx, binding); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	return Wait(ctx, "the CRDs to be unprotected", func() error {
+		_, err := c.Kubectl(ctx, "delete", "crd", "nodepools.karpenter.sh", "--dry-run=server")
+		return err
+	})
 }
 
 // InstallRepair applies dist/install.yaml. Start does it unless StockOnly is set.

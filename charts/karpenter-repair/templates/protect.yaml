@@ -1,3 +1,4 @@
+{{- /* hack/manifests renders this file too, without Helm: use no function here but quote. */ -}}
 {{- if .Values.crds.protect }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -25,13 +26,15 @@ spec:
       reason: Forbidden
       message: >-
         Deleting one of Karpenter's CRDs deletes every object of its kind, and with the NodePools or NodeClaims every
-        node. If you mean that, first set crds.protect=false in the release {{ .Release.Namespace }}/{{ .Release.Name }}.
+        node. If you mean that, first set crds.protect=false in the release {{ .Release.Namespace }}/{{ .Release.Name }}
+        (without Helm, delete the ValidatingAdmissionPolicyBinding karpenter-repair).
     - expression: request.operation != 'UPDATE' || !variables.hadRepair || variables.hasRepair
       reason: Forbidden
       message: >-
         This NodePool CRD lacks spec.disruption.repair, so it would drop every repair block. Stop applying stock
         Karpenter's CRDs (Helm: --skip-crds; Argo CD: skipCrds; Flux: crds: Skip; and no karpenter-crd release). To go
-        back to stock, first set crds.protect=false in the release {{ .Release.Namespace }}/{{ .Release.Name }}.
+        back to stock, first set crds.protect=false in the release {{ .Release.Namespace }}/{{ .Release.Name }}
+        (without Helm, delete the ValidatingAdmissionPolicyBinding karpenter-repair).
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
