@@ -55,7 +55,7 @@ build: ## Build every program into bin/ (the first build takes several minutes)
 		-ldflags './cmd/controller-kwok=$(call ldflags,sigs.k8s.io/karpenter)' \
 		./cmd/...
 
-manifests: ## Write dist/chart, and dist/install.yaml: its CRDs and RBAC
+manifests: ## Write dist/chart, and dist/install.yaml: its CRDs, RBAC and admission policy
 	go run ./hack/manifests
 
 image: .tools/pack ## Write dist/image.tar (REPOSITORY=host/path also pushes it; PLATFORMS=linux/amd64 picks one)
@@ -149,7 +149,7 @@ clean: ## Remove bin/ and dist/; the tools in .tools/ stay
 	@touch $@
 
 # The last release, which the specs upgrade from and roll back to.
-released := 9beeaa7
+released := cf3f3d0
 .tools/released-controller:
 	@git cat-file -e '$(released)^{commit}' 2>/dev/null || { \
 		echo "$@ is built from commit $(released), which this copy lacks. In a shallow clone, run: git fetch --unshallow" >&2; exit 1; }
