@@ -81,9 +81,6 @@ func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, e
 		return nil, fmt.Errorf("nothing was paused: %w", err)
 	}
 	covered := lo.Filter(slices.Sorted(maps.Keys(pools)), func(pool string, _ int) bool { return name == "" || pool == name })
-	if stock := lo.Reject(covered, func(pool string, _ int) bool { return pools[pool].Enabled() }); len(stock) > 0 {
-		c.Warn("repair is not Enabled in " + text.List(stock) + ", and a pause does not hold what stock Karpenter does there")
-	}
 	result := view.Paused{
 		Pause:     nodepool.PausesOf([]v1alpha1.RepairPause{*object}, c.Now)[0],
 		NodePools: lo.Filter(covered, func(pool string, _ int) bool { return pools[pool].OptedIn() }),

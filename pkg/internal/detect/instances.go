@@ -74,10 +74,13 @@ func (d *Instances) Register(_ context.Context, m manager.Manager) error {
 }
 
 // AnswersFor reports whether repair will see to the machine if the cloud finds fault with it. In a pause
-// nobody else may, even if the condition cannot be written.
+// nobody else may, in any pool, even if the condition cannot be written.
 func (d *Instances) AnswersFor(ctx context.Context, claim *v1.NodeClaim) bool {
 	pool := d.Pools.Of(ctx, claim)
-	return d.Monitor != nil && pool.Enabled() && (pool.Paused() || d.denial(ctx) == nil)
+	if pool != nil && pool.Pause != nil {
+		return true
+	}
+	return d.Monitor != nil && pool.Enabled() && d.denial(ctx) == nil
 }
 
 // InstanceOf returns the cloud's last word on a machine, even one that has no Node: its fault, Healthy, or nothing.

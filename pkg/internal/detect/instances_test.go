@@ -125,4 +125,6 @@ func TestAPauseLeavesNoFailedCheckToStock(t *testing.T) {
 	r.Expect(r.detector.AnswersFor(t.Context(), r.machine.Claim)).To(BeFalse())
 	r.pool.Pause = &nodepool.Pause{}
 	r.Expect(r.detector.AnswersFor(t.Context(), r.machine.Claim)).To(BeTrue())
+	r.pool.Config = nil
+	r.Expect(r.detector.AnswersFor(t.Context(), r.machine.Claim)).To(BeTrue(), "in a pool with no block")
 }

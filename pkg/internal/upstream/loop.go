@@ -113,7 +113,7 @@ func (l *Loop) runStock(ctx context.Context) (result reconciler.Result, err erro
 		pass.preempt()
 		return result, pass.checkpoint()
 	}
-	if k.stockRepair != nil && !lo.EveryBy(lo.Values(k.Pools.All(ctx)), (*nodepool.Pool).OptedIn) {
+	if k.stockRepair != nil && lo.SomeBy(lo.Values(k.Pools.All(ctx)), (*nodepool.Pool).LeftToStock) {
 		// As in stock, a pass ends with the first method that acts.
 		if result, err = k.stockRepair.Reconcile(ctx); err != nil || result.RequeueAfter <= retryDelay {
 			return result, err

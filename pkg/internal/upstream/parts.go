@@ -36,7 +36,7 @@ func (k *stock) open(all []controller.Controller, opts *options.Options) error {
 		list.add(adjusted{Controller: take[*staticprovisioning.Controller](list), view: k.staticView, wake: &k.staticPools})
 	}
 	if opts.FeatureGates.NodeRepair && opts.LegacyNodeRepair && len(k.Cloud.RepairPolicies()) > 0 {
-		list.add(adjusted{Controller: take[*legacyrepair.Controller](list), view: k.legacyRepairView})
+		list.add(adjusted{Controller: take[*legacyrepair.Controller](list), view: k.legacyRepairView, wake: source.Func(k.nodesOfChangedPools)})
 	}
 	k.Controllers = list.controllers
 	return errors.Join(list.problems...)

@@ -11,11 +11,17 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	staticprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/provisioning"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -117,5 +123,30 @@ func TestStockRepairsOnlyPoolsWithNoBlock(t *testing.T) {
 		f.Expect(err).NotTo(HaveOccurred())
 		f.clock.Step(time.Minute)
 	}
-	f.Expect(f.marked()).To(ConsistOf(stockPool + "-node"))
+	f.Expect(f.marked()).To(ConsistOf(stockPool+"-node", dryPool+"-node"))
+}
+
+func TestAPauseHoldsStocksRepair(t *testing.T) {
+	for _, pool := range []string{dryPool, stockPool} {
+		f := assemble(t, func(o *options.Options) { o.FeatureGates.NodeRepair = true })
+		m := f.machine("old", pool, testutil.Condition(f.cloud.RepairPolicy[0].ConditionType, corev1.ConditionFalse, "", time.Hour))
+		f.newLoop(func(context.Context) error { return nil })
+		pass := func() {
+			f.clock.Step(time.Minute)
+			f.Expect(f.loop.Reconcile(f.ctx)).Error().NotTo(HaveOccurred())
+		}
+		pass()
+		f.Expect(f.marked()).To(ConsistOf("old"))
+
+		f.Expect(f.api.Create(f.ctx, &v1alpha1.RepairPause{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: v1alpha1.RepairPauseSpec{NodePool: pool}})).To(Succeed())
+		f.Pools.Reload(f.ctx)
+		reconcilerOf[*disruption.Queue](f)(m)
+		f.Expect(f.deleted(m)).To(BeFalse(), "the repair that had begun is called off")
+		f.Expect(f.current(m).Annotations).NotTo(HaveKey(v1.NodeClaimTerminationTimestampAnnotationKey))
+		f.Expect(f.Cluster.UpdateNode(f.ctx, f.currentNode(m))).To(Succeed())
+		pass()
+		f.Expect(f.marked()).To(BeEmpty(), "and none begins")
+		f.Expect(f.tainted(m)).To(BeFalse())
+		f.Expect(f.legacyRepairView(f.ctx, client.ObjectKeyFromObject(m.Node), m.Node, nil)).To(Satisfy(apierrors.IsNotFound))
+	}
 }

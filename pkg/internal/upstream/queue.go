@@ -98,6 +98,10 @@ func (k *stock) queueView(ctx context.Context, key client.ObjectKey, object clie
 	if cmd == nil {
 		return skip(key) // released since the last look
 	}
+	if k.takenFromStock(ctx, cmd, claim) {
+		k.Queue.CompleteCommand(cmd) // stock's next pass takes the taint off
+		return skip(key)
+	}
 	if supervised(cmd) {
 		cmd.CreationTimestamp = k.Clock.Now()
 		for _, replacement := range cmd.Replacements {
@@ -107,12 +111,18 @@ func (k *stock) queueView(ctx context.Context, key client.ObjectKey, object clie
 	return nil
 }
 
+// takenFromStock reports whether a repair of stock's must not go on, as when a pause came while its replacement booted.
+func (k *stock) takenFromStock(ctx context.Context, cmd *disruption.Command, claim *v1.NodeClaim) bool {
+	_, stocks := cmd.Method.(stockRepair)
+	return stocks && claim.DeletionTimestamp.IsZero() && !k.Pools.Of(ctx, claim).LeftToStock()
+}
+
 // completeOrphan ends the command of a NodeClaim that has vanished. The queue is keyed on a command's first candidate,
 // and would leave the others marked, holding budget, until a restart.
 func (k *stock) completeOrphan(ctx context.Context, name string) {
 	for _, cmd := range k.Queue.GetCommands() {
-		optedIn := func(c *disruption.Candidate) bool { return k.Pools.All(ctx)[c.NodePool.Name].OptedIn() }
-		if cmd.Candidates[0].NodeClaim.Name == name && (supervised(cmd) || lo.SomeBy(cmd.Candidates, optedIn)) {
+		ours := func(c *disruption.Candidate) bool { return !k.Pools.All(ctx)[c.NodePool.Name].LeftToStock() }
+		if cmd.Candidates[0].NodeClaim.Name == name && (supervised(cmd) || lo.SomeBy(cmd.Candidates, ours)) {
 			k.Queue.CompleteCommand(cmd)
 		}
 	}

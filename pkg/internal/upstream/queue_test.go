@@ -40,10 +40,14 @@ func (f *fixture) awaiting(cmd *disruption.Command) {
 	cmd.Replacements = []*disruption.Replacement{{Name: replacement.Claim.Name, NodeClaim: &scheduling.NodeClaim{}}}
 }
 
-func (f *fixture) tainted(m machine.Machine) bool {
+func (f *fixture) currentNode(m machine.Machine) *corev1.Node {
 	node := &corev1.Node{}
 	f.Expect(f.api.Get(f.ctx, client.ObjectKeyFromObject(m.Node), node)).To(Succeed())
-	return machine.HasTaint(node, v1.DisruptedTaintKey)
+	return node
+}
+
+func (f *fixture) tainted(m machine.Machine) bool {
+	return machine.HasTaint(f.currentNode(m), v1.DisruptedTaintKey)
 }
 
 func TestQueueHoldsARepairUntilItIsCommitted(t *testing.T) {

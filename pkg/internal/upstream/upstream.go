@@ -1,5 +1,6 @@
 // Package upstream alone knows how stock Karpenter is put together. It builds the stock controllers, takes out the two
-// that we stand in for, and adjusts what some others see. Each adjustment touches only pools with a repair block.
+// that we stand in for, and adjusts what some others see. Each adjustment touches only pools with a repair block
+// or a pause.
 package upstream
 
 import (
@@ -86,7 +87,7 @@ type stock struct {
 	Termination *termination.Controller
 
 	disruption *disruption.Controller
-	// stockRepair runs stock's repair method for the pools that have no block. It is nil while that is off.
+	// stockRepair runs stock's repair method for the pools that are left to it. It is nil while that is off.
 	stockRepair *disruption.Controller
 	staticPools kube.Signal
 	running     atomic.Pointer[stockPass]
@@ -145,14 +146,14 @@ func (k *stock) Review(pool string) {
 	k.staticPools.Raise(pool)
 }
 
-// stockRepair keeps stock's repair method away from the pools that have a block.
+// stockRepair keeps stock's repair method to the pools that are left to it.
 type stockRepair struct {
 	*disruption.Repair
 	pools *registry.Registry
 }
 
 func (r stockRepair) ShouldDisrupt(ctx context.Context, c *disruption.Candidate) bool {
-	return !r.pools.All(ctx)[c.NodePool.Name].OptedIn() && r.Repair.ShouldDisrupt(ctx, c)
+	return r.pools.All(ctx)[c.NodePool.Name].LeftToStock() && r.Repair.ShouldDisrupt(ctx, c)
 }
 
 // Queue is Karpenter's cluster state and disruption queue.

@@ -4,14 +4,18 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
 // longestShownWait is just short of the registration timeout that is fixed in upstream.
@@ -72,12 +76,27 @@ func (k *stock) staticView(_ context.Context, key client.ObjectKey, _ client.Obj
 	return err
 }
 
-// legacyRepairView hides the Nodes of our pools from stock's legacy repair controller.
+// legacyRepairView shows stock's legacy repair controller only the Nodes of the pools that are left to it.
 func (k *stock) legacyRepairView(ctx context.Context, key client.ObjectKey, node client.Object, err error) error {
-	if err == nil && k.Pools.Of(ctx, node).OptedIn() {
+	if err == nil && !k.Pools.Of(ctx, node).LeftToStock() {
 		return skip(key)
 	}
 	return err
+}
+
+// nodesOfChangedPools is a source for that controller. By itself it looks at a Node only when a condition changes, so it
+// would never come back to one that was hidden during a pause.
+func (k *stock) nodesOfChangedPools(_ context.Context, queue kube.Queue) error {
+	k.Pools.OnChange(func(ctx context.Context, pool string) {
+		var nodes corev1.NodeList
+		if err := k.Client.List(ctx, &nodes, client.MatchingLabels{v1.NodePoolLabelKey: pool}, client.UnsafeDisableDeepCopy); err != nil {
+			log.FromContext(ctx).Error(err, "failed showing a nodepool's nodes to stock's repair")
+		}
+		for i := range nodes.Items {
+			queue.Add(reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&nodes.Items[i])})
+		}
+	})
+	return nil
 }
 
 // hideIfParked shows a preserved machine to cluster state as terminating. That takes it out of the scheduler's sight,

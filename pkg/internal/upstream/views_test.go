@@ -158,7 +158,7 @@ func TestOnlySchedulingSeesABackoff(t *testing.T) {
 
 func TestLegacyRepairSeesOnlyPoolsWithNoBlock(t *testing.T) {
 	f := assemble(t)
-	for pool, hidden := range map[string]bool{ourPool: true, dryPool: true, stockPool: false} {
+	for pool, hidden := range map[string]bool{ourPool: true, dryPool: false, stockPool: false} {
 		node := f.machine(pool, pool).Node
 		f.Expect(apierrors.IsNotFound(f.legacyRepairView(f.ctx, client.ObjectKeyFromObject(node), node, nil))).To(Equal(hidden), pool)
 	}
