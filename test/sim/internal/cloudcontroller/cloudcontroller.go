@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -39,7 +40,8 @@ func Start(admin *rest.Config, cloud *ec2.Cloud, period time.Duration) (stop fun
 		return nil, err
 	}
 	factory := informers.NewSharedInformerFactory(kube, 0)
-	controller, err := nodelifecycle.NewCloudNodeLifecycleController(factory.Core().V1().Nodes(), kube, provider{cloud: cloud}, period)
+	examined := new(types.UID)
+	controller, err := nodelifecycle.NewCloudNodeLifecycleController(factory.Core().V1().Nodes(), byUID{kube, examined}, provider{cloud: cloud, examined: examined}, period)
 	if err != nil {
 		return nil, err
 	}
@@ -59,12 +61,15 @@ func Start(admin *rest.Config, cloud *ec2.Cloud, period time.Duration) (stop fun
 type provider struct {
 	cloudprovider.Interface
 	cloud *ec2.Cloud
+	// examined needs no lock, as the controller takes one Node at a time.
+	examined *types.UID
 }
 
 func (provider) Instances() (cloudprovider.Instances, bool)       { return nil, false }
 func (p provider) InstancesV2() (cloudprovider.InstancesV2, bool) { return p, true }
 
 func (p provider) InstanceExists(_ context.Context, node *corev1.Node) (bool, error) {
+	*p.examined = node.UID
 	i, err := p.instance(node)
 	return i.ID != "" && i.State != ec2.Terminated, err
 }
