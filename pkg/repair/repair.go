@@ -39,6 +39,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/webhook"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 )
 
@@ -90,7 +91,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	sweeper := retention.NewController(op.Clock, "NodeTermination", op.GetClient(), op.GetAPIReader())
 	incidentSweeper := retention.NewController(op.Clock, "NodeIncident", op.GetClient(), op.GetAPIReader())
 	reasons := ledger.New(ledger.Config{
-		Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Cloud: provider.Cloud,
+		Clock: op.Clock, Client: kube.ByUID(op.GetClient()), Live: op.GetAPIReader(), Cloud: provider.Cloud,
 		Notifier: notifier(op, notify.TerminationSource), Created: sweeper.Wake,
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
 			return provider.explain(ctx, stock.Explain(ctx, claim, launchErr))

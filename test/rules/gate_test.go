@@ -34,6 +34,7 @@ var exceptions = map[string]string{
 	"internal/upstream/termination.go: c.CloudProvider.Delete(ctx, claim)":                                  "passes a call on",
 	"internal/upstream/termination.go: k.Terminator.Drain(ctx, node, &deadline, terminator.ForceDelete)":    "it is Termination.Drain",
 	"internal/upstream/volumes.go: c.SubResource(\"eviction\")":                                             "softens a deletion of stock's",
+	"internal/util/kube/byuid.go: c.Client.Delete(ctx, object, options)":                                    "passes a call on",
 	"fencing/fencing.go: f.cloud.Delete(ctx, claim)":                                                        "it is Fencer.Terminate",
 }
 
