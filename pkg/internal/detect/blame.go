@@ -157,7 +157,7 @@ func (s survey) podsCanStart(t *trials, optedIn bool, failedAt time.Time) corev1
 		since = lo.Earliest(since, failingSince)
 	}
 	what := fmt.Sprintf("%s cannot get a sandbox", text.Count(len(evidence), "pod"))
-	example := fmt.Sprintf("; %s: %s", machine.WorkloadOf(evidence[0].pod), text.Clean(evidence[0].message, 2*text.Quote))
+	example := fmt.Sprintf("; %s: %s", machine.WorkloadOf(evidence[0].pod), text.Outside(evidence[0].message, 2*text.Quote))
 	switch {
 	case s.cluster.widespread(since) || s.zones[t.node.Labels[corev1.LabelTopologyZone]].widespread(since):
 		return lo.Ternary(suspected(t.node), condition(corev1.ConditionUnknown, "Widespread", what+", as on most nodes that try"+example), have)

@@ -122,7 +122,7 @@ func build(ctx context.Context, op *operator.Operator, api client.Client, cloud 
 	if matcher != nil {
 		stockOptions.FeatureGates.NodeRepair = false // its method is added below, behind a filter
 	}
-	list := controllers.NewControllers(options.ToContext(ctx, &stockOptions), op.Manager, passClock{k.Clock, &k.running}, k.Client, k.Recorder,
+	list := controllers.NewControllers(options.ToContext(ctx, &stockOptions), maskingManager{op.Manager}, passClock{k.Clock, &k.running}, k.Client, k.Recorder,
 		k.Cloud, cloud, k.Cluster, op.InstanceTypeStore, op.PredictionStore, opts...)
 	if err := k.open(list, options.FromContext(ctx)); err != nil {
 		return nil, fmt.Errorf("this version of Karpenter is not put together as expected, %w", err)

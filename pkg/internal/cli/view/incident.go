@@ -55,7 +55,7 @@ func IncidentOf(i *v1alpha1.NodeIncident, now time.Time) Incident {
 	workloads := lo.Map(s.Workloads, func(w v1alpha1.Workload, _ int) Workload { return workloadOf(w, now) })
 	slices.SortStableFunc(workloads, func(a, b Workload) int { return cmp.Compare(b.DowntimeSeconds, a.DowntimeSeconds) })
 	return Incident{
-		Machine: Afflicted(i), Record: i.Name, Reason: word(s.Reason), Detail: clean(s.Detail),
+		Machine: Afflicted(i), Record: i.Name, Reason: word(s.Reason), Detail: quote(s.Detail),
 		Condition: word(strings.TrimSuffix(s.Condition+"="+s.ConditionStatus, "=")),
 		Cause:     word(cmp.Or(lo.FromPtr(s.ProbableCause).Class, v1alpha1.CauseUnknown)),
 		BeganAt:   instant(s.BeganAt.Time), DueAt: instant(s.DueAt.Time), EndedAt: instant(s.EndedAt.Time),
@@ -81,7 +81,8 @@ func cleanCause(c *v1alpha1.ProbableCause) *v1alpha1.ProbableCause {
 	if c == nil {
 		return nil
 	}
-	return &v1alpha1.ProbableCause{Class: v1alpha1.CauseClass(word(c.Class)), Summary: clean(c.Summary), Excerpts: cleanAll(c.Excerpts)}
+	excerpts := lo.Map(c.Excerpts, func(s string, _ int) string { return quote(s) })
+	return &v1alpha1.ProbableCause{Class: v1alpha1.CauseClass(word(c.Class)), Summary: clean(c.Summary), Excerpts: excerpts}
 }
 
 func span(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }

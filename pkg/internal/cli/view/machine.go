@@ -68,11 +68,14 @@ type Ending struct {
 
 func endingOf(r *v1alpha1.NodeTermination) Ending {
 	s := &r.Spec
-	return Ending{Record: r.Name, Time: instant(s.Time.Time), Reason: clean(string(s.Reason)), Detail: clean(s.Detail), Initiator: clean(s.Initiator)}
+	return Ending{Record: r.Name, Time: instant(s.Time.Time), Reason: clean(string(s.Reason)), Detail: quote(s.Detail), Initiator: clean(s.Initiator)}
 }
 
 // clean is for JSON too, which leaves some control characters unescaped.
 func clean(s string) string { return text.Clean(s, text.Message) }
+
+// quote is for a text that may hold a machine's words. An earlier version stored those unmasked.
+func quote(s string) string { return text.Outside(s, text.Message) }
 
 func cleanAll(items []string) []string {
 	return lo.Map(items, func(item string, _ int) string { return clean(item) })

@@ -75,7 +75,7 @@ func outlookOf(step decide.Step) Outlook {
 		o.State = lo.If(step.Verdict.Due, string(f.Kind)).ElseIf(step.Verdict.Initialized, "Unhealthy").Else("Starting")
 	}
 	if p := machine.PreservationOf.Get(step.Claim); p != nil {
-		o.State, o.Reason, o.Detail = "Preserved", clean(string(p.Reason)), clean(p.Detail)
+		o.State, o.Reason, o.Detail = "Preserved", clean(string(p.Reason)), quote(p.Detail)
 	}
 	if obstacle := decide.Forbidden(step.Machine, step.Pool); step.Action == decide.Wait && obstacle != "" {
 		o.Obstacle, o.Why = string(obstacle), clean(o.Why+", and will be held: "+step.Describe(obstacle))
@@ -115,7 +115,7 @@ func cannotStartPods(node *corev1.Node) (Outlook, bool) {
 	}
 	c := nodeutils.GetCondition(node, v1alpha1.NodePodsCanStart)
 	return Outlook{
-		State: "Unhealthy", Detail: clean(fmt.Sprintf("%s is %s (%s): %s", c.Type, c.Status, c.Reason, c.Message)), Since: instant(c.LastTransitionTime.Time),
+		State: "Unhealthy", Detail: clean(fmt.Sprintf("%s is %s (%s): %s", c.Type, c.Status, c.Reason, quote(c.Message))), Since: instant(c.LastTransitionTime.Time),
 		Action: "None", Why: "no policy acts on it",
 	}, c.Status == corev1.ConditionFalse || c.Status == corev1.ConditionUnknown
 }

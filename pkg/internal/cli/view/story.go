@@ -81,7 +81,7 @@ func NewStory(subject Subject, now time.Time) Story {
 	if m := subject.Machine; m != nil {
 		story.Replaces, story.Replacements = cleanAll(machine.Replaces.Value(m.Claim)), cleanAll(machine.RepairOf.Value(m.Claim).Replacements)
 		if cause := machine.CauseOf.Get(m.Claim); cause != nil && m.Deleting() {
-			story.Ended = &Ending{Time: instant(cause.At.Time), Reason: clean(string(cause.Reason)), Detail: clean(cause.Detail), Initiator: clean(cause.Initiator)}
+			story.Ended = &Ending{Time: instant(cause.At.Time), Reason: clean(string(cause.Reason)), Detail: quote(cause.Detail), Initiator: clean(cause.Initiator)}
 		}
 	}
 	if r := subject.Record; r != nil {

@@ -94,7 +94,7 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 	for _, e := range evidence {
 		entries = append(entries, Entry{
 			Time: instant(cmp.Or(e.Since.Time, spec.BeganAt.Time, decided)), Source: "evidence", Name: clean(e.Type + "=" + e.Status),
-			Message: clean(strings.Join(lo.Compact([]string{e.Reason, e.Message}), ": ")), Warning: true,
+			Message: clean(strings.Join(lo.Compact([]string{e.Reason, quote(e.Message)}), ": ")), Warning: true,
 		})
 	}
 	events = lo.Filter(events, func(e corev1.Event, _ int) bool { return subject.owns(&e, steps) })
@@ -111,7 +111,7 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 	// Most events are written on both the NodeClaim and the Node.
 	for _, e := range lo.UniqBy(events, func(e corev1.Event) string { return e.Reason + "/" + e.Message }) {
 		entries = append(entries, Entry{
-			Time: instant(cluster.FirstSeen(&e)), Source: "event", Name: clean(e.Reason), Message: clean(e.Message),
+			Time: instant(cluster.FirstSeen(&e)), Source: "event", Name: clean(e.Reason), Message: quote(e.Message),
 			Warning: e.Type == corev1.EventTypeWarning, Count: lo.Ternary(e.Count > 1, e.Count, 0),
 			Routine: slices.Contains(routine, e.Reason) || taken(eventToldBy[e.Reason]) || e.Source.Component == "karpenter" && slices.Contains(conditions, e.Reason),
 		})
@@ -126,7 +126,7 @@ func incidentEntries(spec v1alpha1.NodeIncidentSpec, events []corev1.Event) []En
 	var entries []Entry
 	add := func(at metav1.Time, name, message string, warning bool) {
 		if !at.IsZero() {
-			entries = append(entries, Entry{Time: instant(at.Time), Source: "incident", Name: clean(name), Message: clean(message), Warning: warning})
+			entries = append(entries, Entry{Time: instant(at.Time), Source: "incident", Name: clean(name), Message: quote(message), Warning: warning})
 		}
 	}
 	gone := func(reason string) bool {

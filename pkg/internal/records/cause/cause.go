@@ -44,7 +44,7 @@ func Of(e Evidence) v1alpha1.ProbableCause {
 	slices.SortStableFunc(found, func(a, b finding) int { return int(a.rank - b.rank) })
 	shown := lo.Uniq(lo.FilterMap(found, func(f finding, _ int) (string, bool) { return f.text, f.class == found[0].class }))
 	return v1alpha1.ProbableCause{Class: found[0].class, Summary: found[0].summary, Excerpts: lo.Map(lo.Slice(shown, 0, maxExcerpts), func(s string, _ int) string {
-		return text.Clean(Mask(s), maxExcerpt)
+		return text.Outside(s, maxExcerpt)
 	})}
 }
 

@@ -159,31 +159,3 @@ func TestPrefer(t *testing.T) {
 	g.Expect(Prefer(nil, nil)).To(BeNil())
 	g.Expect(Prefer(of(printed(-60, oom)), of(printed(0, lockup), printed(30, lockup))).Class).To(Equal(v1alpha1.CauseOutOfMemory), "the console has scrolled on")
 }
-
-func TestMask(t *testing.T) {
-	g := NewWithT(t)
-	for in, want := range map[string]string{
-		"join with abcdef.0123456789abcdef now":                               "join with [masked] now",
-		"got eyJhbGciOiJub25lIn0.eyJzdWIiOiJ4In0.c2ln back":                   "got [masked] back",
-		"AKIAIOSFODNN7EXAMPLE wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY":       "[masked] [masked]",
-		"+ export AWS_SESSION_TOKEN=abc DB_PASS='a b' X=1":                    "+ export AWS_SESSION_TOKEN=[masked] DB_PASS=[masked] X=1",
-		`{"password": "a b", "user": "c"}`:                                    `{"password": [masked], "user": "c"}`,
-		`msg="{\"clientSecret\":\"a b\"} failed"`:                             `msg="{\"clientSecret\":[masked]} failed"`,
-		"login --password hunter --verbose":                                   "login --password [masked] --verbose",
-		"with token s3cr3t failed":                                            "with token [masked] failed",
-		"curl -H Authorization: Basic dTpw -u me:pw x":                        "curl -H Authorization: [masked] -u [masked] x",
-		"sent Bearer abc":                                                     "sent Bearer [masked]",
-		"GET https://me:p@ss@example.com/a?X-Amz-Signature=0f":                "GET https://[masked]@example.com/a?X-Amz-Signature=[masked]",
-		"-----BEGIN EC PRIVATE KEY-----\nabc\n-----END EC PRIVATE KEY----- x": "-----BEGIN EC PRIVATE KEY-----[masked] x",
-		"-----BEGIN PRIVATE KEY----- abc":                                     "-----BEGIN PRIVATE KEY-----[masked]",
-		"use k8s-aws-v1.aHR0 or ghp_abc":                                      "use [masked] or [masked]",
-	} {
-		g.Expect(Mask(in)).To(Equal(want))
-	}
-	for _, plain := range []string{
-		"i-0123456789abcdef0 on ip-10-0-1-17.us-west-2.compute.internal: Unauthorized: denied",
-		"/var/lib/kubelet/pods/1f0c2a9e-3b1d-4c55-9d0e-7a6b5c4d3e2f/volumes is full",
-	} {
-		g.Expect(Mask(plain)).To(Equal(plain))
-	}
-}

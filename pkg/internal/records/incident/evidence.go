@@ -22,10 +22,7 @@ const (
 
 // Observe begins an observation with what is known without asking anyone.
 func Observe(m machine.Machine, instance string, now time.Time) *v1alpha1.Observation {
-	return &v1alpha1.Observation{Time: at(now), Instance: instance, Conditions: lo.Map(record.EvidenceOf(m), func(e v1alpha1.Evidence, _ int) v1alpha1.Evidence {
-		e.Message = quote(e.Message, text.Quote)
-		return e
-	})}
+	return &v1alpha1.Observation{Time: at(now), Instance: instance, Conditions: record.EvidenceOf(m)}
 }
 
 // Warnings picks the latest of each reason from the Warning events under the Node's name, which an earlier machine may have had.
@@ -41,7 +38,7 @@ func Warnings(spec Spec, events []corev1.Event) []v1alpha1.Warning {
 	all = lo.Slice(lo.UniqBy(all, func(w v1alpha1.Warning) string { return w.Reason }), 0, maxWarnings)
 	slices.Reverse(all)
 	return lo.Map(all, func(w v1alpha1.Warning, _ int) v1alpha1.Warning {
-		return v1alpha1.Warning{Reason: text.Clean(w.Reason, text.Quote), Message: quote(w.Message, text.Quote), Time: w.Time}
+		return v1alpha1.Warning{Reason: text.Clean(w.Reason, text.Quote), Message: text.Outside(w.Message, text.Quote), Time: w.Time}
 	})
 }
 
@@ -65,6 +62,3 @@ func Explain(spec Spec, console string) v1alpha1.ProbableCause {
 func interruptedAt(spec Spec) time.Time {
 	return lo.CoalesceOrEmpty(spec.RepairStartedAt.Time, lo.Ternary(Ended(spec), spec.EndedAt.Time, time.Time{}))
 }
-
-// quote makes a machine's words fit to store.
-func quote(s string, limit int) string { return text.Clean(cause.Mask(s), limit) }

@@ -64,7 +64,7 @@ func Note(spec Spec, step decide.Step, now time.Time) Spec {
 	// A message that merely changes is not worth a write.
 	changed := fault.Reason != spec.Reason || string(fault.Condition) != spec.Condition || status != spec.ConditionStatus
 	if spec.RepairStartedAt.IsZero() && (changed || fellDue || Acts(step)) {
-		spec.Reason, spec.Condition, spec.Detail = fault.Reason, text.Clean(string(fault.Condition), text.Quote), quote(fault.Detail, text.Message)
+		spec.Reason, spec.Condition, spec.Detail = fault.Reason, text.Clean(string(fault.Condition), text.Quote), text.Outside(fault.Detail, text.Message)
 		spec.ConditionStatus = status
 	}
 	if fellDue {
@@ -73,7 +73,7 @@ func Note(spec Spec, step decide.Step, now time.Time) Spec {
 	known := func(h v1alpha1.Hold) bool { return h.Obstacle == string(step.Obstacle) }
 	switch {
 	case step.Action == decide.Hold && !slices.ContainsFunc(spec.Holds, known):
-		spec.Holds = append(slices.Clip(spec.Holds), v1alpha1.Hold{Obstacle: string(step.Obstacle), Since: at(now), Message: quote(step.Why(), text.Message)})
+		spec.Holds = append(slices.Clip(spec.Holds), v1alpha1.Hold{Obstacle: string(step.Obstacle), Since: at(now), Message: text.Outside(step.Why(), text.Message)})
 	case step.DryRun && step.Action == decide.Reboot:
 		spec.WouldHaveBeen = v1alpha1.OutcomeRebooted
 	case step.DryRun && slices.Contains([]decide.Action{decide.Fence, decide.Replace, decide.Discard}, step.Action):

@@ -117,7 +117,7 @@ func Follow(spec Spec, site Site, podsOf map[machine.Owner][]*corev1.Pod, now ti
 		}
 		switch awaited, serving := f.awaited(); {
 		case awaited != nil:
-			w.WaitingFor = quote(describe(awaited, site), 2*text.Quote)
+			w.WaitingFor = text.Outside(describe(awaited, site), 2*text.Quote)
 		case len(serving) >= int(w.PodCount):
 			w.BackAt = at(f.backAt(serving))
 			outages = append(outages, w.BackAt.Sub(w.DownSince.Time))

@@ -57,7 +57,7 @@ func New(m machine.Machine, cause machine.Cause, pods []*corev1.Pod) *v1alpha1.N
 	claim, names := m.Claim, Workload(pods)
 	r := &v1alpha1.NodeTermination{ObjectMeta: metav1.ObjectMeta{Name: Name(claim)}, Spec: v1alpha1.NodeTerminationSpec{
 		Reason:    v1alpha1.TerminationReason(text.Clean(string(cause.Reason), text.Quote)),
-		Detail:    text.Clean(cause.Detail, text.Message),
+		Detail:    text.Outside(cause.Detail, text.Message),
 		Initiator: text.Clean(cause.Initiator, text.Quote), Time: cause.At,
 		Node: claim.Status.NodeName, NodePool: m.PoolName(), ProviderID: claim.Status.ProviderID, ImageID: claim.Status.ImageID,
 		InstanceType: claim.Labels[corev1.LabelInstanceTypeStable], Zone: m.Zone(), CapacityType: claim.Labels[v1.CapacityTypeLabelKey],
@@ -95,7 +95,7 @@ func EvidenceOf(m machine.Machine) []v1alpha1.Evidence {
 	add := func(kind, status, reason, message string, since metav1.Time) {
 		all = append(all, v1alpha1.Evidence{
 			Type: text.Clean(kind, text.Quote), Status: text.Clean(status, text.Quote), Reason: text.Clean(reason, text.Quote),
-			Message: text.Clean(message, text.Quote), Since: since,
+			Message: text.Outside(message, text.Quote), Since: since,
 		})
 	}
 	history := machine.HistoryOf.Value(m.Claim)

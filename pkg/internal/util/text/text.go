@@ -21,7 +21,7 @@ const (
 const ellipsis = "..."
 
 // Clean returns s as one line of printable text, at most limit bytes long. Each run of white space, control characters
-// and invalid bytes becomes one space.
+// and invalid bytes becomes one space. It is for names and our own sentences; see Outside.
 func Clean(s string, limit int) string {
 	if len(s) <= limit && !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return s // most are names, and a report cleans a few hundred thousand
@@ -54,9 +54,9 @@ func Error(err error) string {
 		ErrorMessage() string
 	}
 	if e, ok := errors.AsType[coded](err); ok {
-		return Clean(e.ErrorCode()+": "+e.ErrorMessage(), 2*Quote)
+		return Clean(e.ErrorCode()+": "+Outside(e.ErrorMessage(), 2*Quote), 2*Quote)
 	}
-	return Clean(err.Error(), 2*Quote)
+	return Outside(err.Error(), 2*Quote)
 }
 
 // Time formats an instant the way every message does.
