@@ -120,9 +120,9 @@ spec:
               localVolumes:
                 default: Keep
                 description: |-
-                  localVolumes says what becomes of PersistentVolumes that only one node can reach. Under Keep, a sick node that has
-                  one is held until its repair is requested. Under Release it is repaired, and the claims are deleted once the
-                  machine has ended, so that their owner makes new ones. Defaults to Keep.
+                  localVolumes says what becomes of PersistentVolumes that only one node can reach. Under Keep, a node that has one is
+                  held, dead or sick, until its repair is requested or its instance is terminated. Under Release it is repaired, and
+                  the claims are deleted once the machine has ended, so that their owner makes new ones. Defaults to Keep.
                 enum:
                 - Keep
                 - Release
@@ -149,11 +149,13 @@ spec:
                     action:
                       default: Replace
                       description: |-
-                        action is Replace to replace the node, Reboot to reboot it and replace it if that does not help, or Ignore to
-                        exempt the condition from later policies, the built-in ones included. Defaults to Replace.
+                        action is Replace to replace the node, Reboot to reboot it and replace it if that does not help, Cordon to keep
+                        new pods off it and replace it once it is empty or its repair is requested, or Ignore to exempt the condition from
+                        later policies, the built-in ones included. Defaults to Replace.
                       enum:
                       - Replace
                       - Reboot
+                      - Cordon
                       - Ignore
                       type: string
                     conditionStatus:
@@ -185,14 +187,15 @@ spec:
                       maxLength: 1024
                       type: string
                     terminationGracePeriod:
-                      description: terminationGracePeriod bounds the drain of a node
-                        that this policy repairs. If unset, the repair block's applies.
+                      description: |-
+                        terminationGracePeriod takes the place of the repair block's for a node that this policy repairs. It may be Never.
+                        If unset, the block's applies.
                       maxLength: 32
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a duration of zero or more and under 292
-                          years, such as 0s, 10m or 1h30m
-                        rule: self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$')
+                      - message: must be Never, or a duration of zero or more and
+                          under 292 years, such as 0s, 10m or 1h30m
+                        rule: self == 'Never' || self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$')
                           && duration(self) >= duration('0s')
                     toleration:
                       default: 5m
@@ -264,8 +267,8 @@ spec:
               rateLimit:
                 default: {}
                 description: |-
-                  rateLimit caps how many machines that are still Ready repair ends in a span of time, in case a detector is wrong.
-                  If unset, that is 50% of the pool within 1h.
+                  rateLimit caps how many machines repair ends or reboots in a span of time, in case a signal is wrong. Deaths that
+                  the cloud confirms are not counted. If unset, that is 50% of the pool within 1h.
                 properties:
                   nodes:
                     anyOf:
@@ -321,14 +324,16 @@ spec:
               terminationGracePeriod:
                 default: 10m
                 description: |-
-                  terminationGracePeriod bounds the drain of a node under repair: PodDisruptionBudgets and do-not-disrupt delay it
-                  this long and no longer. The NodeClaim's own terminationGracePeriod wins if it is shorter. Defaults to 10m.
+                  terminationGracePeriod is how long PodDisruptionBudgets and do-not-disrupt protect the pods of a node under repair.
+                  If the fault is still there, they are then deleted, a budget's pods one at a time, and get their own grace period, up
+                  to as long again. Never waits without limit. The NodeClaim's own terminationGracePeriod wins if it is shorter.
+                  Defaults to 10m.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
-                - message: must be a duration of zero or more and under 292 years,
-                    such as 0s, 10m or 1h30m
-                  rule: self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$')
+                - message: must be Never, or a duration of zero or more and under
+                    292 years, such as 0s, 10m or 1h30m
+                  rule: self == 'Never' || self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$')
                     && duration(self) >= duration('0s')
             type: object
         type: object

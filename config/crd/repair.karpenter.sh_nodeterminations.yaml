@@ -104,8 +104,9 @@ spec:
           metadata:
             type: object
           spec:
-            description: NodeTerminationSpec is what was known when the node was ended.
-              Only steps, initiator and probableCause change afterwards.
+            description: |-
+              NodeTerminationSpec is what was known when the node was ended. Only steps, overrides, initiator and probableCause change
+              afterwards.
             properties:
               age:
                 description: age is how long the machine had existed.
@@ -155,6 +156,29 @@ spec:
                 type: string
               nodePool:
                 type: string
+              overrides:
+                description: overrides lists up to 250 pods that repair took in spite
+                  of a PodDisruptionBudget or do-not-disrupt.
+                items:
+                  description: Override is a protected pod that repair took all the
+                    same.
+                  properties:
+                    pod:
+                      description: pod is its namespace/name.
+                      type: string
+                    protection:
+                      description: protection names what should have kept it.
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                  required:
+                  - pod
+                  - protection
+                  - time
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               podCount:
                 description: podCount counts all such pods.
                 format: int32

@@ -34,6 +34,8 @@ const (
 	// PreservedKey marks a machine that is kept for debugging: an annotation on the NodeClaim that says why and until
 	// when, a label on it and on the Node, and a NoSchedule taint.
 	PreservedKey = Group + "/preserved"
+	// OverridesAnnotationKey on a NodeClaim lists the protected pods that repair has taken from it.
+	OverridesAnnotationKey = Group + "/overrides"
 	// CauseAnnotationKey on a NodeClaim holds why it is being deleted.
 	CauseAnnotationKey = Group + "/cause"
 	// WaitingAnnotationKey on a NodeClaim holds what its removal waits for.
@@ -47,6 +49,9 @@ const (
 	// StrandedAnnotationKey on a NodePool lists the claims whose local volumes went with its machines.
 	StrandedAnnotationKey = Group + "/stranded"
 )
+
+// CordonedTaintKey is the NoSchedule taint on a faulty node that stays.
+const CordonedTaintKey = Group + "/cordoned"
 
 // Conditions of a NodePool that has a repair block. None of them affects its Ready condition.
 const (
@@ -94,6 +99,7 @@ const (
 	EventWaiting            = "RepairWaiting"
 	EventCalledOff          = "RepairCalledOff"
 	EventDraining           = "RepairDraining"
+	EventOverride           = "RepairOverride"
 	EventRebooting          = "RepairRebooting"
 	EventFencing            = "RepairFencing"
 	EventInstanceTerminated = "RepairInstanceTerminated"

@@ -31,13 +31,14 @@ const (
 
 // Action is what happens to a node once a policy's toleration is spent.
 //
-// +kubebuilder:validation:Enum=Replace;Reboot;Ignore
+// +kubebuilder:validation:Enum=Replace;Reboot;Cordon;Ignore
 type Action string
 
 // The actions of a policy.
 const (
 	ActionReplace Action = "Replace"
 	ActionReboot  Action = "Reboot"
+	ActionCordon  Action = "Cordon"
 	ActionIgnore  Action = "Ignore"
 )
 
@@ -58,10 +59,12 @@ type Repair struct {
 	// +optional
 	Policies []Policy `json:"policies,omitempty"`
 
-	// terminationGracePeriod bounds the drain of a node under repair: PodDisruptionBudgets and do-not-disrupt delay it
-	// this long and no longer. The NodeClaim's own terminationGracePeriod wins if it is shorter. Defaults to 10m.
+	// terminationGracePeriod is how long PodDisruptionBudgets and do-not-disrupt protect the pods of a node under repair.
+	// If the fault is still there, they are then deleted, a budget's pods one at a time, and get their own grace period, up
+	// to as long again. Never waits without limit. The NodeClaim's own terminationGracePeriod wins if it is shorter.
+	// Defaults to 10m.
 	// +kubebuilder:default="10m"
-	// +kubebuilder:validation:XValidation:rule="self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$') && duration(self) >= duration('0s')",message="must be a duration of zero or more and under 292 years, such as 0s, 10m or 1h30m"
+	// +kubebuilder:validation:XValidation:rule="self == 'Never' || self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$') && duration(self) >= duration('0s')",message="must be Never, or a duration of zero or more and under 292 years, such as 0s, 10m or 1h30m"
 	// +optional
 	TerminationGracePeriod Duration `json:"terminationGracePeriod,omitempty"`
 
@@ -87,15 +90,15 @@ type Repair struct {
 	// +optional
 	StormThreshold *intstr.IntOrString `json:"stormThreshold,omitempty"`
 
-	// rateLimit caps how many machines that are still Ready repair ends in a span of time, in case a detector is wrong.
-	// If unset, that is 50% of the pool within 1h.
+	// rateLimit caps how many machines repair ends or reboots in a span of time, in case a signal is wrong. Deaths that
+	// the cloud confirms are not counted. If unset, that is 50% of the pool within 1h.
 	// +kubebuilder:default={}
 	// +optional
 	RateLimit *RateLimit `json:"rateLimit,omitempty"`
 
-	// localVolumes says what becomes of PersistentVolumes that only one node can reach. Under Keep, a sick node that has
-	// one is held until its repair is requested. Under Release it is repaired, and the claims are deleted once the
-	// machine has ended, so that their owner makes new ones. Defaults to Keep.
+	// localVolumes says what becomes of PersistentVolumes that only one node can reach. Under Keep, a node that has one is
+	// held, dead or sick, until its repair is requested or its instance is terminated. Under Release it is repaired, and
+	// the claims are deleted once the machine has ended, so that their owner makes new ones. Defaults to Keep.
 	// +kubebuilder:default=Keep
 	// +optional
 	LocalVolumes LocalVolumes `json:"localVolumes,omitempty"`
@@ -158,14 +161,16 @@ type Policy struct {
 	// +optional
 	Toleration Duration `json:"toleration,omitempty"`
 
-	// action is Replace to replace the node, Reboot to reboot it and replace it if that does not help, or Ignore to
-	// exempt the condition from later policies, the built-in ones included. Defaults to Replace.
+	// action is Replace to replace the node, Reboot to reboot it and replace it if that does not help, Cordon to keep
+	// new pods off it and replace it once it is empty or its repair is requested, or Ignore to exempt the condition from
+	// later policies, the built-in ones included. Defaults to Replace.
 	// +kubebuilder:default=Replace
 	// +optional
 	Action Action `json:"action,omitempty"`
 
-	// terminationGracePeriod bounds the drain of a node that this policy repairs. If unset, the repair block's applies.
-	// +kubebuilder:validation:XValidation:rule="self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$') && duration(self) >= duration('0s')",message="must be a duration of zero or more and under 292 years, such as 0s, 10m or 1h30m"
+	// terminationGracePeriod takes the place of the repair block's for a node that this policy repairs. It may be Never.
+	// If unset, the block's applies.
+	// +kubebuilder:validation:XValidation:rule="self == 'Never' || self == '0' || self.matches('^([0-9.]+([nuµm]?s|m|h))+$') && duration(self) >= duration('0s')",message="must be Never, or a duration of zero or more and under 292 years, such as 0s, 10m or 1h30m"
 	// +optional
 	TerminationGracePeriod Duration `json:"terminationGracePeriod,omitempty"`
 
@@ -197,7 +202,7 @@ type Backoff struct {
 	Max Duration `json:"max,omitempty"`
 }
 
-// RateLimit caps how many Ready machines repair ends.
+// RateLimit caps how many machines repair ends or reboots without a confirmed death.
 type RateLimit struct {
 	// nodes is a count, or a percentage of the pool, rounded up. A percentage allows at least 3. Defaults to 50%.
 	// +kubebuilder:default="50%"

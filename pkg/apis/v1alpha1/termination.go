@@ -61,7 +61,8 @@ type NodeTerminationList struct {
 	Items           []NodeTermination `json:"items"`
 }
 
-// NodeTerminationSpec is what was known when the node was ended. Only steps, initiator and probableCause change afterwards.
+// NodeTerminationSpec is what was known when the node was ended. Only steps, overrides, initiator and probableCause change
+// afterwards.
 type NodeTerminationSpec struct {
 	// reason is the first cause. Later versions may add values.
 	Reason TerminationReason `json:"reason"`
@@ -116,6 +117,10 @@ type NodeTerminationSpec struct {
 	// +listType=atomic
 	// +optional
 	Replacements []string `json:"replacements,omitempty"`
+	// overrides lists up to 250 pods that repair took in spite of a PodDisruptionBudget or do-not-disrupt.
+	// +listType=atomic
+	// +optional
+	Overrides []Override `json:"overrides,omitempty"`
 	// steps lists what happened to the machine, oldest first.
 	// +listType=atomic
 	// +optional
@@ -132,6 +137,15 @@ type Evidence struct {
 	Message string `json:"message,omitempty"`
 	// +optional
 	Since metav1.Time `json:"since,omitzero"`
+}
+
+// Override is a protected pod that repair took all the same.
+type Override struct {
+	// pod is its namespace/name.
+	Pod string `json:"pod"`
+	// protection names what should have kept it.
+	Protection string      `json:"protection"`
+	Time       metav1.Time `json:"time"`
 }
 
 // Step is one moment in a machine's life.

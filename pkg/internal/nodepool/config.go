@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +25,12 @@ const (
 	maxPolicies    = 50
 	maxTransitions = 50
 )
+
+// Never is the drain bound that never runs out.
+const Never time.Duration = math.MaxInt64
+
+// DefaultDrainBound is the default of terminationGracePeriod.
+const DefaultDrainBound = 10 * time.Minute
 
 // Config is a usable repair block.
 type Config struct {
@@ -76,7 +83,7 @@ func Compile(block v1alpha1.Repair, provider []cloudprovider.RepairPolicy) (*Con
 	rateLimit := lo.FromPtr(block.RateLimit)
 	c := &Config{
 		Mode:                oneOf(&f, "mode", cmp.Or(block.Mode, v1alpha1.ModeEnabled), v1alpha1.ModeEnabled, v1alpha1.ModeDryRun, v1alpha1.ModeDisabled),
-		DrainBound:          f.duration("terminationGracePeriod", block.TerminationGracePeriod, 10*time.Minute),
+		DrainBound:          f.drainBound("terminationGracePeriod", block.TerminationGracePeriod, DefaultDrainBound),
 		RegistrationTimeout: f.positive("registrationTimeout", block.RegistrationTimeout, 15*time.Minute),
 		StormThreshold:      f.threshold("stormThreshold", lo.FromPtrOr(block.StormThreshold, intstr.FromString("20%"))),
 		RateLimit:           f.threshold("rateLimit.nodes", lo.FromPtrOr(rateLimit.Nodes, intstr.FromString("50%"))),
@@ -132,6 +139,13 @@ func (f *fields) duration(field string, value v1alpha1.Duration, fallback time.D
 		return fallback
 	}
 	return d
+}
+
+func (f *fields) drainBound(field string, value v1alpha1.Duration, fallback time.Duration) time.Duration {
+	if value == v1alpha1.Never {
+		return Never
+	}
+	return f.duration(field, value, fallback)
 }
 
 func (f *fields) positive(field string, value v1alpha1.Duration, fallback time.Duration) time.Duration {

@@ -61,6 +61,11 @@ func (c *Config) Covers(condition corev1.NodeCondition) bool {
 	return false
 }
 
+// Cordons reports whether a policy asks for no more than a cordon in some state of that condition.
+func (c *Config) Cordons(condition corev1.NodeConditionType) bool {
+	return slices.ContainsFunc(c.Policies, func(p Policy) bool { return p.Type == condition && p.Action == v1alpha1.ActionCordon })
+}
+
 func (c *Config) first(condition corev1.NodeCondition) *Policy {
 	for i := range c.Policies {
 		if p := &c.Policies[i]; p.Type == condition.Type && p.Status == condition.Status && (p.Reason == nil || p.Reason.MatchString(condition.Reason)) {
@@ -76,8 +81,8 @@ func (f *fields) policy(field string, in v1alpha1.Policy, drainBound time.Durati
 		Type:       in.ConditionType,
 		Status:     oneOf(f, field+".conditionStatus", in.ConditionStatus, corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown),
 		Toleration: f.duration(field+".toleration", in.Toleration, defaultToleration),
-		Action:     oneOf(f, field+".action", cmp.Or(in.Action, v1alpha1.ActionReplace), v1alpha1.ActionReplace, v1alpha1.ActionReboot, v1alpha1.ActionIgnore),
-		DrainBound: f.duration(field+".terminationGracePeriod", in.TerminationGracePeriod, drainBound),
+		Action:     oneOf(f, field+".action", cmp.Or(in.Action, v1alpha1.ActionReplace), v1alpha1.ActionReplace, v1alpha1.ActionReboot, v1alpha1.ActionCordon, v1alpha1.ActionIgnore),
+		DrainBound: f.drainBound(field+".terminationGracePeriod", in.TerminationGracePeriod, drainBound),
 		Priority:   f.between(field+".priority", int(in.Priority), 0, 100),
 	}
 	if p.Type == "" {

@@ -20,7 +20,7 @@ const duration = "a duration such as 0s, 90s or 1h30m"
 // choices says what a field takes, by its name, where its type does not.
 var choices = map[string]string{
 	"mode":                  fmt.Sprintf("%s, %s or %s", v1alpha1.ModeEnabled, v1alpha1.ModeDryRun, v1alpha1.ModeDisabled),
-	"action":                fmt.Sprintf("%s, %s or %s", v1alpha1.ActionReplace, v1alpha1.ActionReboot, v1alpha1.ActionIgnore),
+	"action":                fmt.Sprintf("%s, %s, %s or %s", v1alpha1.ActionReplace, v1alpha1.ActionReboot, v1alpha1.ActionCordon, v1alpha1.ActionIgnore),
 	"localVolumes":          fmt.Sprintf("%s or %s", v1alpha1.LocalVolumesKeep, v1alpha1.LocalVolumesRelease),
 	"conditionStatus":       `"True", "False" or "Unknown", in quotes`,
 	"consolidateAfter":      duration + ", or Never",
