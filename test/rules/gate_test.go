@@ -32,9 +32,8 @@ var exceptions = map[string]string{
 	"internal/records/ledger/decorators.go: f.Fencer.Terminate(ctx, claim)":                                 "passes a call on",
 	"internal/upstream/decorators.go: c.Client.Delete(ctx, object, opts...)":                                "passes a call on",
 	"internal/upstream/termination.go: c.CloudProvider.Delete(ctx, claim)":                                  "passes a call on",
-	"internal/upstream/termination.go: k.Terminator.Drain(ctx, node, &deadline, terminator.ForceDelete)":    "it is Termination.Drain",
-	"internal/upstream/volumes.go: c.SubResource(\"eviction\")":                                             "softens a deletion of stock's",
 	"internal/util/kube/byuid.go: c.Client.Delete(ctx, object, options)":                                    "passes a call on",
+	"internal/upstream/termination.go: k.Terminator.Drain(ctx, node, nil, terminator.Timeout)":              "it is Termination.Drain",
 	"fencing/fencing.go: f.cloud.Delete(ctx, claim)":                                                        "it is Fencer.Terminate",
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
@@ -50,8 +52,8 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 	switch {
 	case !found:
 		return nil, lo.CoalesceOrEmpty(unmanaged(name, state), fmt.Errorf("found no live machine named %q; give %s", name, machineNames))
-	case m.Deleting():
-		return nil, fmt.Errorf("%s is already being deleted", name)
+	case m.Deleting() && machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating):
+		return nil, fmt.Errorf("%s is already being terminated", name)
 	case machine.PreservationOf.Get(m.Claim) != nil:
 		return nil, fmt.Errorf("%s is out of service and preserved for debugging; delete NodeClaim %s to end it", name, m.Claim.Name)
 	}
@@ -74,10 +76,10 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 }
 
 func heldBy(m machine.Machine, pool *nodepool.Pool) string {
-	if obstacle := decide.Forbidden(m, pool); obstacle != "" {
-		return decide.Step{Machine: m, Pool: pool}.Describe(obstacle)
+	if decide.MayRemove(m, pool) {
+		return ""
 	}
-	return lo.Ternary(pool.Enabled(), "", "the NodePool's repair mode is DryRun, until that is changed")
+	return decide.Step{Machine: m, Pool: pool}.Describe(cmp.Or(decide.Forbidden(m, pool), decide.Disabled))
 }
 
 // annotate sends a patch, as an update would drop a NodePool's repair block. The object gets the server's answer.

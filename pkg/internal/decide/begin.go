@@ -1,13 +1,13 @@
 package decide
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -23,68 +23,76 @@ func (d *decider) begin(s *subject) (Step, bool) {
 		}
 		return d.giveBack(s, t)
 	}
-	if obstacle := Forbidden(s.Machine, s.pool); obstacle != "" {
-		return s.hold(obstacle, lo.Ternary(obstacle == Paused, lo.FromPtr(s.pool.Pause).Until, time.Time{})), true
+	if veto := d.veto(s); veto != "" {
+		return s.hold(veto, d.vetoEnd(s, veto)), true
 	}
-	if s.keptForVolumes() {
-		return s.hold(LocalVolume, time.Time{}), true
-	}
-	if d.world.Shifted[s.Zone()] {
-		return s.hold(ZonalShift, time.Time{}), true
-	}
-	// Stock consults no budget about a machine that never joined, and holding one would only keep its pods pending.
-	if t.Budget.Allowed == 0 && s.verdict.Fault.Reason != v1alpha1.ReasonRegistrationTimeout {
-		return s.hold(NoBudget, t.Budget.Until), true
+	if s.onlyCordoned() {
+		return s.hold(Cordoned, time.Time{}), true
 	}
 	if d.neverServed(s) {
 		return d.discard(s, t), true
 	}
-	if until := s.slowedUntil(); until.After(d.now) {
+	step := d.choose(s, t)
+	if hold, held := d.brake(s, t, step); held {
+		return hold, true
+	}
+	if !s.Marked && !d.takeSlot(s, t, &step) {
+		return s.hold(NoBudget, t.Budget.Until), true
+	}
+	d.start(s, t, &step)
+	return step, true
+}
+
+// choose picks the repair that the fault calls for.
+func (d *decider) choose(s *subject, t *poolTally) Step {
+	drain := DescribeDrain(s.verdict.Fault.DrainBound)
+	switch {
+	case t.InStorm():
+		step := s.step(Replace, "in a storm, so a new node must first prove healthy")
+		step.OnProof = true
+		return step
+	case s.verdict.Dead() && s.Marked:
+		return s.step(Fence, "it already holds a slot for another disruption")
+	case s.verdict.Dead():
+		return s.step(Fence, "terminating it and launching its replacement at once")
+	case s.verdict.Fault.Reboot:
+		return s.step(Reboot, "after "+drain)
+	}
+	return s.step(Replace, "replacement first, then "+drain)
+}
+
+// brake finds what keeps the repair from starting now, the budget aside.
+func (d *decider) brake(s *subject, t *poolTally, step Step) (Step, bool) {
+	surelyDead := step.Action == Fence && s.ConfirmedDead()
+	if until := s.slowedUntil(); until.After(d.now) && !surelyDead {
 		if s.link.Suspect != "" && s.pool.Enabled() {
 			t.Backoff.Workloads = append(t.Backoff.Workloads, s.link.Suspect)
 		}
 		return s.hold(Chained, until), true
 	}
-	if s.ready() && t.RateLimit.Reached() {
+	if d.counts(s, step.Action) && t.RateLimit.Reached() {
 		return s.hold(RateLimited, t.RateLimit.Until), true
 	}
-	fence := s.verdict.Dead() && !t.InStorm()
-	if s.Marked {
-		if fence {
-			t.RateLimit.UnderWay += lo.Ternary(s.ready(), 1, 0)
-			return s.step(Fence, "it already holds a slot for another disruption"), true
+	if s.takesAllPods(step.Action) {
+		if wait := d.replicaWait(s, s.Carries().Objects); wait != nil {
+			return s.holdForReplica(wait), true
 		}
+	}
+	if step.Action == Fence {
+		return Step{}, false
+	}
+	if s.Marked {
 		return s.hold(Disrupting, time.Time{}), true
 	}
-	if hold, held := d.held(s, t, fence); held {
-		return hold, true
-	}
-	step := s.step(Replace, "replacement first, then a drain of at most "+text.Duration(s.verdict.Fault.DrainBound))
-	switch {
-	case fence:
-		step.Action, step.Note = Fence, "terminating it and launching its replacement at once"
-	case t.InStorm():
-		// Upstream deletes a node whose reboot fails, which in a storm would cost a node without proof.
-		step.OnProof, step.Note = true, "in a storm, so a new node must first prove healthy"
-		for _, peer := range t.peers {
-			peer.turns++
-		}
-	case s.verdict.Fault.Reboot:
-		step.Action, step.Note = Reboot, "after a drain of at most "+text.Duration(s.verdict.Fault.DrainBound)
-	}
-	t.RateLimit.UnderWay += lo.Ternary(s.ready(), 1, 0)
-	t.launching = t.launching || step.Action == Replace
-	t.slots--
-	step.TakesSlot = true
-	return step, true
+	return d.awaitsLaunch(s, t, step)
 }
 
-// held finds what keeps a due machine from taking a slot now.
-func (d *decider) held(s *subject, t *poolTally, fence bool) (Step, bool) {
+// awaitsLaunch finds what keeps a repair from the new machine that it may need first.
+func (d *decider) awaitsLaunch(s *subject, t *poolTally, step Step) (Step, bool) {
 	if until := d.returning(s, t); !until.IsZero() {
 		return s.holdInStorm(NodesReturning, until), true
 	}
-	if delay, backingOff := t.Backoff.Pool(); backingOff && !fence && (t.InStorm() || !s.verdict.Fault.Reboot) {
+	if delay, backingOff := t.Backoff.Pool(); backingOff && step.Action == Replace {
 		// Elsewhere the pods may fit on other nodes or pools, which only a simulation can tell.
 		mustLaunch := t.InStorm() || t.Static()
 		if mustLaunch && delay.Closed(d.now) || !delay.Closed(d.now) && t.launching {
@@ -96,14 +104,37 @@ func (d *decider) held(s *subject, t *poolTally, fence bool) (Step, bool) {
 			return s.holdInStorm(ProofFailed, retryAt), true
 		}
 	}
-	if s.Setback != nil && !s.Setback.Early && s.Setback.RetryAt.After(d.now) && !fence {
+	if s.Setback != nil && !s.Setback.Early && s.Setback.RetryAt.After(d.now) {
 		return s.hold(NoReplacement, s.Setback.RetryAt), true
 	}
 	if t.InStorm() && t.turns >= t.Window {
 		return s.holdInStorm(TakingTurns, time.Time{}), true
 	}
-	return s.hold(NoBudget, t.Budget.Until), t.slots <= 0
+	return Step{}, false
 }
+
+// start counts a repair against all that limits the next one.
+func (d *decider) start(s *subject, t *poolTally, step *Step) {
+	if d.counts(s, step.Action) {
+		t.RateLimit.UnderWay++
+	}
+	if step.OnProof {
+		t.takeTurn()
+	}
+	if s.takesAllPods(step.Action) {
+		d.take(s, s.Carries().Objects, step)
+	}
+	if until := s.slowedUntil(); until.After(d.now) {
+		step.Chain.SlowUntil = metav1.NewTime(until)
+		step.Note = fmt.Sprintf("terminating it at once. It is the last of %d in a row to fail, so its replacement waits until %s", s.link.Links, text.Time(until))
+		d.slowLaunches(t, step.Chain)
+	}
+	t.launching = t.launching || step.Action == Replace
+	step.Clears = step.Action == Fence && s.Marked
+}
+
+// takesAllPods reports whether the repair can end in one blow to all the machine's pods. A drain takes them one by one.
+func (s *subject) takesAllPods(action Action) bool { return s.verdict.Dead() || action == Reboot }
 
 // returning says until when a silent node waits because others are coming back by themselves, which is how the end of a
 // partition looks.
@@ -123,31 +154,11 @@ func (d *decider) neverServed(s *subject) bool {
 
 func (d *decider) discard(s *subject, t *poolTally) Step {
 	step := s.step(Discard, "it runs no workload")
-	if s.verdict.Initialized && !s.Marked {
-		if t.slots <= 0 {
-			return s.hold(NoBudget, t.Budget.Until)
-		}
-		t.slots--
-		step.TakesSlot = true
+	if s.verdict.Initialized && !s.Marked && !d.takeSlot(s, t, &step) {
+		return s.hold(NoBudget, t.Budget.Until)
 	}
 	step.Preserve = !s.Marked && !s.Carries().Volumes && d.preserve(s, t)
 	return step
-}
-
-// preserve takes one of the pool's places for failed machines, if the machine qualifies and one is free.
-func (d *decider) preserve(s *subject, t *poolTally) bool {
-	if s.verdict.Fault.Requested || s.verdict.Fault.Kind == diagnosis.Dead || t.preserved >= t.Config.PreserveNodes {
-		return false
-	}
-	if len(s.Carries().Local) > 0 {
-		return false // their pods could run nowhere for as long as it is kept
-	}
-	// A preserved machine counts against a static pool's node limit, which must leave room for the next replacement.
-	if limit, limited := t.Spec.Limits[resources.Node]; limited && t.Static() && limit.Value() < *t.Spec.Replicas+int64(t.preserved)+2 {
-		return false
-	}
-	t.preserved++
-	return true
 }
 
 // predecessorsKept reports whether every machine that this one was launched for is still in service.
@@ -169,16 +180,9 @@ func (d *decider) giveBack(s *subject, t *poolTally) (Step, bool) {
 	// A static pool has no use for a spare. Elsewhere it may serve the next attempt, or be the proof that is awaited.
 	useful := len(t.Backoff.Delays) > 0 || !t.Static() && (wantedAgain || t.InStorm())
 	_, protected := machine.Annotation(s.Claim, s.Node, v1.DoNotDisruptAnnotationKey)
-	if useful || protected || s.Marked || s.Claim.Status.ProviderID == "" || Forbidden(s.Machine, s.pool) != "" || s.Carries().Workload || len(s.Carries().Local) > 0 {
+	if useful || protected || s.Marked || s.Claim.Status.ProviderID == "" || d.veto(s) != "" || !s.Carries().Idle() {
 		return Step{}, false
 	}
 	step := s.step(GiveBack, "it was launched to replace "+text.List(s.replaces)+", whose repair was called off")
-	if s.verdict.Initialized {
-		if t.slots <= 0 {
-			return Step{}, false
-		}
-		t.slots--
-		step.TakesSlot = true
-	}
-	return step, true
+	return step, !s.verdict.Initialized || d.takeSlot(s, t, &step)
 }

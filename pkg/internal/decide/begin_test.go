@@ -31,7 +31,7 @@ func TestBeginning(t *testing.T) {
 		{"all well", nil, machines{newMachine("m", testutil.Uninitialized(minute))}, "", ""},
 		{"tolerated", nil, machines{newMachine("m", testutil.Silent(5*minute-second))}, "m Wait", "due at 2030-01-07T12:00:01Z"},
 		{"dead", nil, machines{newMachine("m", testutil.Silent(5*minute))}, "m Fence", ""},
-		{"sick", nil, machines{newMachine("m", sick)}, "m Replace", "a drain of at most 10m"},
+		{"sick", nil, machines{newMachine("m", sick)}, "m Replace", "a drain that is forced after 10m"},
 		{"reboot", with(rebootWhenSick), machines{newMachine("m", sick)}, "m Reboot", ""},
 		{"stuck and idle", nil, machines{newMachine("m", stuck, idle)}, "m Discard", ""},
 		{"stuck with workload", nil, machines{newMachine("m", stuck)}, "m Replace", ""},
@@ -44,7 +44,7 @@ func TestBeginning(t *testing.T) {
 		{"invalid", with(mode(v1alpha1.ModeDisabled), invalid), machines{newMachine("m", dead)}, "m Hold invalid", "reasonRegex"},
 		{"no block", with(noBlock), machines{newMachine("m", dead, request)}, "", ""},
 		{"no pool", nil, machines{newMachine("m", dead, testutil.InPool("gone"))}, "", ""},
-		{"already deleting", nil, machines{newMachine("m", dead, testutil.Deleted)}, "m Leave", ""},
+		{"already deleting", nil, machines{newMachine("m", dead, testutil.Deleted)}, "m Fence", "already being deleted"},
 		{"sick and drifting", nil, machines{newMachine("m", sick, testutil.Marked)}, "m Hold disrupting", ""},
 		{"dead and drifting", with(budget("1")), machines{newMachine("m", dead, testutil.Marked)}, "m Fence", "already holds a slot"},
 		{"after a setback", nil, machines{newMachine("m", sick, setback(second))}, "m Hold no_replacement", "no room"},
@@ -59,7 +59,7 @@ func TestBeginning(t *testing.T) {
 }
 
 func TestBudgets(t *testing.T) {
-	one, m := with(budget("1")), newMachine("m", dead)
+	one, m, ill := with(budget("1")), newMachine("m", dead), newMachine("m", sick)
 	freeze := func(schedule string) []poolEdit {
 		return with(budgets(v1.Budget{Nodes: "5"}, v1.Budget{Nodes: "0", Schedule: &schedule, Duration: &metav1.Duration{Duration: hour}}))
 	}
@@ -77,13 +77,19 @@ func TestBudgets(t *testing.T) {
 		{"as it ends", freeze("1 11 * * *"), machines{m}, "m Hold budget", "until 2030-01-07T12:01:00Z"},
 		{"after it", freeze("0 11 * * *"), machines{m}, "m Fence", ""},
 		{"unreadable", freeze("never"), machines{m}, "m Hold budget", "unreadable"},
-		{"spent on drift", one, machines{m, newMachine("o", testutil.Marked)}, "m Hold budget", "another disruption"},
-		{"spent on a deletion", one, machines{m, newMachine("o", testutil.Deleted)}, "m Hold budget", ""},
-		{"spent on a reboot", one, machines{m, newMachine("o", testutil.ClaimCondition(v1.ConditionTypeRebooting, "True", 0))}, "m Hold budget", ""},
-		{"spent before a restart", one, machines{m, newMachine("o", sick, testutil.Repairing())}, "o Commit, m Hold budget", ""},
-		{"spent on a drain for preserving", one, machines{m, newMachine("o", draining)}, "o Keep, m Hold budget", ""},
-		{"not by a parked machine", one, machines{m, newMachine("o", testutil.Marked, parked(hour))}, "o Keep, m Fence", ""},
-		{"nor by a terminating one", one, machines{m, newMachine("o", testutil.Deleted, testutil.ClaimCondition(v1.ConditionTypeInstanceTerminating, "True", 0))}, "m Fence", ""},
+		{"spent on drift", one, machines{ill, newMachine("o", testutil.Marked)}, "m Hold budget", "another disruption"},
+		{"spent on a deletion", one, machines{ill, newMachine("o", testutil.Deleted)}, "m Hold budget", ""},
+		{"spent on a reboot", one, machines{ill, newMachine("o", testutil.ClaimCondition(v1.ConditionTypeRebooting, "True", 0))}, "m Hold budget", ""},
+		{"spent before a restart", one, machines{ill, newMachine("o", sick, testutil.Repairing())}, "o Commit, m Hold budget", ""},
+		{"spent on a drain for preserving", one, machines{ill, newMachine("o", draining)}, "o Keep, m Hold budget", ""},
+		{"the dead do not wait for drift", one, machines{m, newMachine("o", testutil.Marked)}, "m Fence", ""},
+		{"nor for a drain", one, machines{m, newMachine("o", testutil.Deleted)}, "m Fence", ""},
+		{"nor for a sick node's replacement", one, machines{m, old(sick), replacement(testutil.Unregistered(0))}, "old Await, m Fence", ""},
+		{"nor for a dead node that is deleted and held", one, machines{m, newMachine("o", dead, testutil.Deleted, localDisk)}, "o Leave local_volume, m Fence", ""},
+		{"only for each other", one, machines{m, newMachine("o", dead, testutil.Repairing())}, "o Commit, m Hold budget", ""},
+		{"and the sick for them", one, machines{m, newMachine("o", sick)}, "m Fence, o Hold budget", ""},
+		{"not by a parked machine", one, machines{ill, newMachine("o", testutil.Marked, parked(hour))}, "o Keep, m Replace", ""},
+		{"nor by a terminating one", one, machines{ill, newMachine("o", testutil.Deleted, testutil.ClaimCondition(v1.ConditionTypeInstanceTerminating, "True", 0))}, "m Replace", ""},
 		{"a stuck node needs no slot", one, machines{newMachine("m", stuck, idle), newMachine("o", testutil.Marked)}, "m Discard", ""},
 		{"but zero holds it", with(budget("0")), machines{newMachine("m", stuck, idle)}, "m Hold budget", ""},
 		{"unless it never joined", with(budget("0")), machines{newMachine("m", testutil.Unregistered(hour))}, "m Discard", ""},

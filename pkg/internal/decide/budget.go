@@ -28,6 +28,33 @@ type Budget struct {
 	Until time.Time
 }
 
+// takeSlot gives the step one of the pool's slots, if it can have one.
+func (d *decider) takeSlot(s *subject, t *poolTally, step *Step) bool {
+	if s.verdict.Dead() {
+		// It is unavailable already, so a drain or a rollout that is waiting must not keep it from its repair.
+		if t.fences >= t.Budget.Allowed {
+			return false
+		}
+		t.fences++
+	} else if t.slots+d.drainsWaitingFor(s) <= 0 {
+		return false
+	}
+	step.TakesSlot, step.Overdraws = true, s.verdict.Dead() || t.slots <= 0
+	t.slots--
+	return true
+}
+
+// fencing reports whether the machine holds a slot as a dead node. One that is deleted and held is only a drain that waits.
+func (s *subject) fencing() bool {
+	if s.repair == nil || s.stalled() || machine.Is(s.Claim, v1.ConditionTypeInstanceTerminating) {
+		return false
+	}
+	if s.leaving() {
+		return s.Cleared() && s.verdict.Dead()
+	}
+	return s.verdict.Dead()
+}
+
 // frozenClock lets upstream's budget code be asked about a given instant.
 type frozenClock struct {
 	clock.RealClock

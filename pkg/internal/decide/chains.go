@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
@@ -39,7 +40,7 @@ func linkOf(s *subject, losses []nodepool.Loss, harmless func(workload string) b
 		reach *= 2
 	}
 	for _, b := range losses {
-		if since.Before(b.StartedAt.Time) || since.Sub(b.Through.Time) > reach {
+		if b.Nodes == 0 || since.Before(b.StartedAt.Time) || since.Sub(lo.Latest(b.Through.Time, b.Chain.SlowUntil.Time)) > reach {
 			continue
 		}
 		received := lo.Filter(pods, func(p machine.Pod, _ int) bool {
@@ -47,7 +48,7 @@ func linkOf(s *subject, losses []nodepool.Loss, harmless func(workload string) b
 		})
 		suspects := lo.FilterMap(received, func(p machine.Pod, _ int) (string, bool) { return p.Workload, !harmless(p.Workload) })
 		born := s.Claim.CreationTimestamp
-		launchedFor := !born.Before(&b.StartedAt) && (b.GoneAt.IsZero() || !born.After(b.GoneAt.Add(takeover))) &&
+		launchedFor := !born.Before(&b.StartedAt) && (b.GoneAt.IsZero() || !born.After(lo.Latest(b.GoneAt.Time, b.Chain.SlowUntil.Time).Add(takeover))) &&
 			(len(s.replaces) > 0 || len(received) > 0 || s.pool.Static())
 		if links := max(b.Chain.Links, 1) + 1; (launchedFor || len(suspects) > 0) && links >= best.Links {
 			suspect := lo.Ternary(slices.Contains(suspects, b.Chain.Suspect), b.Chain.Suspect, lo.FirstOrEmpty(suspects))
@@ -104,9 +105,23 @@ func (s *subject) slowedUntil() time.Time {
 	return from.Add(backoff.Wait(s.pool.Config, s.link.Links-1))
 }
 
+// slowLaunches holds back the successor of a machine that was fenced without waiting out its chain.
+func (d *decider) slowLaunches(t *poolTally, chain machine.Chain) {
+	switch {
+	case d.reached(chain.SlowUntil.Time) || !t.Enabled():
+	case t.Static():
+		t.Backoff.Delays = append(t.Backoff.Delays, backoff.Delay{Failures: chain.Links, Reason: v1alpha1.ReasonUnhealthy, Until: chain.SlowUntil.Time})
+		t.Backoff.LastCause = "each machine died soon after taking over"
+	case chain.Suspect != "":
+		t.Backoff.Workloads = append(t.Backoff.Workloads, chain.Suspect)
+	default:
+		t.Backoff.Workloads = append(t.Backoff.Workloads, chain.Workloads...)
+	}
+}
+
 // NeedsPeers reports whether a plan may depend on the load of every machine in this one's pool, given this one's own.
 func NeedsPeers(m machine.Machine, pool *nodepool.Pool, losses []nodepool.Loss, now time.Time) (needed bool) {
-	if len(losses) == 0 {
+	if len(losses) == 0 || m.Deleting() {
 		return false
 	}
 	if s := examine(m, pool, now); s.verdict.Initialized && s.verdict.Fault != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -92,8 +93,15 @@ func (s *subject) holdInStorm(rule StormHold, until time.Time) Step {
 // stalled reports whether the machine serves nothing, and only the cloud keeps it from going. It holds no slot, so
 // that one instance cannot delay the repair of all others.
 func (s *subject) stalled() bool {
-	return s.Deleting() && machine.WaitOf.Value(s.Claim).For == machine.AwaitCloud
+	if !s.Deleting() {
+		return false
+	}
+	awaited := machine.WaitOf.Value(s.Claim).For
+	return awaited == machine.AwaitCloud || awaited == machine.AwaitConfirmation
 }
+
+// underWay reports whether the machine is being repaired, rebooted, preserved or deleted.
+func (s *subject) underWay() bool { return s.phase != machine.InService }
 
 // decider holds the running totals of one decision.
 type decider struct {
@@ -104,6 +112,11 @@ type decider struct {
 	// awaited names the replacements that repairs under way rely on.
 	awaited map[string]bool
 	pools   map[string]*poolTally
+	// byNode finds a pod's machine, and pdbs the budgets that have a pod on a Node. Both are by the Node's name.
+	byNode map[string]*subject
+	pdbs   map[string][]*pdbTally
+	// taken holds the pods that this plan takes, by name.
+	taken sets.Set[string]
 	// missed says when the nodes came back that we never saw fail.
 	missed map[*corev1.Node]time.Time
 	plan   Plan
@@ -124,6 +137,7 @@ func Decide(world World, now time.Time) Plan {
 		}
 	}
 	d.tallyPools()
+	d.tallyPDBs()
 
 	var underWay, waiting []*subject
 	for _, s := range d.subjects {
@@ -131,7 +145,7 @@ func Decide(world World, now time.Time) Plan {
 		switch step, discard := d.discardGuest(s); {
 		case discard:
 			d.add(step, true)
-		case s.leaving() || s.repair != nil:
+		case s.underWay():
 			underWay = append(underWay, s)
 		case s.verdict.Due || s.verdict.Unhealthy || d.spare(s):
 			waiting = append(waiting, s)
@@ -143,6 +157,7 @@ func Decide(world World, now time.Time) Plan {
 	for _, s := range sorted(waiting) {
 		d.add(d.begin(s))
 	}
+	d.cordon()
 	return d.plan
 }
 
@@ -167,6 +182,12 @@ func (d *decider) add(step Step, ok bool) {
 		d.plan.Steps = append(d.plan.Steps, step)
 		d.recheck(step.At)
 	}
+}
+
+// describe words an obstacle for a step that has yet to be added.
+func (d *decider) describe(step Step, obstacle Obstacle) string {
+	step.PoolPlan = d.plan.Pools[step.PoolName()]
+	return step.Describe(obstacle)
 }
 
 func (d *decider) recheck(at ...time.Time) {
@@ -205,19 +226,4 @@ func sorted(subjects []*subject) []*subject {
 		)
 	})
 	return subjects
-}
-
-// Forbidden returns what the operator has set that stops any repair of the machine, if anything.
-func Forbidden(m machine.Machine, pool *nodepool.Pool) Obstacle {
-	switch {
-	case pool.OptedIn() && pool.Invalid != nil:
-		return Invalid
-	case !pool.OptedIn() || pool.Config.Mode == v1alpha1.ModeDisabled:
-		return Disabled
-	case machine.Vetoed(m.Claim, m.Node):
-		return Veto
-	case pool.Paused():
-		return Paused
-	}
-	return ""
 }

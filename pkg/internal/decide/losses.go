@@ -31,10 +31,10 @@ func (d *decider) lostAt(s *subject) time.Time {
 	case !s.leaving() || !s.served():
 	case s.preservation != nil:
 		if s.repair != nil && !s.preservation.Parked() {
-			return s.preservation.DrainBy.Add(-s.repair.DrainBound.Duration).Truncate(time.Second)
+			return drainBegan(s.Machine).Truncate(time.Second)
 		}
-	case s.repair != nil:
-		return lo.FromPtr(s.Claim.DeletionTimestamp).Time
+	case s.repair != nil: // someone else may have deleted it long before
+		return lo.Latest(lo.FromPtr(s.Claim.DeletionTimestamp).Time, s.repair.StartedAt.Time)
 	case len(s.replaces) == 0 || !d.predecessorsKept(s): // or it is a failed replacement, which never served
 		ours := []v1alpha1.TerminationReason{v1alpha1.ReasonUnhealthy, v1alpha1.ReasonRebootFailed, v1alpha1.ReasonInitializationTimeout}
 		if slices.Contains(ours, machine.CauseOf.Value(s.Claim).Reason) {
@@ -44,24 +44,40 @@ func (d *decider) lostAt(s *subject) time.Time {
 	return time.Time{}
 }
 
-// tallyLosses folds the machines that are leaving into the stored losses. It is idempotent: a batch counts the most
+// tallyLosses folds the machines that are leaving, and the reboots, into the stored losses. It is idempotent: a batch counts the most
 // machines that were ever seen leaving in its time.
 func (d *decider) tallyLosses(t *poolTally, losses nodepool.Losses) {
 	if _, retry := t.Annotations[v1alpha1.RetryAnnotationKey]; retry {
 		losses = nodepool.Losses{ResetAt: metav1.NewTime(d.now.Truncate(time.Second))}
 	}
 	horizon := d.now.Add(-max(t.Config.RateWindow, t.Config.BackoffMax))
-	batches, leaving := slices.Clone(losses.Batches), map[int][]*subject{}
+	batches, leaving, counted := slices.Clone(losses.Batches), map[int][]*subject{}, map[int]int{}
+	batchOf := func(at metav1.Time) (int, bool) {
+		if !at.After(horizon) || at.Before(&losses.ResetAt) {
+			return 0, false
+		}
+		i := slices.IndexFunc(batches, func(b nodepool.Loss) bool { return !at.Before(&b.At) && !b.Through.Before(&at) })
+		if i < 0 {
+			i, batches = len(batches), append(batches, nodepool.Loss{At: at, Through: at, FaultAt: at, StartedAt: at})
+		}
+		return i, true
+	}
 	for _, s := range t.members {
-		if at := metav1.NewTime(d.lostAt(s)); at.After(horizon) && !at.Before(&losses.ResetAt) {
-			i := slices.IndexFunc(batches, func(b nodepool.Loss) bool { return !at.Before(&b.At) && !b.Through.Before(&at) })
-			if i < 0 {
-				i, batches = len(batches), append(batches, nodepool.Loss{At: at, Through: at, FaultAt: at, StartedAt: at})
+		for _, at := range machine.Reboots.Value(s.Claim) {
+			if i, ok := batchOf(at); ok {
+				counted[i]++
 			}
+		}
+		at := d.lostAt(s)
+		if i, ok := batchOf(metav1.NewTime(at)); ok {
 			leaving[i] = append(leaving[i], s)
+			if !lo.FromPtr(s.repair).Confirmed && !s.rebootedWithinWindow(at) {
+				counted[i]++
+			}
 		}
 	}
 	for i := range batches {
+		batches[i].Unconfirmed = max(batches[i].Unconfirmed, counted[i])
 		batches[i] = d.prove(t, withMachines(batches[i], leaving[i], d.now))
 	}
 	losses.Batches = compact(slices.DeleteFunc(batches, func(b nodepool.Loss) bool {
@@ -77,7 +93,7 @@ func (d *decider) tallyLosses(t *poolTally, losses nodepool.Losses) {
 }
 
 func withMachines(b nodepool.Loss, leaving []*subject, now time.Time) nodepool.Loss {
-	b.Nodes, b.Ready = max(b.Nodes, len(leaving)), max(b.Ready, lo.CountBy(leaving, (*subject).ready))
+	b.Nodes = max(b.Nodes, len(leaving))
 	for _, s := range sorted(leaving) {
 		r := lo.FromPtrOr(s.repair, machine.Repair{StartedAt: b.At, FaultAt: machine.CauseOf.Value(s.Claim).UnhealthySince})
 		if !s.verdict.Initialized { // its pods left when it was rebooted
@@ -99,8 +115,9 @@ func merge(a, b nodepool.Loss) nodepool.Loss {
 	later := func(x, y metav1.Time) metav1.Time { return lo.Ternary(x.Before(&y), y, x) }
 	chain := lo.Ternary(b.Chain.Links > a.Chain.Links, b.Chain, a.Chain)
 	chain.Workloads = lo.Slice(lo.Union(chain.Workloads, a.Chain.Workloads, b.Chain.Workloads), 0, maxWorkloads)
+	chain.SlowUntil = later(a.Chain.SlowUntil, b.Chain.SlowUntil)
 	return nodepool.Loss{
-		At: earlier(a.At, b.At), Through: later(a.Through, b.Through), Nodes: a.Nodes + b.Nodes, Ready: a.Ready + b.Ready, Proven: a.Proven + b.Proven,
+		At: earlier(a.At, b.At), Through: later(a.Through, b.Through), Nodes: a.Nodes + b.Nodes, Unconfirmed: a.Unconfirmed + b.Unconfirmed, Proven: a.Proven + b.Proven,
 		FaultAt: earlier(a.FaultAt, b.FaultAt), StartedAt: earlier(a.StartedAt, b.StartedAt), GoneAt: later(a.GoneAt, b.GoneAt), Chain: chain,
 	}
 }

@@ -25,6 +25,7 @@ var (
 		testutil.ClaimCondition(v1.ConditionTypeRebooting, metav1.ConditionTrue, 20*minute)(m)
 		testutil.ClaimCondition(v1.ConditionTypeInitialized, metav1.ConditionUnknown, 20*minute)(m)
 		testutil.Stored(machine.Reboots, []metav1.Time{testutil.Ago(20 * minute)})(m)
+		testutil.Annotated(v1.RebootPreBootIDAnnotationKey, "boot")(m)
 		delete(m.Node.Labels, v1.NodeInitializedLabelKey)
 	}
 )
@@ -41,7 +42,7 @@ func loss(nodes int, ago time.Duration, edits ...func(*nodepool.Loss)) nodepool.
 
 func proven(b *nodepool.Loss) { b.Proven = b.Nodes }
 
-func stillReady(b *nodepool.Loss) { b.Ready, b.Proven = b.Nodes, b.Nodes }
+func unconfirmed(b *nodepool.Loss) { b.Unconfirmed, b.Proven = b.Nodes, b.Nodes }
 
 func inChain(links int, workloads ...string) func(*nodepool.Loss) {
 	return func(b *nodepool.Loss) { b.Chain = machine.Chain{Links: links, Workloads: workloads} }
@@ -71,15 +72,16 @@ func podOf(workload string, age time.Duration) machine.Pod {
 func TestWhatCountsAsALoss(t *testing.T) {
 	type options = []testutil.Option
 	for name, tc := range map[string]struct {
-		options      options
-		nodes, ready int
-		faultAgo     time.Duration
+		options        options
+		nodes, counted int
+		faultAgo       time.Duration
 	}{
-		"a dead node":                     {options{dead, testutil.Repairing(), testutil.Deleted}, 1, 0, 0},
+		"a silent node":                   {options{dead, testutil.Repairing(), testutil.Deleted}, 1, 1, 0},
+		"a confirmed death":               {options{hung, testutil.Stored(machine.RepairOf, machine.Repair{StartedAt: testutil.Ago(0), Confirmed: true}), testutil.Deleted}, 1, 0, 0},
 		"a Ready node":                    {options{flagged, testutil.Repairing(), testutil.Deleted}, 1, 1, 0},
-		"fenced in another disruption":    {options{dead, deletedFor(v1alpha1.ReasonUnhealthy)}, 1, 0, 0},
-		"a reboot that failed":            {options{dead, midReboot, deletedFor(v1alpha1.ReasonRebootFailed)}, 1, 0, 20 * minute},
-		"stuck after a reboot":            {options{midReboot, deletedFor(v1alpha1.ReasonInitializationTimeout)}, 1, 1, 20 * minute},
+		"fenced in another disruption":    {options{dead, deletedFor(v1alpha1.ReasonUnhealthy)}, 1, 1, 0},
+		"a reboot":                        {options{midReboot}, 0, 1, 20 * minute},
+		"a reboot that failed, once":      {options{dead, midReboot, deletedFor(v1alpha1.ReasonRebootFailed)}, 1, 1, 20 * minute},
 		"not one that is only in repair":  {options{dead, testutil.Repairing()}, 0, 0, 0},
 		"not one that stock has removed":  {options{deletedFor(v1alpha1.ReasonEmpty)}, 0, 0, 0},
 		"not one that never started":      {options{stuck, deletedFor(v1alpha1.ReasonInitializationTimeout)}, 0, 0, 0},
@@ -89,8 +91,10 @@ func TestWhatCountsAsALoss(t *testing.T) {
 			g, w := NewWithT(t), world(nil, append(well(9), newMachine("m", tc.options...)))
 			for range 2 { // a second look counts nothing twice
 				state := decide.Decide(w, testutil.Now).Pools["pool"].State
-				b := lo.FirstOr(state.Losses.Batches, nodepool.Loss{FaultAt: testutil.Ago(0)})
-				g.Expect([]int{len(state.Losses.Batches), b.Nodes, b.Ready}).To(Equal([]int{tc.nodes, tc.nodes, tc.ready}))
+				all := state.Losses.Batches
+				b := lo.FirstOr(all, nodepool.Loss{FaultAt: testutil.Ago(0)})
+				g.Expect(lo.SumBy(all, func(b nodepool.Loss) int { return b.Nodes })).To(Equal(tc.nodes))
+				g.Expect(lo.SumBy(all, func(b nodepool.Loss) int { return b.Unconfirmed })).To(Equal(tc.counted))
 				g.Expect(testutil.Now.Sub(b.FaultAt.Time)).To(Equal(tc.faultAgo))
 				nodepool.StateOf.Set(w.Pools["pool"], state)
 			}
@@ -99,7 +103,7 @@ func TestWhatCountsAsALoss(t *testing.T) {
 }
 
 func TestManyLossesAreMergedAndStillCounted(t *testing.T) {
-	all := lo.Times(200, func(i int) nodepool.Loss { return loss(1, 50*minute-time.Duration(i)*10*second, stillReady) })
+	all := lo.Times(200, func(i int) nodepool.Loss { return loss(1, 50*minute-time.Duration(i)*10*second, unconfirmed) })
 	pool := decide.Decide(world(with(lost(all...)), well(9)), testutil.Now).Pools["pool"]
 	NewWithT(t).Expect([]int{len(pool.State.Losses.Batches), pool.RateLimit.Ended}).To(Equal([]int{40, 200}))
 }
@@ -152,24 +156,28 @@ func TestPodsProveARepairAfterProbation(t *testing.T) {
 
 func TestRateLimit(t *testing.T) {
 	some := func(n int, options ...testutil.Option) machines { return several("m", n, options...) }
-	ended := func(n int) poolEdit { return lost(loss(n, 20*minute, stillReady)) }
+	ended := func(n int) poolEdit {
+		return func(p *nodepool.Pool) { lost(loss(0, 20*minute, func(b *nodepool.Loss) { b.Unconfirmed = n }))(p) }
+	}
 	limit := func(nodes string) poolEdit {
 		return block(v1alpha1.Repair{RateLimit: &v1alpha1.RateLimit{Nodes: new(intstr.Parse(nodes))}})
 	}
 	reboots := block(v1alpha1.Repair{Policies: []v1alpha1.Policy{{ConditionType: "Hung", ConditionStatus: "True", Action: v1alpha1.ActionReboot}}})
-	hung, stopped := testutil.Condition("Hung", "True", "", hour), testutil.Condition(v1alpha1.NodeInstanceHealthy, "False", "Stopped", minute)
+	wedged := testutil.Condition("Hung", "True", "", hour)
 	underWay := machines{newMachine("old", flagged, testutil.Repairing("new")), newMachine("new", testutil.Healthy(0), testutil.Replacing("old"))}
 	play(t, 8, []scene{
 		{"below it", with(ended(4)), some(1, flagged), "m0 Replace", ""},
-		{"at it", with(ended(5)), some(1, flagged), "m0 Hold rate_limit", "5 Ready nodes within 1h is reached, until 2030-01-07T12:40:00Z"},
+		{"at it", with(ended(5)), some(1, flagged), "m0 Hold rate_limit", "5 nodes within 1h is reached, until 2030-01-07T12:40:00Z"},
 		{"one plan stays within it", with(ended(4)), some(2, flagged), "m0 Replace, m1 Hold rate_limit", ""},
-		{"a reboot may end a machine", with(reboots, ended(4)), some(2, hung), "m0 Reboot, m1 Hold rate_limit", ""},
-		{"also one under way", with(ended(4)), append(some(1, flagged), newMachine("r", midReboot)), "m0 Hold rate_limit", ""},
-		{"the cloud's word alone", with(ended(4)), some(2, stopped), "m0 Fence, m1 Hold rate_limit", ""},
-		{"in another disruption", with(ended(4)), some(2, stopped, testutil.Marked), "m0 Fence, m1 Hold rate_limit", ""},
-		{"nodes that are not Ready pass", with(ended(5)), machines{newMachine("a", dead), newMachine("b", sick)}, "a Fence, b Replace", ""},
+		{"reboots count", with(reboots, ended(4)), some(2, wedged), "m0 Reboot, m1 Hold rate_limit", ""},
+		{"also one under way", with(lost(loss(0, 30*minute, func(b *nodepool.Loss) { b.Unconfirmed = 4 }))), append(some(1, flagged), newMachine("r", midReboot)), "m0 Hold rate_limit", ""},
+		{"so do silent nodes", with(ended(4)), some(2, dead), "m0 Fence, m1 Hold rate_limit", ""},
+		{"and those that are not Ready", with(ended(5)), some(1, sick), "m0 Hold rate_limit", ""},
+		{"in another disruption", with(ended(4)), some(2, dead, testutil.Marked), "m0 Fence, m1 Hold rate_limit", ""},
+		{"or deleted by someone else", with(ended(5)), some(1, dead, testutil.Deleted), "m0 Leave rate_limit", ""},
+		{"confirmed deaths pass", with(ended(5)), machines{newMachine("a", hung), newMachine("b", stopped)}, "a Fence, b Fence", ""},
 		{"and are not counted", with(lost(loss(9, 20*minute, proven))), some(1, flagged), "m0 Replace", ""},
-		{"the window has passed", with(lost(loss(5, hour, stillReady))), some(1, flagged), "m0 Replace", ""},
+		{"the window has passed", with(lost(loss(5, hour, unconfirmed))), some(1, flagged), "m0 Replace", ""},
 		{"retry", with(ended(5), retried), some(1, flagged), "m0 Replace", ""},
 		{"what ends in the second of a retry", with(limit("1"), retried), append(some(1, flagged), newMachine("old", testutil.Repairing(), testutil.Deleted)), "old Leave, m0 Hold rate_limit", ""},
 		{"a percentage allows three", with(limit("1%"), ended(2)), some(2, flagged), "m0 Replace, m1 Hold rate_limit", ""},
@@ -178,4 +186,14 @@ func TestRateLimit(t *testing.T) {
 		{"a repair under way counts", with(ended(4)), append(some(1, flagged), underWay...), "old Commit, m0 Hold rate_limit", ""},
 		{"and is checked again at its end", with(ended(5)), underWay, "old CallOff rate_limit", ""},
 	})
+}
+
+func TestThePoolsSizeIsFromBeforeItsTrouble(t *testing.T) {
+	allowed := func(pool []poolEdit, all ...machines) int {
+		return decide.Decide(world(pool, slices.Concat(all...)), testutil.Now).Pools["pool"].RateLimit.Allowed
+	}
+	g, standIns := NewWithT(t), several("new", 8, testutil.Healthy(minute))
+	g.Expect(allowed(nil, several("m", 8, dead), standIns)).To(Equal(4), "new nodes have been launched for the pods of silent ones")
+	g.Expect(allowed(with(lost(loss(5, 10*minute))), several("m", 1, dead), well(6))).To(Equal(6), "the pods of the lost ones fitted elsewhere")
+	g.Expect(allowed(nil, several("m", 1, dead), several("new", 40, testutil.Healthy(minute)))).To(Equal(20), "the pool has grown")
 }

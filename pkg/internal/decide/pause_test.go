@@ -33,10 +33,10 @@ func TestAPauseHoldsEveryWayToEndAMachine(t *testing.T) {
 	play(t, 20, scenes)
 }
 
-func TestAPauseKeepsTheBackoffAndTheDryRun(t *testing.T) {
+func TestAPauseKeepsTheBackoff(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(decide.Decide(world(with(failedTwice(0), paused), well(3)), testutil.Now).Pools["pool"].Backoff.Delays).NotTo(BeEmpty())
-	play(t, 20, []scene{{"dry run", with(mode(v1alpha1.ModeDryRun), paused), machines{newMachine("m", dead)}, "m Fence dry", ""}})
+	play(t, 20, []scene{{"dry run", with(mode(v1alpha1.ModeDryRun), paused), machines{newMachine("m", dead)}, "m Hold paused dry", ""}})
 }
 
 func TestAPauseOfEitherPoolKeepsAFailedReplacement(t *testing.T) {

@@ -17,7 +17,7 @@ const (
 	Prewarm Action = "Prewarm"
 	// Hold: it is due, and something stands in the way.
 	Hold Action = "Hold"
-	// Fence: it is dead. Delete it and launch its replacement at once.
+	// Fence: it is dead. Delete it, unless that has been done, and launch its replacement at once.
 	Fence Action = "Fence"
 	// Replace: start a repair that brings up the replacement first.
 	Replace Action = "Replace"
@@ -37,6 +37,8 @@ const (
 	Keep Action = "Keep"
 	// Expire: it has been preserved for long enough. Delete it.
 	Expire Action = "Expire"
+	// Force: its drain has run out of time. Take the pods that are left.
+	Force Action = "Force"
 	// Leave: it is faulty and already being deleted.
 	Leave Action = "Leave"
 	// Terminate and Release are the two halves of a fence. They follow from a deletion, and are in no plan.
@@ -69,9 +71,14 @@ var Transitions = []Transition{
 	{machine.Replacing, Commit, machine.Draining},
 	{machine.Replacing, Commit, machine.Preserving},
 	{machine.Replacing, CallOff, machine.InService},
+	{machine.Rebooting, CallOff, machine.InService},
+	{machine.Rebooting, Force, machine.Rebooting},
+	{machine.Preserving, Force, machine.Preserving},
 	{machine.Preserving, Keep, machine.Preserved},
 	{machine.Preserving, Expire, machine.Draining},
 	{machine.Preserved, Expire, machine.Draining},
+	{machine.Draining, Force, machine.Draining},
+	{machine.Draining, Fence, machine.Draining},
 	{machine.Draining, Terminate, machine.Fencing},
 	{machine.Draining, Terminate, machine.Releasing},
 	{machine.Fencing, Terminate, machine.Releasing},

@@ -3,6 +3,10 @@ package decide
 import (
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/storm"
@@ -28,10 +32,12 @@ const (
 	RateLimited   Obstacle = "rate_limit"
 	Chained       Obstacle = "chain"
 	LocalVolume   Obstacle = "local_volume"
+	Replicas      Obstacle = "replicas"
+	Cordoned      Obstacle = "cordon"
 )
 
 // Obstacles lists them all.
-var Obstacles = []Obstacle{Veto, Disabled, Paused, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift, RateLimited, Chained, LocalVolume}
+var Obstacles = []Obstacle{Veto, Disabled, Paused, Invalid, NoBudget, InStorm, BackingOff, NoReplacement, Disrupting, ZonalShift, RateLimited, Chained, LocalVolume, Replicas, Cordoned}
 
 // StormHold is the rule by which a storm holds a repair.
 type StormHold int
@@ -41,6 +47,7 @@ const (
 	TakingTurns StormHold = iota
 	NodesReturning
 	ProofFailed
+	NoProofYet
 )
 
 // Step is the decision about one machine.
@@ -51,9 +58,10 @@ type Step struct {
 	Pool     *nodepool.Pool
 	Verdict  diagnosis.Verdict
 	Action   Action
-	// Obstacle is what stands in the way. A step that has none has a Note, which completes the action for people.
+	// Obstacle is what stands in the way, and Note completes the action for people. A step has at least one of them.
 	Obstacle Obstacle
 	Storm    StormHold
+	Replica  *ReplicaWait
 	Note     string
 	// At is when the step is expected to change, if that is known.
 	At time.Time
@@ -61,6 +69,8 @@ type Step struct {
 	DryRun bool
 	// TakesSlot steps spend budget, so only the disruption loop may take them.
 	TakesSlot bool
+	// Overdraws is set if it takes a slot even though other disruptions have used up the budget.
+	Overdraws bool
 	// OnProof is set on a Replace in a storm: it must launch a node in the machine's own pool.
 	OnProof bool
 	// Preserve keeps the machine for debugging where it would have been deleted.
@@ -69,6 +79,25 @@ type Step struct {
 	Chain machine.Chain
 	// Drain is set on a Keep while the machine has pods to lose.
 	Drain bool
+	// Evictions are the pods that a Force deletes. Clears is set if the machine may end with the pods that are left.
+	Evictions []Eviction
+	Clears    bool
+	// Overrides are the protected pods that the step takes.
+	Overrides []v1alpha1.Override
+}
+
+// Held reports whether something keeps the machine's repair from starting, or its removal from being hastened.
+func (s Step) Held() bool {
+	if s.Action == Leave {
+		return s.Obstacle != ""
+	}
+	return s.Action == Hold
+}
+
+// Eviction is the deletion of a pod, whatever protects it.
+type Eviction struct {
+	Pod   *corev1.Pod
+	Grace time.Duration
 }
 
 // PoolPlan is the state of a pool that has a repair block.
@@ -103,6 +132,8 @@ type Plan struct {
 	Unfit []machine.Machine
 	// Needed machines are empty for now, and must not be consolidated away.
 	Needed []machine.Machine
+	// Cordoned names the NodeClaims whose Nodes get no new pods.
+	Cordoned sets.Set[string]
 	// RecheckAt is when time alone will change the plan, or zero if it never will.
 	RecheckAt time.Time
 }

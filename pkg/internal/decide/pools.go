@@ -27,13 +27,13 @@ type poolTally struct {
 	guests []*subject
 	before nodepool.State
 	slots  int
-	// deadWaiting counts the dead nodes that need a slot, and freed the repairs that have made way for them.
-	deadWaiting, freed int
+	// fences counts the slots that dead nodes hold.
+	fences int
 	// turns counts the repairs in flight against the storm's window, and peers are the pools that take turns with this one.
 	turns     int
 	peers     []*poolTally
 	preserved int
-	// committed counts the Ready machines that this plan ends.
+	// committed counts the machines that this plan ends, of those that the rate limit counts.
 	committed int
 	launching bool
 	// boot is bootTime, once it has been worked out.
@@ -80,8 +80,9 @@ func (d *decider) tallySlots(t *poolTally) {
 		}
 		if s.verdict.Due && d.world.Shifted[s.Zone()] {
 			t.State.ShiftedZones = sets.List(sets.New(t.State.ShiftedZones...).Insert(s.Zone()))
-		} else if s.verdict.Dead() && s.phase == machine.InService && !s.Marked && Forbidden(s.Machine, s.pool) == "" && !s.slowedUntil().After(d.now) {
-			t.deadWaiting++
+		}
+		if s.fencing() {
+			t.fences++
 		}
 	}
 }
@@ -108,11 +109,17 @@ func (d *decider) tallyTurns() {
 	}
 }
 
+func (t *poolTally) takeTurn() {
+	for _, peer := range t.peers {
+		peer.turns++
+	}
+}
+
 func (d *decider) census() *storm.Census {
 	census := storm.NewCensus()
 	for _, s := range d.subjects {
 		switch {
-		case s.leaving():
+		case s.leaving() && !s.awaitsFence():
 		case s.pool.OptedIn():
 			if s.verdict.Initialized {
 				census.Add(s.PoolName(), s.Zone(), s.verdict.Unhealthy || lo.HasKey(d.missed, s.Node))
@@ -147,6 +154,9 @@ func (d *decider) tallyLaunches(t *poolTally, census *storm.Census, before nodep
 	t.State.Launches = backoff.Update(before, t.Config, t.Fingerprint, retry, launches, d.now)
 	t.Backoff = backoff.Decide(t.State.Launches, t.Config, launches)
 	d.recheck(t.Backoff.NextChange(d.now))
+	for _, b := range t.State.Losses.Batches {
+		d.slowLaunches(t, b.Chain)
+	}
 }
 
 func (d *decider) tallyStorm(t *poolTally, census *storm.Census, before *nodepool.Storm) {
@@ -172,10 +182,10 @@ func (d *decider) tallyStorm(t *poolTally, census *storm.Census, before *nodepoo
 }
 
 // inFlight reports whether the machine takes up a turn in a storm. A replacement that outlived its repair does until it
-// has started, or else every repair that is called off would add a machine.
+// has started, or else every repair that is called off would add a machine. A drain has had its proof, and may wait long.
 func (d *decider) inFlight(s *subject) bool {
 	if s.repair != nil {
-		return !machine.Is(s.Claim, v1.ConditionTypeInstanceTerminating) && !s.stalled()
+		return !s.leaving() || s.fencing()
 	}
 	return len(s.replaces) > 0 && !s.leaving() && !d.awaited[s.Claim.Name] && !s.verdict.Initialized &&
 		!s.verdict.Due && d.predecessorsKept(s)

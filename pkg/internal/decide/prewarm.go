@@ -24,8 +24,10 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 	fault := s.verdict.Fault
 	step := s.step(Wait, "repair is due at "+text.Time(fault.DueAt))
 	step.At = fault.DueAt
-	if Forbidden(s.Machine, s.pool) != "" || !prewarms(s, t) || s.Marked || d.world.Shifted[s.Zone()] || len(t.Backoff.Delays) > 0 ||
-		s.link.Links >= firstSlowLink || s.ready() && t.RateLimit.Reached() {
+	if !prewarms(s, t) || s.Marked || d.veto(s) != "" {
+		return step
+	}
+	if len(t.Backoff.Delays) > 0 || s.link.Links >= firstSlowLink || t.RateLimit.Reached() {
 		return step
 	}
 	startAt := fault.DueAt.Add(-t.bootTime())
@@ -36,14 +38,14 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 		return step
 	}
 	t.slots--
-	t.RateLimit.UnderWay += lo.Ternary(s.ready(), 1, 0)
+	t.RateLimit.UnderWay++
 	step.Action, step.TakesSlot = Prewarm, true
 	step.Note = fmt.Sprintf("%s, and the pool's machines take about %s to boot", step.Note, text.Duration(t.bootTime()))
 	return step
 }
 
 func prewarms(s *subject, t *poolTally) bool {
-	return t.Config.Prewarm && !t.InStorm() && !s.verdict.Fault.Reboot && !s.keptForVolumes()
+	return t.Config.Prewarm && !t.InStorm() && !s.verdict.Fault.Reboot && !s.verdict.Fault.Cordon
 }
 
 // early reports whether the machine's replacement was launched ahead of a fault that has yet to fall due.

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
@@ -13,10 +12,10 @@ import (
 // fewestAllowed keeps a percentage from stopping repair in a small pool after a node or two.
 const fewestAllowed = 3
 
-// RateLimit is how many of a pool's Ready machines repair may end within the window.
+// RateLimit is how many of a pool's machines repair may end or reboot within the window, without a confirmed death.
 type RateLimit struct {
 	Allowed int
-	// Ended counts those within the window, and UnderWay those whose repair has started. A reboot that fails ends its machine.
+	// Ended counts those within the window, and UnderWay those whose repair has started.
 	Ended, UnderWay int
 	// Used is their sum, without the repairs that this plan starts.
 	Used int
@@ -24,33 +23,63 @@ type RateLimit struct {
 	Until time.Time
 }
 
-// Reached reports whether no more repairs of Ready machines may start.
+// Reached reports whether no more of the repairs that it counts may start.
 func (r RateLimit) Reached() bool { return r.Ended+r.UnderWay >= r.Allowed }
 
-// ready reports whether the machine is one that the rate limit counts.
-func (s *subject) ready() bool {
-	return s.served() && machine.Ready(s.Node) == corev1.ConditionTrue
+// counts reports whether the rate limit has a say in that repair of the machine.
+func (d *decider) counts(s *subject, action Action) bool {
+	if !s.served() || s.ConfirmedDead() {
+		return false
+	}
+	return action == Reboot || !s.rebootedWithinWindow(d.now)
+}
+
+// rebootedWithinWindow reports whether the machine has been counted already, for its reboot.
+func (s *subject) rebootedWithinWindow(at time.Time) bool {
+	return s.rebooted() && lo.LastOrEmpty(machine.Reboots.Value(s.Claim)).Add(s.pool.Config.RateWindow).After(at)
 }
 
 func (d *decider) rateLimit(t *poolTally) RateLimit {
 	cfg := t.Config
 	r := RateLimit{
-		Allowed: cfg.RateLimit.Of(lo.CountBy(t.members, func(s *subject) bool { return !d.awaited[s.Claim.Name] && !s.preservation.Parked() })),
-		UnderWay: lo.CountBy(t.members, func(s *subject) bool {
-			return (s.repair != nil || s.phase == machine.Rebooting) && !s.leaving() && s.ready()
-		}),
+		Allowed:  cfg.RateLimit.Of(d.size(t)),
+		UnderWay: lo.CountBy(t.members, func(s *subject) bool { return s.repair != nil && !s.leaving() && d.counts(s, Commit) }),
 	}
 	if cfg.RateLimit.Percent {
 		r.Allowed = max(r.Allowed, fewestAllowed)
 	}
 	for _, b := range slices.Backward(t.State.Losses.Batches) {
-		if until := b.Through.Add(cfg.RateWindow); b.Ready > 0 && until.After(d.now) {
-			reached := r.Reached()
-			if r.Ended += b.Ready; !reached && r.Reached() {
-				r.Until = until
-			}
+		until := b.Through.Add(cfg.RateWindow)
+		if b.Unconfirmed == 0 || !until.After(d.now) {
+			continue
+		}
+		reached := r.Reached()
+		r.Ended += b.Unconfirmed
+		if !reached && r.Reached() {
+			r.Until = until
 		}
 	}
 	r.Used = r.Ended + r.UnderWay
 	return r
+}
+
+// size is how many machines the pool had before its trouble began, or has healthy now if that is more. A count of all its
+// machines would grow with each that is launched for the pods of a silent one, and shrink with each that is ended.
+func (d *decider) size(t *poolTally) int {
+	began, before := d.now, 0
+	for _, b := range t.State.Losses.Batches {
+		if b.Through.Add(t.Config.RateWindow).After(d.now) && b.Chain.Links <= 1 {
+			began, before = lo.Earliest(began, b.FaultAt.Time), before+b.Nodes
+		}
+	}
+	members := lo.Filter(t.members, func(s *subject, _ int) bool {
+		return !d.awaited[s.Claim.Name] && !s.preservation.Parked() && d.lostAt(s).IsZero()
+	})
+	for _, s := range members {
+		if s.verdict.Unhealthy {
+			began = lo.Earliest(began, s.verdict.Fault.Since)
+		}
+	}
+	before += lo.CountBy(members, func(s *subject) bool { return s.Claim.CreationTimestamp.Time.Before(began) })
+	return max(before, lo.CountBy(members, func(s *subject) bool { return s.verdict.Healthy() && !s.leaving() }))
 }

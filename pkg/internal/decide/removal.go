@@ -1,10 +1,10 @@
 package decide
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -19,45 +19,98 @@ func MayRemove(m machine.Machine, pool *nodepool.Pool) bool {
 }
 
 // MustFence reports whether a deleting machine has no kubelet to drain it, or to stop what is left on it as its
-// instance goes.
-func MustFence(m machine.Machine, cfg *nodepool.Config, now time.Time) bool {
-	verdict, silent := diagnosis.Diagnose(cfg, m.Claim, m.Node, now), machine.Ready(m.Node) == corev1.ConditionUnknown
-	terminating := machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating)
-	// What kept a machine from joining may also hang its shutdown, which stock never forces.
-	if verdict.Due && (verdict.Fault.Kind == diagnosis.Dead || verdict.Fault.Kind == diagnosis.Stuck && (silent || m.Node == nil && terminating)) {
+// instance goes. While it has something to lose, the plan must have cleared it.
+func MustFence(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
+	if terminating(m) && m.Silent() && !m.Carries().Empty() {
 		return true
 	}
-	return silent && terminating && !m.Carries().Empty()
+	verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
+	if !fenceable(m, verdict) {
+		return false
+	}
+	if !m.HasClaim() { // no plan has it, and stock collects its instance as an orphan
+		return !keptForVolumes(m, pool, verdict)
+	}
+	return m.Cleared() || m.Carries().Idle() || terminating(m)
 }
 
-// DrainDeadline returns when a deleting machine's drain must end, or zero if nothing bounds it yet.
-func DrainDeadline(m machine.Machine, cfg *nodepool.Config, deletedAt, now time.Time) time.Time {
-	verdict := diagnosis.Diagnose(cfg, m.Claim, m.Node, now)
-	if keptForVolumes(m, cfg, verdict) && !machine.Is(m.Claim, v1.ConditionTypeDrained) {
-		return time.Time{} // whoever deleted it did not ask to override a PDB
+// OwnsDrain reports whether a deleting machine must be kept from stock's termination, which would end it with pods that
+// still serve, or force them out at a deadline that cannot be taken back.
+func OwnsDrain(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
+	if machine.RepairOf.Get(m.Claim) == nil || m.Cleared() || terminating(m) {
+		return false
 	}
-	if preservation := machine.PreservationOf.Get(m.Claim); preservation != nil && !preservation.Parked() {
-		return preservation.DrainBy.Time
+	if pool.LeftToStock() || !pool.OptedIn() {
+		return false
 	}
-	if repair := machine.RepairOf.Get(m.Claim); repair != nil && !repair.Prewarm {
-		return deletedAt.Add(repair.DrainBound.Duration)
+	return m.Carries().Workload || keptForVolumes(m, pool, diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now))
+}
+
+// drainDeadline returns until when a leaving machine's pods are protected, and the most grace that they get after that.
+// It is zero unless a fault is there now: a node that is well again is drained as politely as any other.
+func drainDeadline(m machine.Machine, v diagnosis.Verdict) (deadline time.Time, bound time.Duration) {
+	began := drainBegan(m)
+	if own := m.Claim.Spec.TerminationGracePeriod; own != nil && machine.RepairOf.Get(m.Claim) != nil {
+		deadline, bound = began.Add(own.Duration), own.Duration // as stock would, were the drain its own
 	}
-	if verdict.Due && verdict.Fault.Kind == diagnosis.Stuck {
-		return deletedAt.Add(verdict.Fault.DrainBound)
+	if !v.Due || v.Fault.Flapping || v.Fault.Cordon || v.Fault.DrainBound == nodepool.Never {
+		return deadline, bound
 	}
-	// The rest were deleted for some other reason. A deadline cannot be taken back, so theirs is set only once it has
-	// come: until then the node may recover, and its PDBs must hold.
-	var bounds []time.Time
-	if verdict.Due {
-		bounds = append(bounds, lo.Latest(deletedAt, lo.Ternary(verdict.Fault.Requested, deletedAt, verdict.Fault.DueAt)).Add(verdict.Fault.DrainBound))
+	if !v.Fault.Requested { // which is always due just now
+		began = lo.Latest(began, v.Fault.DueAt)
 	}
-	if machine.Is(m.Claim, v1.ConditionTypeDrained) && !machine.Is(m.Claim, v1.ConditionTypeVolumesDetached) {
-		bounds = append(bounds, machine.Since(m.Claim, v1.ConditionTypeDrained).Add(cfg.DrainBound))
+	if at := began.Add(v.Fault.DrainBound); deadline.IsZero() || at.Before(deadline) {
+		return at, v.Fault.DrainBound
 	}
-	if first := lo.Earliest(bounds...); !first.After(now) {
-		return first
+	return deadline, bound
+}
+
+func drainBegan(m machine.Machine) time.Time {
+	if p := machine.PreservationOf.Get(m.Claim); p != nil && !p.Parked() {
+		return p.DrainBy.Add(-machine.RepairOf.Value(m.Claim).DrainBound.Duration)
 	}
-	return time.Time{}
+	return lo.FromPtr(cmp.Or(m.Claim.DeletionTimestamp, lo.FromPtr(m.Node).DeletionTimestamp)).Time
+}
+
+// DrainEnd returns when a deleting machine's drain is forced as things stand, by repair or by stock, or the zero time.
+func DrainEnd(m machine.Machine, pool *nodepool.Pool, now time.Time) time.Time {
+	var ours, stocks time.Time
+	if !OwnsDrain(m, pool, now) {
+		stocks = m.Deadline()
+	}
+	if MayRemove(m, pool) {
+		verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
+		if !keptForVolumes(m, pool, verdict) {
+			ours, _ = drainDeadline(m, verdict)
+		}
+	}
+	return lo.Earliest(lo.Compact([]time.Time{ours, stocks})...)
+}
+
+// StockDeadline returns the deadline that ends stock's wait for a deleting machine's DaemonSets and volumes. It cannot be
+// taken back, so it is zero until it has come, and while stock could use it on a workload.
+func StockDeadline(m machine.Machine, pool *nodepool.Pool, now time.Time) time.Time {
+	drained := machine.Is(m.Claim, v1.ConditionTypeDrained)
+	if !drained && m.Carries().Workload && !m.Cleared() {
+		return time.Time{}
+	}
+	deadline := DrainEnd(m, pool, now)
+	if drained && !machine.Is(m.Claim, v1.ConditionTypeVolumesDetached) {
+		deadline = lo.Earliest(lo.Compact([]time.Time{deadline, DetachEnd(m, pool)})...)
+	}
+	if deadline.After(now) {
+		return time.Time{}
+	}
+	return deadline
+}
+
+// DetachEnd returns how long a drained machine waits for its volumes. With the pods gone, Never has nothing to protect.
+func DetachEnd(m machine.Machine, pool *nodepool.Pool) time.Time {
+	bound := pool.Config.DrainBound
+	if bound == nodepool.Never {
+		bound = nodepool.DefaultDrainBound
+	}
+	return machine.Since(m.Claim, v1.ConditionTypeDrained).Add(bound)
 }
 
 // DetachBound is how long a fenced Node is kept for its volumes to be detached. Kubernetes begins that at once only

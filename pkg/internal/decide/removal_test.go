@@ -16,8 +16,11 @@ import (
 
 type options = []testutil.Option
 
-// defaults has a toleration of 5m, a drain bound of 10m and an initialization timeout of 30m.
-var defaults = testutil.Config(v1alpha1.Repair{})
+var (
+	// defaults has a toleration of 5m, a drain bound of 10m and an initialization timeout of 30m.
+	defaults = testutil.Pool("pool", "1", v1alpha1.Repair{})
+	cleared  = testutil.Stored(machine.RepairOf, machine.Repair{ClearedAs: "Unknown"})
+)
 
 func TestMustFence(t *testing.T) {
 	terminating := testutil.ClaimCondition(v1.ConditionTypeInstanceTerminating, metav1.ConditionTrue, 0)
@@ -32,7 +35,10 @@ func TestMustFence(t *testing.T) {
 		"silent and not due":                 {options{testutil.Silent(5*time.Minute - time.Second)}, pods, false},
 		"dead":                               {options{testutil.Silent(5 * time.Minute)}, machine.Load{}, true},
 		"stuck":                              {options{testutil.Uninitialized(time.Hour)}, pods, false},
-		"stuck and silent":                   {options{testutil.Uninitialized(time.Hour), testutil.Silent(0)}, pods, true},
+		"dead, with pods":                    {options{testutil.Silent(time.Hour)}, pods, false},
+		"dead, with a disk":                  {options{testutil.Silent(time.Hour)}, machine.Load{Local: []machine.LocalClaim{{}}}, false},
+		"dead and cleared":                   {options{testutil.Silent(time.Hour), cleared}, pods, true},
+		"stuck, silent and cleared":          {options{testutil.Uninitialized(time.Hour), testutil.Silent(0), cleared}, pods, true},
 		"booting and silent":                 {options{testutil.Uninitialized(time.Minute), testutil.Silent(0)}, pods, false},
 		"terminating and empty":              {options{terminating, testutil.Silent(0)}, machine.Load{}, false},
 		"shutting down with pods":            {options{terminating}, pods, false},
@@ -45,35 +51,53 @@ func TestMustFence(t *testing.T) {
 	}
 }
 
-func TestDrainDeadline(t *testing.T) {
+func TestStockGetsNoDeadlineThatItCouldUseOnAWorkload(t *testing.T) {
 	in := func(d time.Duration) time.Time { return testutil.Now.Add(d) }
 	drained := func(ago time.Duration) testutil.Option {
 		return testutil.ClaimCondition(v1.ConditionTypeDrained, metav1.ConditionTrue, ago)
 	}
-	repair := testutil.Stored(machine.RepairOf, machine.Repair{DrainBound: metav1.Duration{Duration: 3 * time.Minute}})
-	preserving := testutil.Stored(machine.PreservationOf, machine.Preservation{DrainBy: testutil.Ago(-time.Second), Until: testutil.Ago(-time.Hour)})
-	prewarmed := testutil.Machine("m", testutil.NotReady(time.Minute), testutil.Stored(machine.RepairOf, machine.Repair{Prewarm: true}))
-	NewWithT(t).Expect(DrainDeadline(prewarmed, defaults, testutil.Now, testutil.Now)).To(BeZero(), "prewarmed, and not due")
+	empty, sick := func(m *machine.Machine) { m.Load = &machine.Load{} }, testutil.NotReady(time.Hour)
 	for name, tc := range map[string]struct {
 		machine    options
 		deletedAgo time.Duration
 		want       time.Time
 	}{
-		"healthy":                   {nil, time.Hour, time.Time{}},
-		"repair":                    {options{repair}, time.Minute, in(2 * time.Minute)},
-		"being preserved":           {options{repair, preserving}, time.Minute, in(time.Second)},
-		"stuck":                     {options{testutil.Uninitialized(time.Hour)}, time.Minute, in(9 * time.Minute)},
-		"sick, and may yet recover": {options{testutil.NotReady(time.Hour)}, 9 * time.Minute, time.Time{}},
-		"sick for the whole bound":  {options{testutil.NotReady(time.Hour)}, 10 * time.Minute, in(0)},
-		"fell due lately":           {options{testutil.NotReady(14 * time.Minute)}, time.Hour, time.Time{}},
-		"fell due a bound ago":      {options{testutil.NotReady(15 * time.Minute)}, time.Hour, in(0)},
-		"requested":                 {options{testutil.Annotated(v1alpha1.RequestedAnnotationKey, "why")}, 11 * time.Minute, in(-time.Minute)},
+		"healthy":                   {options{empty}, time.Hour, time.Time{}},
+		"with workload":             {options{sick}, time.Hour, time.Time{}},
+		"stuck":                     {options{testutil.Uninitialized(time.Hour), empty}, 11 * time.Minute, in(-time.Minute)},
+		"sick, and may yet recover": {options{sick, empty}, 9 * time.Minute, time.Time{}},
+		"sick for the whole bound":  {options{sick, empty}, 10 * time.Minute, in(0)},
+		"fell due lately":           {options{testutil.NotReady(14 * time.Minute), empty}, time.Hour, time.Time{}},
+		"fell due a bound ago":      {options{testutil.NotReady(15 * time.Minute), empty}, time.Hour, in(0)},
+		"requested":                 {options{testutil.Annotated(v1alpha1.RequestedAnnotationKey, "why"), empty}, 11 * time.Minute, in(-time.Minute)},
 		"volumes detaching":         {options{drained(9 * time.Minute)}, time.Hour, time.Time{}},
 		"volumes stuck":             {options{drained(10 * time.Minute)}, time.Hour, in(0)},
 		"volumes detached":          {options{drained(time.Hour), testutil.ClaimCondition(v1.ConditionTypeVolumesDetached, metav1.ConditionTrue, 0)}, time.Hour, time.Time{}},
 	} {
 		m := testutil.Machine("m", tc.machine...)
-		NewWithT(t).Expect(DrainDeadline(m, defaults, in(-tc.deletedAgo), testutil.Now)).To(BeTemporally("==", tc.want), name)
+		m.Claim.DeletionTimestamp = new(testutil.Ago(tc.deletedAgo))
+		NewWithT(t).Expect(StockDeadline(m, defaults, testutil.Now)).To(BeTemporally("==", tc.want), name)
+	}
+}
+
+func TestOwnsDrain(t *testing.T) {
+	disk := machine.Load{Local: []machine.LocalClaim{{}}}
+	for name, tc := range map[string]struct {
+		machine options
+		load    machine.Load
+		want    bool
+	}{
+		"someone else's deletion":      {nil, machine.Load{Workload: true}, false},
+		"a repair":                     {options{testutil.Repairing()}, machine.Load{Workload: true}, true},
+		"once it is empty":             {options{testutil.Repairing()}, machine.Load{Volumes: true}, false},
+		"once it is cleared":           {options{testutil.Silent(0), cleared}, machine.Load{Workload: true}, false},
+		"back after it was cleared":    {options{cleared}, machine.Load{Workload: true}, true},
+		"a disk, on request":           {options{testutil.Repairing(), testutil.Annotated(v1alpha1.RequestedAnnotationKey, "")}, disk, false},
+		"a disk, if that is withdrawn": {options{testutil.Repairing()}, disk, true},
+	} {
+		m := testutil.Machine("m", append(tc.machine, testutil.Deleted)...)
+		m.Load = &tc.load
+		NewWithT(t).Expect(OwnsDrain(m, defaults, testutil.Now)).To(Equal(tc.want), name)
 	}
 }
 

@@ -41,22 +41,11 @@ func (d *decider) judgeReplacement(s *subject) {
 // away, unless the operator has said to touch nothing there.
 func (d *decider) discardGuest(s *subject) (Step, bool) {
 	guest := s.guest
-	forbidden := machine.Vetoed(s.Claim, s.Node) || s.pool.OptedIn() && Forbidden(s.Machine, s.pool) != "" || s.pool != nil && s.pool.Pause != nil
-	if guest == nil || guest.pool.Paused() || !guest.verdict.LaunchFailed || s.Carries().Workload || len(s.Carries().Local) > 0 || forbidden || d.world.Shifted[s.Zone()] {
+	if guest == nil || !guest.verdict.LaunchFailed || !s.Carries().Idle() {
+		return Step{}, false
+	}
+	if d.veto(s) != "" || d.veto(guest) != "" {
 		return Step{}, false
 	}
 	return guest.step(Discard, "it was launched for a repair in NodePool "+guest.pool.Name+", and runs no workload"), true
-}
-
-// makesWay reports whether a repair that is getting nowhere should give its slot to a dead node.
-func (d *decider) makesWay(s *subject, t *poolTally, faulty bool) bool {
-	if t.slots+t.freed >= t.deadWaiting || t.InStorm() || s.verdict.Fault.Kind == diagnosis.Dead {
-		return false
-	}
-	slowAt := s.repair.StartedAt.Add(t.Config.Probation)
-	if d.recheck(slowAt); !faulty && slowAt.After(d.now) {
-		return false
-	}
-	t.freed++
-	return true
 }

@@ -35,6 +35,12 @@ var (
 	sick       = testutil.NotReady(hour)
 	stuck      = testutil.Uninitialized(hour)
 	vetoed     = testutil.Annotated(v1.DoNotRepairAnnotationKey, "true")
+	// stopped and hung are deaths that the cloud confirms.
+	stopped = testutil.Condition(v1alpha1.NodeInstanceHealthy, "False", "Stopped", minute)
+	hung    = func(m *machine.Machine) {
+		dead(m)
+		testutil.Condition(v1alpha1.NodeInstanceHealthy, "False", "InstanceCheckFailed", minute)(m)
+	}
 	// idle and withVolume set what the node carries. By default that is workload.
 	idle       = testutil.Annotated("load", "none")
 	withVolume = testutil.Annotated("load", "volume")

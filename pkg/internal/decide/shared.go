@@ -133,7 +133,7 @@ func (d *decider) missedReturns(peers func() []peer) map[*corev1.Node]time.Time 
 }
 
 func (s *subject) silent() bool {
-	return s.verdict.Unhealthy && s.verdict.Fault.Kind == diagnosis.Dead && !s.leaving()
+	return s.verdict.Unhealthy && s.verdict.Fault.Kind == diagnosis.Dead && (!s.leaving() || s.awaitsFence())
 }
 
 // returnedAt says when a silent node last came back by itself in a way that bears on the pool's storm. Another pool's

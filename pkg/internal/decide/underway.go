@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
@@ -19,8 +18,6 @@ const (
 	simulationLife = time.Minute
 	// joinSlack is how much more than twice the old node's time to join a replacement may take without being late.
 	joinSlack = 20 * time.Second
-	// settleTime is how long after its drain's bound a preserved machine's pods have to stop, and their volumes to detach.
-	settleTime = 15 * time.Second
 )
 
 // advance decides about a machine that is leaving, or whose repair is under way.
@@ -31,54 +28,65 @@ func (d *decider) advance(s *subject) (Step, bool) {
 	case machine.Preserving, machine.Preserved:
 		return d.keep(s), true
 	case machine.Prewarming, machine.Replacing:
-		t := d.pools[s.PoolName()]
-		if step, ok := d.callOff(s, t); ok {
-			return step, true
-		}
-		if s.verdict.Dead() && !t.InStorm() {
-			return d.commit(s, t, "it is dead"), true
-		}
-		return d.await(s, t), true
-	case machine.InService, machine.Rebooting:
+		return d.proceed(s, d.pools[s.PoolName()]), true
+	case machine.Rebooting:
+		return d.superviseReboot(s)
+	case machine.InService:
 	}
 	return Step{}, false
 }
 
-func (d *decider) leave(s *subject) (Step, bool) {
-	step, wait := s.step(Leave, "it is being deleted"), machine.WaitOf.Value(s.Claim)
-	shown := s.repair != nil || wait.For != "" || s.verdict.Due && s.preservation == nil
-	// The stored wait comes only after some seconds, and lags behind the drain.
-	switch drained := machine.Is(s.Claim, v1.ConditionTypeDrained); {
-	case s.phase != machine.Draining:
-		step.Note = "it is being fenced"
-	case drained && wait.For == machine.AwaitPods:
-		wait = machine.Wait{}
-	case !drained && s.Node != nil && !s.verdict.Dead() && (wait.For == "" || wait.For == machine.AwaitPods):
-		step.Note, wait.For, wait.Until.Time = "it is being drained", machine.AwaitPods, cmp.Or(s.Deadline(), wait.Until.Time)
+// proceed takes a repair that has started one step further.
+func (d *decider) proceed(s *subject, t *poolTally) Step {
+	if step, ok := d.callOff(s, t); ok {
+		return step
 	}
-	if wait.For != "" {
-		step.Note, step.At = step.Note+", and waits "+DescribeWait(wait), wait.Until.Time
+	if !s.verdict.Dead() {
+		return d.await(s, t)
 	}
-	return step, shown
+	// To wait here would be to keep the slot, and the turn, from the machine that it waits for.
+	if wait := d.replicaWait(s, s.Carries().Objects); wait != nil {
+		return calledOff(s.holdForReplica(wait))
+	}
+	var step Step
+	if t.InStorm() {
+		step = d.await(s, t)
+	} else {
+		step = d.commit(s, t, "it is dead")
+	}
+	if step.Action != CallOff {
+		step.Clears = true
+		d.take(s, s.Carries().Objects, &step)
+	}
+	return step
+}
+
+func calledOff(hold Step) Step {
+	hold.Action, hold.DryRun = CallOff, false
+	return hold
+}
+
+// ruledOut returns what keeps a repair that has started from going on, whatever the state of the machine.
+func (d *decider) ruledOut(s *subject) Obstacle {
+	veto := d.veto(s)
+	if veto == "" && !s.pool.Enabled() {
+		return Disabled
+	}
+	return veto
 }
 
 // callOff finds a reason why a repair must not go on.
 func (d *decider) callOff(s *subject, t *poolTally) (Step, bool) {
 	step := s.step(CallOff, "")
-	switch step.Obstacle = Forbidden(s.Machine, s.pool); {
+	step.Obstacle = d.ruledOut(s)
+	switch {
 	case step.Obstacle != "":
-	case !s.pool.Enabled():
-		step.Note = "the NodePool's repair mode is " + string(s.pool.Config.Mode)
 	case !s.verdict.Due && !s.early():
 		step.Note = "the node recovered"
+	case s.onlyCordoned():
+		step.Obstacle = Cordoned
 	case s.repair.Silent && s.verdict.Fault.Kind != diagnosis.Dead:
 		step.Note = "its kubelet is back, so the repair starts again with room for all its pods"
-	case s.keptForVolumes():
-		step.Obstacle = LocalVolume
-	case d.world.Shifted[s.Zone()]:
-		step.Obstacle = ZonalShift
-	case t.Budget.Allowed == 0:
-		step.Obstacle = NoBudget
 	case s.early() && t.InStorm():
 		step.Note = "a storm has begun, in which no replacement is launched early"
 	case s.early() && (!prewarms(s, t) || s.verdict.Fault.DueAt.Sub(d.now) > 2*t.bootTime()+time.Minute):
@@ -92,7 +100,6 @@ func (d *decider) callOff(s *subject, t *poolTally) (Step, bool) {
 func (d *decider) await(s *subject, t *poolTally) Step {
 	var pending []string
 	var proof *subject
-	faulty := false
 	for _, name := range s.repair.Replacements {
 		r := d.byName[name]
 		if r == nil || r.leaving() {
@@ -110,7 +117,6 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		if !verdict.Healthy() || !machine.Is(r.Claim, v1.ConditionTypeInitialized) {
 			pending = append(pending, name)
 		}
-		faulty = faulty || verdict.Unhealthy
 		if r.pool == s.pool && proof == nil && !r.rebooted() {
 			proof = r
 		}
@@ -124,8 +130,6 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		return s.step(CallOff, "a storm has begun, so the repair must start again on proof")
 	case len(s.repair.Replacements) == 0 && d.now.Sub(s.repair.StartedAt.Time) > simulationLife:
 		return s.step(CallOff, "the repair was interrupted, and starts again")
-	case len(pending) > 0 && d.makesWay(s, t, faulty):
-		return lost(s, machine.Setback{Cause: machine.MadeWay})
 	case len(pending) > 0:
 		return s.step(Await, fmt.Sprintf("waiting for the replacement %s to be ready", text.List(pending)))
 	case t.InStorm():
@@ -148,9 +152,7 @@ func (d *decider) awaitProof(s *subject, t *poolTally, proof *subject) Step {
 		step.Action, step.Obstacle, step.Note = Await, "", step.Why()
 		return step
 	}
-	// A replacement that joined late was probably cut off too, and may only be the first of all to come back.
-	trusted := s.verdict.Fault.Kind == diagnosis.Dead && timeToJoin(proof.Claim) <= 2*timeToJoin(s.Claim)+joinSlack
-	if !trusted && !proof.verdict.Proven(d.now) {
+	if !d.proves(proof, s) {
 		step := s.step(Await, fmt.Sprintf("a storm is on, so the replacement %s must stay healthy until %s", proof.Claim.Name, text.Time(proof.verdict.ProvenAt)))
 		step.At = proof.verdict.ProvenAt
 		return step
@@ -158,52 +160,31 @@ func (d *decider) awaitProof(s *subject, t *poolTally, proof *subject) Step {
 	return d.commit(s, t, fmt.Sprintf("the replacement %s has shown that the pool can make a healthy node", proof.Claim.Name))
 }
 
+// proves reports whether a new machine has shown what a storm asks before the old one may go.
+func (d *decider) proves(proof, old *subject) bool {
+	if proof.verdict.Proven(d.now) {
+		return true
+	}
+	// A replacement that joined late was probably cut off too, and may only be the first of all to come back.
+	prompt := timeToJoin(proof.Claim) <= 2*timeToJoin(old.Claim)+joinSlack
+	return proof.verdict.Healthy() && prompt && old.verdict.Fault.Kind == diagnosis.Dead
+}
+
 func timeToJoin(claim *v1.NodeClaim) time.Duration {
 	return max(machine.Since(claim, v1.ConditionTypeRegistered).Sub(claim.CreationTimestamp.Time), 0)
 }
 
 func (d *decider) commit(s *subject, t *poolTally, why string) Step {
-	if s.ready() {
-		// The limit was checked at the start, but it may have shrunk, or the node may have become Ready since.
+	if d.counts(s, Commit) {
+		// The limit was checked at the start, but it may have shrunk, or the cloud may have taken its word back.
 		if t.RateLimit.Ended+t.committed >= t.RateLimit.Allowed {
-			step := s.hold(RateLimited, t.RateLimit.Until)
-			step.Action = CallOff
-			return step
+			return calledOff(s.hold(RateLimited, t.RateLimit.Until))
 		}
 		t.committed++
 	}
 	step := s.step(Commit, why)
 	// A silent kubelet cannot be drained, and only a drained machine may be kept.
-	step.Preserve = s.Node != nil && machine.Ready(s.Node) != corev1.ConditionUnknown && d.preserve(s, t)
-	return step
-}
-
-func (d *decider) keep(s *subject) Step {
-	p := s.preservation
-	step := s.step(Keep, "preserved until "+text.Time(p.Until.Time))
-	step.At = p.Until.Time
-	switch {
-	case s.keptForVolumes():
-		step.At, step.Note = time.Time{}, "preserved, as "+step.describeVolumes()
-	case !p.Parked():
-		step.Note = "being drained until " + text.Time(p.DrainBy.Time) + " at the latest, then " + step.Note
-		if s.Carries().Empty() || !MayRemove(s.Machine, s.pool) {
-			break
-		}
-		step.Drain = s.Carries().Workload
-		d.recheck(p.DrainBy.Add(settleTime), lo.Ternary(step.Drain, d.now.Add(time.Second), time.Time{}))
-		if !p.DrainBy.Add(settleTime).After(d.now) || s.verdict.Dead() {
-			step.Action, step.Drain, step.Note = Expire, false, "it could not be emptied, and so is not preserved"
-		}
-	case p.Until.After(d.now):
-	case machine.Vetoed(s.Claim, s.Node):
-		step.Note = "preserved until the annotation karpenter.sh/do-not-repair is removed"
-	case s.pool.OptedIn() && !s.pool.Enabled():
-		step.Note = "preserved until the NodePool's repair mode is Enabled again"
-	case s.pool.Paused():
-		step.Note = "preserved for as long as " + s.pool.Pause.String()
-	default:
-		step.Action, step.Note = Expire, "it was preserved until "+text.Time(p.Until.Time)
-	}
+	step.Preserve = s.Node != nil && !s.Silent() && d.preserve(s, t)
+	d.noteOutages(s)
 	return step
 }

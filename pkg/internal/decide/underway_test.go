@@ -46,7 +46,7 @@ func TestUnderWay(t *testing.T) {
 		{"replacement failed", nil, machines{old(sick), replacement(stuck)}, "old CallOff no_replacement, new Discard", "failed"},
 		{"recovered", nil, machines{old(), ready}, "old CallOff", "recovered"},
 		{"vetoed", nil, machines{old(dead, vetoed), ready}, "old CallOff veto", "do-not-repair"},
-		{"dry run", with(mode(v1alpha1.ModeDryRun)), machines{old(sick), ready}, "old CallOff", "DryRun"},
+		{"dry run", with(mode(v1alpha1.ModeDryRun)), machines{old(sick), ready}, "old CallOff disabled", "DryRun"},
 		{"block removed", with(noBlock), machines{old(sick), ready}, "old CallOff disabled", "no repair block"},
 		{"budget closed", with(budget("0")), machines{old(sick), ready}, "old CallOff budget", "budget"},
 		{"too late to call off", nil, machines{old(vetoed, testutil.Deleted), ready}, "old Leave", ""},
@@ -85,7 +85,7 @@ func TestPreserving(t *testing.T) {
 		{"a static pool without", with(one, static, limit("4")), machines{a}, "a Discard", ""},
 		{"expired", nil, machines{newMachine("p", parked(0))}, "p Expire", ""},
 		{"expired and vetoed", nil, machines{newMachine("p", parked(0), vetoed)}, "p Keep", "do-not-repair"},
-		{"expired and disabled", with(mode(v1alpha1.ModeDisabled)), machines{newMachine("p", parked(0))}, "p Keep", "Enabled again"},
+		{"expired and disabled", with(mode(v1alpha1.ModeDisabled)), machines{newMachine("p", parked(0))}, "p Keep", "mode is Disabled"},
 		{"a record with no end", nil, machines{newMachine("p", testutil.Annotated(v1alpha1.PreservedKey, "{}"))}, "", ""},
 	})
 }

@@ -4,8 +4,6 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
@@ -28,53 +26,20 @@ func TestLocalVolumes(t *testing.T) {
 		{"no reboot", with(rebootWhenSick), machines{newMachine("m", sick, localDisk)}, "m Hold local_volume", ""},
 		{"stuck", nil, machines{newMachine("m", stuck, idle, localDisk)}, "m Hold local_volume", ""},
 		{"requested, with an older fault", nil, machines{newMachine("m", sick, asked, localDisk)}, "m Replace", ""},
-		{"dead", nil, machines{newMachine("m", dead, localDisk)}, "m Fence", ""},
+		{"silent", nil, machines{newMachine("m", dead, localDisk)}, "m Hold local_volume", ""},
+		{"hung", nil, machines{newMachine("m", hung, localDisk)}, "m Hold local_volume", ""},
+		{"stopped", nil, machines{newMachine("m", stopped, localDisk)}, "m Hold local_volume", ""},
+		{"stuck and silent", nil, machines{newMachine("m", stuck, dead, idle, localDisk)}, "m Hold local_volume", ""},
+		{"terminated", nil, machines{newMachine("m", testutil.Condition(v1alpha1.NodeInstanceHealthy, "False", "Terminated", 0), localDisk)}, "m Fence", ""},
+		{"silent, on request", nil, machines{newMachine("m", dead, asked, localDisk)}, "m Fence", ""},
+		{"silent, and deleted by someone else", nil, machines{newMachine("m", dead, testutil.Deleted, localDisk)}, "m Leave local_volume", "kubectl repair request m"},
+		{"sick, and deleted by someone else", nil, machines{newMachine("m", sick, testutil.Deleted, localDisk)}, "m Leave local_volume", ""},
+		{"deleted, and then requested", nil, machines{newMachine("m", dead, testutil.Deleted, asked, localDisk)}, "m Fence", ""},
+		{"it takes no slot", with(budget("1")), machines{newMachine("a", dead, localDisk), newMachine("b", dead)}, "a Hold local_volume, b Fence", ""},
 		{"released", release, machines{newMachine("m", sick, localDisk)}, "m Replace", ""},
 		{"one appears before the drain", nil, machines{old(sick, localDisk), replacement(testutil.Healthy(0))}, "old CallOff local_volume", ""},
 		{"preserved past its time", nil, machines{newMachine("m", sick, parked(-minute), localDisk)}, "m Keep", "ns/data"},
 	})
-}
-
-func TestNoDeadlineForAKeptNodeThatSomeoneElseDeleted(t *testing.T) {
-	g, m := NewWithT(t), newMachine("m", testutil.NotReady(5*hour), testutil.Deleted)
-	bounded := func() bool {
-		return !decide.DrainDeadline(m, testutil.Config(v1alpha1.Repair{}), testutil.Now.Add(-5*hour), testutil.Now).IsZero()
-	}
-	g.Expect(bounded()).To(BeTrue())
-	m.Load = &machine.Load{Local: dataClaim}
-	g.Expect(bounded()).To(BeFalse())
-	testutil.Annotated(v1alpha1.RequestedAnnotationKey, "go")(&m)
-	g.Expect(bounded()).To(BeTrue())
-}
-
-func TestWhenABudgetOutlastsTheDeadline(t *testing.T) {
-	const keep, release = v1alpha1.LocalVolumesKeep, v1alpha1.LocalVolumesRelease
-	for name, tc := range map[string]struct {
-		block                     v1alpha1.Repair
-		claim                     string
-		repairing, asked, outlast bool
-	}{
-		"Release":                        {block: v1alpha1.Repair{LocalVolumes: release}, claim: "data", outlast: true},
-		"Release, on request":            {block: v1alpha1.Repair{LocalVolumes: release}, claim: "data", repairing: true, asked: true, outlast: true},
-		"a pod with another claim":       {block: v1alpha1.Repair{LocalVolumes: release}, claim: "zonal", repairing: true},
-		"a dry run":                      {block: v1alpha1.Repair{LocalVolumes: release, Mode: v1alpha1.ModeDryRun}, claim: "data"},
-		"disabled during the drain":      {block: v1alpha1.Repair{LocalVolumes: release, Mode: v1alpha1.ModeDisabled}, claim: "data", repairing: true, outlast: true},
-		"changed to Keep during a drain": {block: v1alpha1.Repair{LocalVolumes: keep}, claim: "data", repairing: true, outlast: true},
-		"Keep, on request":               {block: v1alpha1.Repair{LocalVolumes: keep}, claim: "data", repairing: true, asked: true},
-	} {
-		m := newMachine("m", sick, testutil.Deleted)
-		m.Load = &machine.Load{Local: dataClaim}
-		if tc.repairing {
-			machine.RepairOf.Set(m.Claim, machine.Repair{StartedAt: testutil.Ago(minute)})
-		}
-		if tc.asked {
-			testutil.Annotated(v1alpha1.RequestedAnnotationKey, "go")(&m)
-		}
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns"}, Spec: corev1.PodSpec{Volumes: []corev1.Volume{{
-			VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: tc.claim}},
-		}}}}
-		NewWithT(t).Expect(decide.BudgetBinds(pod, m, &nodepool.Pool{Config: testutil.Config(tc.block)})).To(Equal(tc.outlast), name)
-	}
 }
 
 func TestAPausedPoolReleasesNoClaim(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -21,13 +22,14 @@ func nodeless(m *machine.Machine) { m.Node = nil }
 
 func TestWaits(t *testing.T) {
 	refused, draining := machine.Wait{For: machine.AwaitCloud, Error: "protected"}, machine.WaitFor(machine.AwaitPods, []machine.Blocker{{Name: "a/b"}}, testutil.Now.Add(hour))
+	stocksDeadline := testutil.Annotated(v1.NodeClaimTerminationTimestampAnnotationKey, "2030-01-07T13:00:00Z")
 	missingFor := func(d time.Duration) testutil.Option {
 		return testutil.Stored(machine.HistoryOf, machine.History{"Ready": {Status: "Unknown", Reason: "NodeNotFound", At: testutil.Ago(d), BadSince: testutil.Ago(d)}})
 	}
 	play(t, 20, []scene{
-		{name: "a refusal frees the slot", pool: with(budget("1")), machines: machines{newMachine("a", dead, testutil.Repairing(), testutil.Deleted, waiting(refused)), newMachine("b", dead)},
-			want: "a Leave, b Fence", why: "until the cloud terminates the instance, which it refuses to do: protected"},
-		{name: "a drain does not", pool: with(budget("1")), machines: machines{newMachine("a", testutil.Deleted, waiting(draining)), newMachine("b", dead)},
+		{name: "a refusal frees the slot", pool: with(budget("1")), machines: machines{newMachine("a", dead, idle, testutil.Repairing(), testutil.Deleted, waiting(refused)), newMachine("b", sick)},
+			want: "a Leave, b Replace", why: "until the cloud terminates the instance, which it refuses to do: protected"},
+		{name: "a drain does not", pool: with(budget("1")), machines: machines{newMachine("a", testutil.Deleted, waiting(draining), stocksDeadline), newMachine("b", sick)},
 			want: "a Leave, b Hold budget", why: "waits for the pod a/b to stop, until 2030-01-07T13:00:00Z"},
 		{name: "a Node that has just gone", machines: machines{newMachine("a", nodeless)}, want: "a Wait", why: "due at 2030-01-07T12:05:00Z"},
 		{name: "a Node that went long ago", machines: machines{newMachine("a", nodeless, missingFor(hour))}, want: "a Fence"},

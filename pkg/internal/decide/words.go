@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
@@ -21,6 +23,8 @@ func (s Step) Why() string {
 	switch {
 	case s.Action == Hold && s.Obstacle == NoReplacement:
 		return s.Describe(NoReplacement) + "; it is tried again every " + text.Duration(machine.SetbackDelay)
+	case s.Obstacle != "" && s.Action == Leave:
+		return s.Note + ", and repair does not hasten that: " + s.Describe(s.Obstacle)
 	case s.Obstacle != "":
 		return s.Describe(s.Obstacle)
 	case s.Setback != nil && s.Verdict.Due && !s.Setback.Early && s.Action != CallOff && s.Action != Await:
@@ -35,7 +39,10 @@ func (s Step) Describe(obstacle Obstacle) string {
 	case Veto:
 		return `the annotation karpenter.sh/do-not-repair is "true", until it is removed`
 	case Disabled:
-		return lo.Ternary(s.Pool.OptedIn(), "the NodePool's repair mode is Disabled, until that is changed", "the NodePool has no repair block")
+		if !s.Pool.OptedIn() {
+			return "the NodePool has no repair block"
+		}
+		return fmt.Sprintf("the NodePool's repair mode is %s, until that is changed", s.Pool.Config.Mode)
 	case Paused:
 		return s.Pool.Pause.String()
 	case Invalid:
@@ -58,16 +65,44 @@ func (s Step) Describe(obstacle Obstacle) string {
 	case RateLimited:
 		r, window := s.PoolPlan.RateLimit, text.Duration(s.Pool.Config.RateWindow)
 		until := lo.If(r.Allowed == 0, "it is raised").ElseIf(s.At.IsZero(), window+" after the repairs under way have ended").Else(text.Time(s.At))
-		return fmt.Sprintf("the rate limit of %s within %s is reached, until %s; `kubectl repair retry %s` starts the count anew", text.Count(r.Allowed, "Ready node"), window, until, s.Pool.Name)
+		return fmt.Sprintf("the rate limit of %s within %s is reached, until %s or until the cloud confirms its death; `kubectl repair retry %s` starts the count anew", text.Count(r.Allowed, "node"), window, until, s.Pool.Name)
 	case Chained:
 		suspect := lo.Ternary(s.Chain.Suspect == "", "", fmt.Sprintf(". They ran %s, which no healthy node does, so no node is launched for it meanwhile", s.Chain.Suspect))
 		return fmt.Sprintf("%d machines in a row have needed repair soon after taking over, so this chain is slowed until %s%s", s.Chain.Links, text.Time(s.At), suspect)
 	case LocalVolume:
-		return s.describeVolumes()
+		return fmt.Sprintf("the local volumes of %s would be lost with it, until a person runs %s", text.List(machine.ClaimNames(s.Carries().Local)), s.requestCommand())
+	case Cordoned:
+		return "its policy is Cordon, so its pods run on, until they have finished or a person runs " + s.requestCommand()
+	case Replicas:
+		return s.describeReplica()
 	case ZonalShift:
 		return fmt.Sprintf("zone %s is under a zonal shift, in which no instance can be terminated, until the shift ends", s.Zone())
 	}
 	return string(obstacle)
+}
+
+func (s Step) requestCommand() string {
+	return fmt.Sprintf("`kubectl repair request %s --reason TEXT`", cmp.Or(lo.FromPtr(s.Node).Name, s.Claim.Name))
+}
+
+func (s Step) describeReplica() string {
+	until := "the pod " + s.Replica.For + " is Ready"
+	if s.Replica.For == "" {
+		until = "its missing pod is made and Ready"
+	}
+	otherwise := "you delete its pods here yourself"
+	if s.Silent() {
+		otherwise = "you stop the instance"
+	}
+	return fmt.Sprintf("the PodDisruptionBudget %s has a replica down, and its pods here may still serve, until %s or %s", s.Replica.PDB, until, otherwise)
+}
+
+// DescribeDrain says how long a drain spares protected pods.
+func DescribeDrain(bound time.Duration) string {
+	if bound == nodepool.Never {
+		return "a drain with no deadline"
+	}
+	return "a drain that is forced after " + text.Duration(bound)
 }
 
 func (s Step) describeStorm() string {
@@ -76,6 +111,8 @@ func (s Step) describeStorm() string {
 		return "a storm is on and silent nodes are coming back by themselves, until none has for " + text.Duration(s.Pool.Config.Probation)
 	case ProofFailed:
 		return "a storm is on and its last replacement failed, so repairs back off until " + text.Time(s.At)
+	case NoProofYet:
+		return "a storm is on, until the pool has made a healthy node since, or a person runs " + s.requestCommand()
 	case TakingTurns:
 	}
 	return "a storm is on, so repairs take turns, until a replacement ahead of this one has proved healthy"
@@ -95,7 +132,6 @@ var setbacks = map[machine.SetbackCause]string{
 	machine.NothingToLaunch:   "its pods fit on other nodes, so there is nothing to launch early",
 	machine.ReplacementGone:   "its replacement $name is gone",
 	machine.ReplacementFailed: "its replacement $name failed: $error",
-	machine.MadeWay:           "its replacement is not ready, and a dead node needs its budget slot",
 	machine.AttemptFailed:     "an attempt failed: $error",
 }
 

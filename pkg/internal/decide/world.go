@@ -20,21 +20,28 @@ type World struct {
 	OtherNodes []*corev1.Node
 	// AwakeSince is when the controller began to lead, if that is known.
 	AwakeSince time.Time
-	// Unscheduled are the pods that have no node. They are needed only while a repair is unproven.
+	// Unscheduled are the pods that have no node. They are needed only while a repair is unproven, or a disk is at stake.
 	Unscheduled []machine.Pod
+	// PDBs are those that may cover a pod of a faulty machine, or that repair has taken pods from.
+	PDBs []machine.PDB
 	// Shifted is true for the zones in which the cloud terminates nothing for now.
 	Shifted map[string]bool
 }
 
 // NeedsLoad reports whether the plan may depend on what the machine carries. Few do, and looking it up is not free.
 func NeedsLoad(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
-	if m.Node == nil || m.Deleting() {
+	switch phase := m.Phase(); {
+	case m.Node == nil && m.Claim.Status.NodeName == "":
 		return false
+	case m.Deleting():
+		return pool.OptedIn() && phase != machine.Released
+	case phase != machine.InService:
+		return true
 	}
 	replacement := machine.Replaces.Get(m.Claim) != nil
 	if !pool.OptedIn() || replacement && !pool.Enabled() {
 		return replacement
 	}
 	v := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
-	return !v.Healthy() || replacement && !v.Proven(now) || machine.PreservationOf.Get(m.Claim) != nil
+	return !v.Healthy() || replacement && !v.Proven(now)
 }

@@ -9,6 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 )
 
 // Machine is a NodeClaim with its Node, which is nil until it joins.
@@ -27,12 +31,29 @@ type Machine struct {
 type Load struct {
 	Workload, Volumes bool
 	Pods              []Pod
+	// Objects are those same pods. They may be a cache's own.
+	Objects []*corev1.Pod
 	// Local are the claims whose volumes only this node can reach. No drain takes them off it, so Empty ignores them.
 	Local []LocalClaim
 }
 
+// LoadOf sums up what is on a Node. attached is set if it has a VolumeAttachment.
+func LoadOf(node *corev1.Node, pods []*corev1.Pod, attached bool, local []LocalClaim) Load {
+	pods = lo.Filter(pods, func(pod *corev1.Pod, _ int) bool { return IsWorkload(pod) })
+	return Load{
+		Workload: len(pods) > 0,
+		Volumes:  attached || len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
+		Pods:     lo.Map(pods, func(pod *corev1.Pod, _ int) Pod { return PodOf(pod) }),
+		Objects:  pods,
+		Local:    local,
+	}
+}
+
 // Empty reports whether nothing would be.
 func (l Load) Empty() bool { return !l.Workload && !l.Volumes }
+
+// Idle reports whether it has neither workload nor data of its own.
+func (l Load) Idle() bool { return !l.Workload && len(l.Local) == 0 }
 
 // Carries returns the machine's load. When that is in doubt, there is something to lose.
 func (m Machine) Carries() Load {
@@ -48,6 +69,36 @@ func (m Machine) Zone() string { return m.Claim.Labels[corev1.LabelTopologyZone]
 // Deleting reports whether the NodeClaim or its Node has been deleted.
 func (m Machine) Deleting() bool {
 	return !m.Claim.DeletionTimestamp.IsZero() || m.Node != nil && !m.Node.DeletionTimestamp.IsZero()
+}
+
+// Silent reports whether its kubelet has stopped posting.
+func (m Machine) Silent() bool { return Ready(m.Node) == corev1.ConditionUnknown }
+
+// CloudFault returns what the cloud finds wrong with the instance, if anything.
+func (m Machine) CloudFault() fencing.Fault {
+	if m.Node == nil {
+		return ""
+	}
+	c := nodeutils.GetCondition(m.Node, v1alpha1.NodeInstanceHealthy)
+	if c.Status != corev1.ConditionFalse {
+		return ""
+	}
+	return fencing.Fault(c.Reason)
+}
+
+// ConfirmedDead reports whether the cloud says that it is off, or fails a check of it while its kubelet is silent too.
+func (m Machine) ConfirmedDead() bool {
+	fault := m.CloudFault()
+	if fault.Off() {
+		return true
+	}
+	return fault != "" && m.Silent()
+}
+
+// FormerNode stands in for a Node that was removed by force, whose instance may still hold local volumes. It has no
+// labels.
+func (m Machine) FormerNode() *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Claim.Status.NodeName}, Spec: corev1.NodeSpec{ProviderID: m.Claim.Status.ProviderID}}
 }
 
 // Claimless describes a Node whose NodeClaim was removed by force. The stand-in has no name, and is never written.

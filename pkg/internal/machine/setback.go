@@ -43,6 +43,5 @@ const (
 	NothingToLaunch   SetbackCause = "NothingToLaunch"
 	ReplacementGone   SetbackCause = "ReplacementGone"
 	ReplacementFailed SetbackCause = "ReplacementFailed"
-	MadeWay           SetbackCause = "MadeWay"
 	AttemptFailed     SetbackCause = "AttemptFailed"
 )

@@ -15,11 +15,12 @@ import (
 
 // Annotations of a NodeClaim.
 const (
-	HistoryOf      annotation.Key[History]       = v1alpha1.HistoryAnnotationKey
-	RepairOf       annotation.Key[Repair]        = v1alpha1.RepairAnnotationKey
-	Replaces       annotation.Key[[]string]      = v1alpha1.ReplacesAnnotationKey
-	Reboots        annotation.Key[[]metav1.Time] = v1alpha1.RebootsAnnotationKey
-	PreservationOf annotation.Key[Preservation]  = v1alpha1.PreservedKey
+	HistoryOf      annotation.Key[History]             = v1alpha1.HistoryAnnotationKey
+	RepairOf       annotation.Key[Repair]              = v1alpha1.RepairAnnotationKey
+	Replaces       annotation.Key[[]string]            = v1alpha1.ReplacesAnnotationKey
+	Reboots        annotation.Key[[]metav1.Time]       = v1alpha1.RebootsAnnotationKey
+	PreservationOf annotation.Key[Preservation]        = v1alpha1.PreservedKey
+	Overrides      annotation.Key[[]v1alpha1.Override] = v1alpha1.OverridesAnnotationKey
 )
 
 // FenceOf is an annotation of a Node.
@@ -70,6 +71,17 @@ type Repair struct {
 	// FaultAt is when the node became unhealthy.
 	FaultAt metav1.Time `json:"faultAt,omitzero"`
 	Chain   Chain       `json:"chain,omitzero"`
+	// Confirmed is set if the cloud had confirmed its death when repair ended it.
+	Confirmed bool `json:"confirmed,omitempty"`
+	// ClearedAs is set once the machine may end with the pods that are still on it. It holds the Node's Ready status at
+	// the time, so that the clearance lapses when that changes.
+	ClearedAs corev1.ConditionStatus `json:"clearedAs,omitempty"`
+}
+
+// Cleared reports whether the machine may end with the pods that are still on it.
+func (m Machine) Cleared() bool {
+	as := RepairOf.Value(m.Claim).ClearedAs
+	return as != "" && as == Ready(m.Node)
 }
 
 // Preservation is a failed machine that is kept for debugging.

@@ -83,7 +83,7 @@ func TestReleasedFormats(t *testing.T) {
 		}}}},
 		times(`{"launches":{"failures":[{"reason":"Unhealthy","resource":"r/gpu","host":"h","launchedAt":$a,"failedAt":$b}]}}`))
 	golden(t, machine.SetbackOf, "setback",
-		machine.Setback{Cause: machine.MadeWay, Name: "n", Error: "e", Brief: true, Early: true},
+		machine.Setback{Cause: "MadeWay", Name: "n", Error: "e", Brief: true, Early: true},
 		`{"cause":"MadeWay","name":"n","error":"e","brief":true,"early":true}`)
 }
 

@@ -32,13 +32,11 @@ func ClaimNames(claims []LocalClaim) []string {
 // ClaimsOf names the claims that a pod mounts, other than those of its ephemeral volumes.
 func ClaimsOf(pod *corev1.Pod) []string {
 	return lo.FilterMap(pod.Spec.Volumes, func(v corev1.Volume, _ int) (string, bool) {
-		return pod.Namespace + "/" + lo.FromPtr(v.PersistentVolumeClaim).ClaimName, v.PersistentVolumeClaim != nil
+		if v.PersistentVolumeClaim == nil {
+			return "", false
+		}
+		return pod.Namespace + "/" + v.PersistentVolumeClaim.ClaimName, true
 	})
-}
-
-// Uses reports whether the pod mounts one of the claims.
-func Uses(pod *corev1.Pod, claims []LocalClaim) bool {
-	return lo.Some(ClaimsOf(pod), ClaimNames(claims))
 }
 
 // Names returns what a Node, and no other at the same time, goes by.
@@ -80,7 +78,8 @@ type Storage interface {
 func LocalClaims(node *corev1.Node, storage Storage) (claims []LocalClaim) {
 	names := Names(node)
 	own := func(r corev1.NodeSelectorRequirement) bool {
-		return slices.Contains(names, pin(r)) && node.Labels[r.Key] == pin(r) &&
+		labelled := node.Labels == nil || node.Labels[r.Key] == pin(r) // a former Node's labels are not known
+		return slices.Contains(names, pin(r)) && labelled &&
 			lo.EveryBy(storage.Labelled(r.Key, pin(r)), func(other *corev1.Node) bool { return other.Spec.ProviderID == node.Spec.ProviderID })
 	}
 	onlyHere := func(term corev1.NodeSelectorTerm) bool {

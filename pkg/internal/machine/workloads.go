@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -17,12 +18,23 @@ type Pod struct {
 	// Workload names the owner that outlives it.
 	Workload             string
 	CreatedAt, StartedAt time.Time
+	// Claims are the PersistentVolumeClaims that it mounts, as namespace/name.
+	Claims []string
 }
 
 // PodOf describes a pod.
 func PodOf(pod *corev1.Pod) Pod {
-	return Pod{WorkloadOf(pod), pod.CreationTimestamp.Time, lo.FromPtrOr(pod.Status.StartTime, pod.CreationTimestamp).Time}
+	return Pod{WorkloadOf(pod), pod.CreationTimestamp.Time, lo.FromPtrOr(pod.Status.StartTime, pod.CreationTimestamp).Time, ClaimsOf(pod)}
 }
+
+// Interchangeable reports whether the pod's owner makes another as soon as this one is deleted, whether or not it stops.
+func Interchangeable(pod *corev1.Pod) bool {
+	owner := lo.FromPtr(metav1.GetControllerOfNoCopy(pod))
+	return slices.Contains([]string{"apps/v1/ReplicaSet", "v1/ReplicationController", "batch/v1/Job"}, owner.APIVersion+"/"+owner.Kind)
+}
+
+// PodName returns the pod's namespace/name.
+func PodName(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
 // Owner is a workload as people know it: the Deployment, not its ReplicaSet. A bare pod is its own.
 type Owner struct{ Kind, Namespace, Name string }
@@ -53,4 +65,6 @@ type Chain struct {
 	Workloads []string `json:"workloads,omitempty"`
 	// Suspect is a workload that the links share, and the pool's healthy nodes do not.
 	Suspect string `json:"suspect,omitempty"`
+	// SlowUntil is when its successor may be launched, if the latest was fenced without waiting out the chain.
+	SlowUntil metav1.Time `json:"slowUntil,omitzero"`
 }

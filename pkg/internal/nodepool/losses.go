@@ -21,10 +21,11 @@ type Losses struct {
 type Loss struct {
 	At      metav1.Time `json:"at"`
 	Through metav1.Time `json:"through"`
-	// Ready counts those of the Nodes that were still Ready, and Proven those whose pods have since run elsewhere.
+	// Proven counts those of the Nodes whose pods have since run elsewhere.
 	Nodes  int `json:"nodes"`
-	Ready  int `json:"ready,omitempty"`
 	Proven int `json:"proven,omitempty"`
+	// Unconfirmed is what the rate limit counts: the Nodes whose death the cloud had not confirmed, and the reboots.
+	Unconfirmed int `json:"ready,omitempty"`
 	// FaultAt is when the first of them became unhealthy, StartedAt when the first repair began, and GoneAt when the last
 	// machine had let go of its pods.
 	FaultAt   metav1.Time `json:"faultAt"`
@@ -34,6 +35,15 @@ type Loss struct {
 	PlacedSince metav1.Time `json:"placedSince,omitzero"`
 	// Chain is the longest chain among them, with the workloads of all.
 	Chain machine.Chain `json:"chain,omitzero"`
+}
+
+// Outage is a PodDisruptionBudget that repair has taken pods from, until they are back.
+type Outage struct {
+	// Since is when it took the first. Pods that were made from then on stand in for those taken.
+	Since metav1.Time `json:"since"`
+	// Pods is how many the budget had then, and ShortSince is how long it has had fewer.
+	Pods       int         `json:"pods"`
+	ShortSince metav1.Time `json:"shortSince,omitzero"`
 }
 
 // Together is how far apart two nodes may see one and the same event.

@@ -16,6 +16,8 @@ type State struct {
 	Launches      Launches      `json:"launches,omitzero"`
 	Losses        Losses        `json:"losses,omitzero"`
 	SharedChanges SharedChanges `json:"sharedChanges,omitempty"`
+	// Outages are by the namespace/name of the PodDisruptionBudget.
+	Outages map[string]Outage `json:"outages,omitempty"`
 	// ShiftedZones are under a zonal shift, and have a machine of the pool that needs repair. Only the controller can ask the cloud.
 	ShiftedZones []string `json:"shiftedZones,omitempty"`
 }

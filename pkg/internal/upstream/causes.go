@@ -42,9 +42,7 @@ func (e Explainer) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr e
 	case nameCollector:
 		cause.Reason, cause.Detail = v1alpha1.ReasonInstanceGone, "the cloud no longer lists its instance"
 	case nameReboot:
-		rebooting := machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting)
-		outcome := lo.Ternary(rebooting.Reason == v1.RebootReasonIssued, "it did not come back from its reboot", "its reboot could not be issued")
-		cause.Reason, cause.Detail = v1alpha1.ReasonRebootFailed, fmt.Sprintf("%s, which was for: %s", outcome, rebooting.Message)
+		cause.Reason, cause.Detail = v1alpha1.ReasonRebootFailed, rebootOutcome(claim)
 	case nameDeprovisioning:
 		cause.Reason, cause.Detail = v1alpha1.ReasonScaledDown, "its static NodePool had more nodes than replicas"
 	case "node.health":

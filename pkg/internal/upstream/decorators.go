@@ -110,25 +110,22 @@ func (c *decoratedClient) Patch(ctx context.Context, object client.Object, patch
 			return err
 		}
 	}
-	// The drain's deadline comes just before the deletion, and could not be taken back.
-	if lo.HasKey(object.GetAnnotations(), v1.NodeClaimTerminationTimestampAnnotationKey) && injection.GetControllerName(ctx) == nameReboot {
-		if err := c.guardFailedReboot(ctx, object); err != nil {
-			return err
-		}
+	if claim, ok := object.(*v1.NodeClaim); ok && c.endsOurReboot(ctx, claim) && setsDeadline(claim, patch) {
+		return nil // the deletion that it is for will be refused
 	}
 	return c.Client.Patch(ctx, object, patch, opts...)
 }
 
 func (c *decoratedClient) Delete(ctx context.Context, object client.Object, opts ...client.DeleteOption) error {
 	if claim, ok := object.(*v1.NodeClaim); ok {
+		if c.endsOurReboot(ctx, claim) {
+			return c.failReboot(ctx, claim)
+		}
 		if err := c.guardDelete(ctx, claim); err != nil {
 			return err
 		}
 	}
 	if pod, ok := object.(*corev1.Pod); ok && injection.GetControllerName(ctx) == nameEviction {
-		if done, err := c.evictInstead(ctx, pod, opts); done {
-			return err
-		}
 		c.markDisrupted(ctx, pod)
 	}
 	return c.Client.Delete(ctx, object, opts...)
@@ -156,16 +153,6 @@ func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) 
 		return c.guardScaleDown(ctx, claim)
 	case nameCollector:
 		return c.guardCollection(ctx, claim)
-	case nameReboot:
-		return c.guardFailedReboot(ctx, claim)
-	}
-	return nil
-}
-
-// guardFailedReboot keeps a machine whose reboot has failed for as long as its pool is paused. Stock tries again.
-func (c *decoratedClient) guardFailedReboot(ctx context.Context, claim client.Object) error {
-	if pool := c.stock.Pools.Of(ctx, claim); pool.Paused() {
-		return fmt.Errorf("keeping a machine whose reboot has failed, because %s", pool.Pause)
 	}
 	return nil
 }

@@ -9,31 +9,33 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/reboot"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
-func TestAFailedRebootEndsNoMachineInAPause(t *testing.T) {
-	for name, bound := range map[string]testutil.Option{
-		"a bounded drain": testutil.Annotated(v1.RebootTerminationGracePeriodAnnotationKey, "5m"), "an unbounded one": plain,
+func TestAFailedRebootEndsNoMachineOfOurs(t *testing.T) {
+	bounded := testutil.Annotated(v1.RebootTerminationGracePeriodAnnotationKey, "1m")
+	noted := testutil.Stored(machine.Reboots, []metav1.Time{testutil.Ago(0)})
+	for name, tc := range map[string]struct {
+		pool    string
+		options []testutil.Option
+		kept    bool
+	}{
+		"with no bound":            {ourPool, []testutil.Option{noted}, true},
+		"with a bound":             {ourPool, []testutil.Option{noted, bounded}, true},
+		"its pool is stock's now":  {stockPool, []testutil.Option{noted, bounded}, true},
+		"stock's own in its pools": {stockPool, []testutil.Option{bounded}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)
 			stock := find[*reboot.Controller](&parts{controllers: f.Controllers})
-			m := f.machine("m", ourPool, bound, testutil.ClaimCondition(v1.ConditionTypeRebooting, metav1.ConditionTrue, 24*time.Hour), func(m *machine.Machine) { m.Node = nil })
-			pause := &v1alpha1.RepairPause{ObjectMeta: metav1.ObjectMeta{Name: "cluster"}, Spec: v1alpha1.RepairPauseSpec{Reason: "network work"}}
-			f.Expect(f.api.Create(f.ctx, pause)).To(Succeed())
-			f.Expect(f.Pools.Refresh(f.ctx, stockPool)).To(Succeed()) // reading ours again would drop its block
-			_, err := stock.Reconcile(f.ctx, f.current(m))
-			f.Expect(err).To(MatchError(ContainSubstring("network work")))
-			f.Expect(f.deleted(m)).To(BeFalse())
-			f.Expect(f.current(m).Annotations).NotTo(HaveKey(v1.NodeClaimTerminationTimestampAnnotationKey))
-
-			f.Expect(f.api.Delete(f.ctx, pause)).To(Succeed())
-			f.Expect(f.Pools.Refresh(f.ctx, stockPool)).To(Succeed())
+			m := f.machine("m", tc.pool, append(tc.options, testutil.ClaimCondition(v1.ConditionTypeRebooting, metav1.ConditionTrue, 24*time.Hour), func(m *machine.Machine) { m.Node = nil })...)
 			f.Expect(stock.Reconcile(f.ctx, f.current(m))).To(BeZero())
-			f.Expect(f.deleted(m)).To(BeTrue())
+			f.Expect(f.deleted(m)).To(Equal(!tc.kept))
+			if tc.kept {
+				f.Expect(f.current(m).Annotations).NotTo(HaveKey(v1.NodeClaimTerminationTimestampAnnotationKey))
+				f.Expect(f.current(m)).To(Satisfy(machine.RebootFailed))
+			}
 		})
 	}
 }

@@ -48,8 +48,8 @@ func (k *stock) Taint(ctx context.Context, node *corev1.Node) error {
 	return k.Terminator.Taint(ctx, node, v1.DisruptedNoScheduleTaint)
 }
 
-func (k *stock) Drain(ctx context.Context, node *corev1.Node, deadline time.Time) error {
-	err := k.Terminator.Drain(ctx, node, &deadline, terminator.ForceDelete)
+func (k *stock) Drain(ctx context.Context, node *corev1.Node) error {
+	err := k.Terminator.Drain(ctx, node, nil, terminator.Timeout)
 	return lo.Ternary(terminator.IsNodeDrainError(err), nil, err)
 }
 

@@ -153,7 +153,7 @@ func (u *unhealthy) ComputeCommands(ctx context.Context, budgets map[string]int,
 	for _, c := range candidates {
 		// The plan has counted already, from API objects. Stock's count is the second opinion.
 		if c.Initialized() {
-			if budgets[c.NodePool.Name] <= 0 {
+			if budgets[c.NodePool.Name] <= 0 && !u.step(c).Overdraws {
 				u.refused[c.NodeClaim.Name] = machine.Setback{Cause: machine.BudgetInUse, Brief: true}
 				continue
 			}
@@ -164,6 +164,8 @@ func (u *unhealthy) ComputeCommands(ctx context.Context, budgets map[string]int,
 			cmd := bare(c)
 			cmd.Reboot = true
 			commands = append(commands, cmd)
+		case !u.step(c).Chain.SlowUntil.Time.IsZero():
+			commands = append(commands, bare(c))
 		case c.OwnedByStaticNodePool():
 			commands = append(commands, u.replaceStatic(ctx, c)...)
 		default:

@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/option"
@@ -208,6 +207,6 @@ type Termination interface {
 	// Finalize is one reconcile of a deleted Node.
 	Finalize(ctx context.Context, node *corev1.Node, how Finalizing) (reconcile.Result, error)
 	Taint(ctx context.Context, node *corev1.Node) error
-	// Drain is one round of evictions, from a Node that is not deleted.
-	Drain(ctx context.Context, node *corev1.Node, deadline time.Time) error
+	// Drain is one round of evictions, which forces nothing.
+	Drain(ctx context.Context, node *corev1.Node) error
 }

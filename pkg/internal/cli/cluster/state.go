@@ -151,14 +151,15 @@ func (c *Cluster) Decide(ctx context.Context, world decide.World) decide.Plan {
 			m.Setback.RetryAt = c.Now.Add(machine.SetbackDelay)
 		}
 	}
-	if err := lookup.Complete(ctx, c.Client, &world, c.Now, c.loader(ctx, c.storage(ctx, world))); err != nil {
-		c.Warn(listError("pods", err).Error() + "; the pods of repaired nodes are assumed to run elsewhere")
+	err := lookup.Complete(ctx, c.Client, &world, c.Now, c.loader(ctx, c.storage(ctx, world)))
+	if failed, ok := errors.AsType[*lookup.ListError](err); ok {
+		c.Warn(listError(failed.Resource, failed.Err).Error() + "; a node that waits for a workload is not shown as held")
 	}
 	return decide.Decide(world, c.Now)
 }
 
 // loader stands in for the controller's, which needs an index that the API server lacks.
-func (c *Cluster) loader(ctx context.Context, storage machine.Storage) func(*corev1.Node) *machine.Load {
+func (c *Cluster) loader(ctx context.Context, storage machine.Storage) lookup.LoadFunc {
 	var attachments storagev1.VolumeAttachmentList
 	listed := sync.OnceValue(func() error { return listError("volumeattachments.storage.k8s.io", c.Client.List(ctx, &attachments)) })
 	// One call for each node is quicker until there are many.
@@ -176,16 +177,18 @@ func (c *Cluster) loader(ctx context.Context, storage machine.Storage) func(*cor
 		byNode, err := everywhere()
 		return byNode[node], err
 	}
-	return func(node *corev1.Node) *machine.Load {
-		all, podsErr := podsOn(node.Name)
-		pods := lookup.Workload(all)
+	return func(m machine.Machine) *machine.Load {
+		node := m.Node
+		if node == nil {
+			return &machine.Load{Local: machine.LocalClaims(m.FormerNode(), storage)}
+		}
+		pods, podsErr := podsOn(node.Name)
 		for _, err := range lo.Compact([]error{listError("pods", podsErr), listed()}) {
 			c.Warn(err.Error() + "; nodes are assumed to have some")
 		}
-		return &machine.Load{
-			Workload: podsErr != nil || len(pods) > 0, Pods: pods, Local: machine.LocalClaims(node, storage),
-			Volumes: listed() != nil || len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) > 0 ||
-				slices.ContainsFunc(attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node.Name }),
-		}
+		attached := listed() != nil || slices.ContainsFunc(attachments.Items, func(a storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node.Name })
+		load := machine.LoadOf(node, pods, attached, machine.LocalClaims(node, storage))
+		load.Workload = load.Workload || podsErr != nil
+		return &load
 	}
 }

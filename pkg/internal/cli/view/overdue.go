@@ -71,7 +71,7 @@ func expectedAt(step decide.Step, machines map[string]machine.Machine) (at time.
 	}
 	switch step.Action {
 	case decide.Fence, decide.Replace, decide.Reboot, decide.Discard:
-		return at
+		return lo.Latest(at, lo.FromPtr(step.Claim.DeletionTimestamp).Time)
 	case decide.Commit:
 		repair := machine.RepairOf.Value(step.Claim)
 		at = lo.Latest(at, repair.StartedAt.Time)
@@ -83,7 +83,7 @@ func expectedAt(step decide.Step, machines map[string]machine.Machine) (at time.
 		return at
 	case decide.Leave, decide.Expire:
 		return step.At
-	case decide.Wait, decide.Hold, decide.Prewarm, decide.Await, decide.CallOff, decide.GiveBack, decide.Keep, decide.Terminate, decide.Release:
+	case decide.Wait, decide.Hold, decide.Prewarm, decide.Await, decide.CallOff, decide.GiveBack, decide.Keep, decide.Force, decide.Terminate, decide.Release:
 	}
 	return time.Time{}
 }

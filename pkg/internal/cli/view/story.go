@@ -26,7 +26,9 @@ type Story struct {
 	PodCount     int      `json:"podCount"`
 	Replaces     []string `json:"replaces,omitempty"`
 	Replacements []string `json:"replacements,omitempty"`
-	Timeline     []Entry  `json:"timeline"`
+	// Overrides are the protected pods that repair took all the same.
+	Overrides []v1alpha1.Override `json:"overrides,omitempty"`
+	Timeline  []Entry             `json:"timeline"`
 	// Older lists the earlier machines that had the same name, newest first.
 	Older []Machine `json:"older,omitempty"`
 	// Incident is the machine's latest, or the one that hurt the workload that was asked about.
@@ -80,6 +82,7 @@ func NewStory(subject Subject, now time.Time) Story {
 	}
 	if m := subject.Machine; m != nil {
 		story.Replaces, story.Replacements = cleanAll(machine.Replaces.Value(m.Claim)), cleanAll(machine.RepairOf.Value(m.Claim).Replacements)
+		story.Overrides = machine.Overrides.Value(m.Claim)
 		if cause := machine.CauseOf.Get(m.Claim); cause != nil && m.Deleting() {
 			story.Ended = &Ending{Time: instant(cause.At.Time), Reason: clean(string(cause.Reason)), Detail: quote(cause.Detail), Initiator: clean(cause.Initiator)}
 		}
@@ -87,7 +90,11 @@ func NewStory(subject Subject, now time.Time) Story {
 	if r := subject.Record; r != nil {
 		story.Ended, story.Replacements = new(endingOf(r)), cleanAll(r.Spec.Replacements)
 		story.Pods, story.PodCount = cleanAll(r.Spec.Pods), int(r.Spec.PodCount)
+		story.Overrides = lo.CoalesceSliceOrEmpty(story.Overrides, r.Spec.Overrides)
 	}
+	story.Overrides = lo.Map(story.Overrides, func(o v1alpha1.Override, _ int) v1alpha1.Override {
+		return v1alpha1.Override{Pod: clean(o.Pod), Protection: clean(o.Protection), Time: o.Time}
+	})
 	return story
 }
 
@@ -151,6 +158,9 @@ func (st Story) Draw(s *screen.Screen) {
 	fact("Instance", record.InstanceID(st.ProviderID), st.InstanceType, st.CapacityType, st.Zone, st.ImageID)
 	pods := lo.Slice(st.Pods, 0, lo.Ternary(s.Wide, 50, 5))
 	fact("Pods", strings.Join(pods, ", "), lo.Ternary(st.PodCount > len(pods), fmt.Sprintf("and %d more", st.PodCount-len(pods)), ""))
+	for _, o := range st.Overrides {
+		fact("Overridden", fmt.Sprintf("%s (%s) at %s", o.Pod, o.Protection, text.Time(o.Time.Time)))
+	}
 	fact("Replaces", st.Replaces...)
 	fact("Replacement", st.Replacements...)
 	for _, excerpt := range lo.Drop(lo.FromPtr(st.ProbableCause).Excerpts, 1) {

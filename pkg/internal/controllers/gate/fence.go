@@ -39,7 +39,7 @@ func (g *Gate) Fence(ctx context.Context, m machine.Machine, gone bool) (time.Du
 	phase := m.Phase()
 	if phase == machine.Draining {
 		fresh, pool, err := g.admitRemoval(ctx, m)
-		if err != nil || !gone && !decide.MustFence(fresh, pool.Config, g.Clock.Now()) || m.Node == nil && fresh.Node != nil {
+		if err != nil || !gone && !decide.MustFence(fresh, pool, g.Clock.Now()) || m.Node == nil && fresh.Node != nil {
 			return 0, machine.Wait{}, cmp.Or[error](err, ErrChanged)
 		}
 	}

@@ -118,12 +118,14 @@ func (g *Gate) read(ctx context.Context, m machine.Machine) (machine.Machine, er
 	if err != nil || name == "" {
 		return fresh, err
 	}
-	if err := g.Live.Get(ctx, client.ObjectKey{Name: name}, node); err != nil || node.Spec.ProviderID != fresh.Claim.Status.ProviderID {
-		return fresh, client.IgnoreNotFound(err)
+	if err = g.Live.Get(ctx, client.ObjectKey{Name: name}, node); client.IgnoreNotFound(err) != nil {
+		return fresh, err
 	}
-	fresh.Node = node
-	load, err := lookup.LoadOf(ctx, g.Client, name)
-	if err == nil && !load.Workload { // an empty node may go without a replacement, so that must be certain
+	if err == nil && node.Spec.ProviderID == fresh.Claim.Status.ProviderID {
+		fresh.Node = node
+	}
+	load, err := lookup.Carried(ctx, g.Client, fresh)
+	if err == nil && fresh.Node != nil && !load.Workload { // an empty node may go without a replacement, so that must be certain
 		var pods []*corev1.Pod
 		pods, err = lookup.Pods(ctx, g.Live, name)
 		load.Workload = slices.ContainsFunc(pods, machine.IsWorkload)

@@ -2,13 +2,11 @@ package gate
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -21,11 +19,8 @@ import (
 // needsNoFence reports whether the pod's owner will start another while this one may still run, and whether that is
 // harmless because the two share no storage. Kubernetes evicts such a pod itself, minutes later.
 func needsNoFence(pod *corev1.Pod) bool {
-	owner := lo.FromPtr(metav1.GetControllerOfNoCopy(pod))
-	return podutils.IsActive(pod) && slices.Contains(interchangeable, owner.APIVersion+"/"+owner.Kind) && lo.EveryBy(pod.Spec.Volumes, private)
+	return podutils.IsActive(pod) && machine.Interchangeable(pod) && lo.EveryBy(pod.Spec.Volumes, private)
 }
-
-var interchangeable = []string{"apps/v1/ReplicaSet", "v1/ReplicationController", "batch/v1/Job"}
 
 // private lists the kinds of volume that are known to be safe, so that any other waits for the fence.
 func private(v corev1.Volume) bool {

@@ -95,7 +95,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	}
 	preserved := machine.PreservationOf.Get(claim) != nil
 	troubled = verdict.Unhealthy || verdict.Due || preserved || machine.RepairOf.Get(claim) != nil || machine.WaitOf.Get(claim) != nil ||
-		machine.Replaces.Get(claim) != nil && !verdict.Proven(now)
+		machine.RebootIsOurs(claim) || machine.Replaces.Get(claim) != nil && !verdict.Proven(now)
 	if m.Deleting() || preserved {
 		return kube.At(verdict.RecheckAt, now), nil
 	}

@@ -46,8 +46,8 @@ func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []deci
 	}
 	work := c.sort(plan.Steps, unstored)
 
-	// 5. Bring Karpenter's queue in line with the repairs under way, and call off those that must not go on.
-	err = errors.Join(poolErr, c.resume(ctx, world, plan), c.each(ctx, work.callOff, c.callOff))
+	// 5. Bring Karpenter's queue and the taints in line with the plan, and call off the repairs that must not go on.
+	err = errors.Join(poolErr, c.resume(ctx, world, plan), c.each(ctx, work.callOff, c.callOff), c.syncTaints(ctx, world, plan))
 
 	// 6. End or drain the machines that have waited for all that they had to. The gate checks each again.
 	err = errors.Join(err, c.throughGate(ctx, work.end))
@@ -65,7 +65,7 @@ func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []deci
 func restAfter(planning time.Duration) time.Duration { return min(restRatio*planning, longestRest) }
 
 func remembers(pool *decide.PoolPlan) bool {
-	return pool.InStorm() || len(pool.State.Launches.Failures) > 0 || len(pool.State.Losses.Batches) > 0
+	return pool.InStorm() || len(pool.State.Launches.Failures) > 0 || len(pool.State.Losses.Batches) > 0 || len(pool.State.Outages) > 0
 }
 
 func (c *Controller) observe(ctx context.Context) (world decide.World, err error) {
@@ -102,10 +102,8 @@ func (c *Controller) sort(steps []decide.Step, unstored map[*decide.PoolPlan]err
 		case decide.Hold:
 			c.blocked(step, step.Why())
 		case decide.Leave:
-			if step.Obstacle = decide.Forbidden(step.Machine, step.Pool); step.Verdict.Due && step.Obstacle != "" {
-				c.blocked(step, step.Why())
-			} else if step.DryRun && step.Verdict.Dead() {
-				c.Events.Step(step, corev1.EventTypeNormal, v1alpha1.EventDryRun, step.Cause()+". Would fence the node, which is already being deleted")
+			if step.Held() {
+				c.blocked(step, step.Describe(step.Obstacle))
 			}
 		case decide.Await:
 			c.Events.Normal(step.Machine, v1alpha1.EventWaiting, pretty.Sentence(step.Why()))
@@ -117,7 +115,7 @@ func (c *Controller) sort(steps []decide.Step, unstored map[*decide.PoolPlan]err
 			}
 		case decide.CallOff:
 			w.callOff = append(w.callOff, step)
-		case decide.Prewarm, decide.Replace, decide.Fence, decide.Reboot, decide.Discard, decide.Commit, decide.GiveBack, decide.Expire:
+		case decide.Prewarm, decide.Replace, decide.Fence, decide.Reboot, decide.Discard, decide.Commit, decide.Force, decide.GiveBack, decide.Expire:
 			switch err := unstored[step.PoolPlan]; {
 			case step.DryRun:
 				c.Events.Step(step, corev1.EventTypeNormal, v1alpha1.EventDryRun, fmt.Sprintf("%s. Would %s", step.Cause(), step.Intent()))

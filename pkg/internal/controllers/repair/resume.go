@@ -91,6 +91,10 @@ func (c *Controller) callOff(ctx context.Context, step decide.Step) error {
 
 // withdraw removes the record last, so that a crash before that leads here again.
 func (c *Controller) withdraw(ctx context.Context, step decide.Step) error {
+	if step.Phase() == machine.Rebooting {
+		c.Wake.Raise("") // for its taint
+		return c.WithdrawReboot(ctx, step.Claim)
+	}
 	if err := c.unmark(ctx, step.Machine); err != nil {
 		return err
 	}

@@ -91,10 +91,12 @@ func (c *Controller) run(ctx context.Context, cmd upstream.Command) error {
 		event = v1alpha1.EventPrewarming
 		c.mark(claim)
 	}
-	if len(record.Replacements) > 0 {
+	if !step.Chain.SlowUntil.IsZero() {
+		outlook = "`kubectl repair retry " + step.PoolName() + "` ends that wait"
+	} else if len(record.Replacements) > 0 {
 		outlook = "Replacement: " + text.List(record.Replacements)
 	} else if cmd.GoesFirst {
-		step.Note = "a drain of at most " + text.Duration(record.DrainBound.Duration) + ", then its replacement"
+		step.Note = decide.DescribeDrain(record.DrainBound.Duration) + ", then its replacement"
 		outlook = "There is no room for a replacement, so under TerminateFirstRepair it goes first"
 	}
 	c.Events.Normal(step.Machine, event, fmt.Sprintf("%s. Will %s. %s", step.Cause(), step.Intent(), outlook))

@@ -34,7 +34,7 @@ func (c Claims) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.R
 	if err != nil || m.Node != nil && !m.Node.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, err
 	}
-	phase, dead := m.Phase(), decide.MayRemove(m, pool) && decide.MustFence(m, pool.Config, c.Clock.Now())
+	phase, dead := m.Phase(), decide.MayRemove(m, pool) && decide.MustFence(m, pool, c.Clock.Now())
 	joined, early := machine.Is(claim, v1.ConditionTypeRegistered), c.Clock.Since(claim.DeletionTimestamp.Time) < gate.Patience
 	switch {
 	case joined && m.Node == nil && !dead:

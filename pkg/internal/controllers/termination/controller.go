@@ -1,5 +1,5 @@
-// Package termination stands in front of stock's node termination. It has dead nodes fenced and the drain of sick ones
-// bounded, and hands everything else on. It adds no finalizer: stock's keeps the Node, as stock sees it only through here.
+// Package termination stands in front of stock's node termination. It has dead nodes fenced and sick ones
+// drained, and hands everything else on. It adds no finalizer: stock's keeps the Node, as stock sees it only through here.
 package termination
 
 import (
@@ -35,7 +35,10 @@ import (
 )
 
 // name and the pace below are those of the controller that this one stands in for.
-const name = "node.termination"
+const (
+	name      = "node.termination"
+	drainPoll = time.Second
+)
 
 // Controller reconciles Nodes.
 type Controller struct{ *gate.Gate }
@@ -74,11 +77,9 @@ func (c Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile
 		return c.fence(ctx, m, false) // the instance is beyond saving, whatever has been set since
 	case phase == machine.Released || !pool.OptedIn():
 		return c.Termination.Finalize(ctx, node, upstream.Finalizing{Overdue: phase == machine.Released})
-	case decide.MayRemove(m, pool):
+	default:
 		return c.supervise(ctx, m, pool)
 	}
-	result, err := c.Termination.Finalize(ctx, node, upstream.Finalizing{})
-	return c.explainDrain(ctx, m, result, err)
 }
 
 func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *nodepool.Pool) (reconcile.Result, error) {
@@ -88,20 +89,30 @@ func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *node
 	if err = errors.Join(err, loadErr); err != nil {
 		return reconcile.Result{}, err
 	}
-	current.Load = &load
-	now, loaded, silent := c.Clock.Now(), !load.Empty() || len(load.Local) > 0, machine.Ready(current.Node) == corev1.ConditionUnknown
-	switch {
-	case decide.MustFence(current, pool.Config, now):
+	m.Load, current.Load = &load, &load
+	now, mayRemove, loaded := c.Clock.Now(), decide.MayRemove(m, pool), !load.Empty() || len(load.Local) > 0
+	if mayRemove && decide.MustFence(current, pool, now) {
 		return c.fence(ctx, m, false)
-	case loaded && silent && c.looksGone(ctx, m.Claim):
+	}
+	ownsDrain := decide.OwnsDrain(current, pool, now)
+	gone := (mayRemove || ownsDrain) && loaded && current.Silent() && c.looksGone(ctx, m.Claim)
+	switch {
+	case ownsDrain && !gone:
+		result, err := kube.RetryRaces(reconcile.Result{RequeueAfter: drainPoll}, c.Drain(ctx, m))
+		return c.explainDrain(ctx, m, result, err)
+	case !mayRemove:
+		result, err := c.Termination.Finalize(ctx, m.Node, upstream.Finalizing{})
+		return c.explainDrain(ctx, m, result, err)
+	case gone:
 		return c.fence(ctx, m, true)
-	case loaded && silent && !m.HasClaim():
+	case loaded && current.Silent() && !m.HasClaim():
 		return reconcile.Result{RequeueAfter: claimPoll}, nil // stock would let go of the Node, and leave its instance running
 	}
-	if err := c.BoundDrain(ctx, current, m.Node.DeletionTimestamp.Time); err != nil {
+	if err := c.BoundDrain(ctx, current); err != nil {
 		return kube.RetryRaces(reconcile.Result{}, err)
 	}
-	result, err := c.Termination.Finalize(ctx, m.Node.DeepCopy(), upstream.Finalizing{Confirm: loaded, Overdue: !m.Deadline().IsZero() && !m.Deadline().After(now)})
+	overdue := !m.Deadline().IsZero() && !m.Deadline().After(now)
+	result, err := c.Termination.Finalize(ctx, m.Node.DeepCopy(), upstream.Finalizing{Confirm: loaded, Overdue: overdue})
 	if errors.Is(err, upstream.ErrUnconfirmed) {
 		return c.fence(ctx, m, true)
 	}

@@ -74,13 +74,14 @@ func (c Controller) explainDrain(ctx context.Context, m machine.Machine, result 
 }
 
 func (c Controller) drainWait(ctx context.Context, m machine.Machine) (machine.Wait, error) {
-	deadline := m.Deadline()
+	pool := c.Pools.Of(ctx, m.Claim)
+	deadline := decide.DrainEnd(m, pool, c.Clock.Now())
 	if since := machine.Since(m.Claim, v1.ConditionTypeInstanceTerminating); !since.IsZero() {
 		return lo.Ternary(c.Clock.Since(since) < gate.Patience, machine.Wait{}, machine.Wait{For: machine.AwaitShutdown}), nil
 	}
-	if drainedAt := machine.Since(m.Claim, v1.ConditionTypeDrained); !drainedAt.IsZero() {
-		if pool := c.Pools.Of(ctx, m.Claim); deadline.IsZero() && decide.MayRemove(m, pool) {
-			deadline = drainedAt.Add(pool.Config.DrainBound)
+	if machine.Is(m.Claim, v1.ConditionTypeDrained) {
+		if deadline.IsZero() && decide.MayRemove(m, pool) {
+			deadline = decide.DetachEnd(m, pool)
 		}
 		attachments, err := nodeutils.GetVolumeAttachments(ctx, c.Client, m.Node)
 		return machine.WaitForVolumes(attachments, deadline), err
@@ -94,35 +95,27 @@ func (c Controller) drainWait(ctx context.Context, m machine.Machine) (machine.W
 		return machine.Wait{}, err
 	}
 	overdue := !deadline.IsZero() && !deadline.After(c.Clock.Now())
-	local, err := lookup.LocalClaims(ctx, c.Client, m.Node)
-	if err != nil {
-		return machine.Wait{}, err
-	}
-	m.Load = &machine.Load{Local: local}
 	var blockers []machine.Blocker
-	unbounded := overdue
 	for _, pod := range pods {
 		if !podutils.IsWaitingEviction(pod, c.Clock) {
 			continue
 		}
 		b := machine.Blocker{Name: client.ObjectKeyFromObject(pod).String()}
 		blocking, evictable := budgets.CanEvictPods([]*corev1.Pod{pod}, c.Clock, nil)
-		binds := decide.BudgetBinds(pod, m, c.Pools.Of(ctx, m.Claim))
 		switch {
 		case podutils.IsTerminating(pod):
 		case !overdue && podutils.IsDoNotDisruptActive(pod, c.Clock, nil):
 			b.DoNotDisrupt = true
-		case (!overdue || binds) && !evictable:
-			unbounded = unbounded || binds
+		case !evictable:
 			b.Budgets = lo.Map(blocking, func(key client.ObjectKey, _ int) string { return key.Name })
 		default:
-			if b.Denied = c.denial(ctx, pod, overdue && !binds); b.Denied == "" {
+			if b.Denied = c.denial(ctx, pod, overdue); b.Denied == "" {
 				continue // it waits for its turn behind the others
 			}
 		}
 		blockers = append(blockers, b)
 	}
-	return machine.WaitFor(machine.AwaitPods, blockers, lo.Ternary(unbounded, time.Time{}, deadline)), nil
+	return machine.WaitFor(machine.AwaitPods, blockers, lo.Ternary(overdue, time.Time{}, deadline)), nil
 }
 
 // denial repeats stock's request as a dry run, because its eviction queue keeps a refusal to itself.

@@ -41,7 +41,7 @@ func conditionFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Nod
 				Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Condition: condition.Type, DrainBound: cfg.DrainBound,
 				Detail: fmt.Sprintf("%s is flapping: it changed %d times within %s",
 					text.Clean(string(condition.Type), text.Quote), cfg.FlappingTransitions, text.Duration(cfg.FlappingWindow)),
-				Flapping: true, Since: own[0].Time, DueAt: own[cfg.FlappingTransitions-1].Time,
+				Flapping: true, Cordon: cfg.Cordons(condition.Type), Since: own[0].Time, DueAt: own[cfg.FlappingTransitions-1].Time,
 			})
 		}
 	}
@@ -57,12 +57,16 @@ func policyFault(policy *nodepool.Policy, claim *v1.NodeClaim, node *corev1.Node
 	fault := Fault{
 		Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Detail: describe(condition), Condition: condition.Type,
 		Since: since, DueAt: since.Add(policy.Toleration), DrainBound: policy.DrainBound, Priority: policy.Priority,
+		Cordon: policy.Action == v1alpha1.ActionCordon,
 	}
 	if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionUnknown {
 		fault.Kind = Dead
 	}
 	if policy.Action == v1alpha1.ActionReboot {
 		switch {
+		case badSince.Before(rebootedAt(claim)) && machine.RebootFailed(claim):
+			fault.Reason, fault.DueAt = v1alpha1.ReasonRebootFailed, fault.Since
+			fault.Detail = rebootOutcome(claim)
 		case badSince.Before(rebootedAt(claim)):
 			fault.Detail += ", which a reboot did not cure"
 		case len(RecentReboots(claim, now)) >= rebootsPerWindow:
@@ -72,6 +76,22 @@ func policyFault(policy *nodepool.Policy, claim *v1.NodeClaim, node *corev1.Node
 		}
 	}
 	return fault
+}
+
+// failedReboot is the fault of a machine that has not come back from its reboot.
+func failedReboot(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node) Fault {
+	fault := Fault{
+		Kind: Sick, Reason: v1alpha1.ReasonRebootFailed, Detail: rebootOutcome(claim),
+		Since: rebootedAt(claim), DueAt: rebootedAt(claim), DrainBound: cfg.DrainBound,
+	}
+	if machine.Ready(node) == corev1.ConditionUnknown {
+		fault.Kind = Dead
+	}
+	return fault
+}
+
+func rebootOutcome(claim *v1.NodeClaim) string {
+	return text.Clean(machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting).Message, text.Message)
 }
 
 // RecentReboots returns the reboots that count toward escalation. A reboot is noted before it is asked for, so a note

@@ -4,6 +4,7 @@ package diagnosis
 import (
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,7 +41,9 @@ type Fault struct {
 	Since     time.Time
 	DueAt     time.Time
 	Reboot    bool
-	Flapping  bool
+	// Cordon is set if the machine is only to get no new pods, until it is empty.
+	Cordon   bool
+	Flapping bool
 	// Requested is set when someone asked for the repair.
 	Requested  bool
 	DrainBound time.Duration
@@ -91,6 +94,13 @@ func (v Verdict) Dead() bool {
 	return v.Due && v.Fault.Kind == Dead && !v.Fault.Reboot
 }
 
+// BeforeReboot judges a machine as if its reboot had not been asked for.
+func BeforeReboot(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) Verdict {
+	before := *claim
+	before.Status.Conditions = lo.Reject(claim.Status.Conditions, func(c status.Condition, _ int) bool { return c.Type == v1.ConditionTypeRebooting })
+	return Diagnose(cfg, &before, node, now)
+}
+
 // Diagnose judges a NodeClaim and its Node, which may be nil.
 func Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) Verdict {
 	// Upstream drops a reboot when its NodeClaim is deleted, and leaves the condition as it is.
@@ -99,7 +109,9 @@ func Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now 
 	}
 	var v Verdict
 	var faults []Fault
-	if v.Initialized = initialized(claim, node); v.Initialized && node == nil {
+	neverCameBack := machine.RebootFailed(claim) && !initialized(claim, node)
+	v.Initialized = neverCameBack || initialized(claim, node)
+	if v.Initialized && node == nil {
 		node = missingNode(claim, now)
 	}
 	if !v.Initialized {
@@ -107,13 +119,17 @@ func Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now 
 	} else if node != nil {
 		v.History = observe(cfg, claim, node, now)
 		faults = conditionFaults(cfg, claim, node, v.History, now)
+		if neverCameBack {
+			faults = append(faults, failedReboot(cfg, claim, node))
+		}
 		v.Unhealthy = len(faults) > 0
 		v.ReturnedAt = v.History[corev1.NodeReady].ReturnedAt.Time
 		v.RecheckAt = historyExpiry(cfg, v.History, now)
 	}
-	faults = append(faults, requestFaults(cfg, claim, node, v.Initialized, now)...)
+	requests := requestFaults(cfg, claim, node, v.Initialized, now)
+	faults, v.Requested = append(faults, requests...), len(requests) > 0
 	for i := range faults {
-		v.Requested = v.Requested || faults[i].Requested
+		faults[i].Cordon = faults[i].Cordon && !v.Requested
 		v.RecheckAt = times.Soonest(now, v.RecheckAt, faults[i].DueAt)
 		if v.Fault == nil || worse(&faults[i], v.Fault, now) {
 			v.Fault = &faults[i]
@@ -141,10 +157,14 @@ func worse(a, b *Fault, now time.Time) bool {
 	switch {
 	case aDue != bDue:
 		return aDue
+	case aDue && a.Cordon != b.Cordon:
+		return b.Cordon
 	case aDue && a.Reboot != b.Reboot:
 		return b.Reboot
 	case aDue && (a.Kind == Dead) != (b.Kind == Dead):
 		return a.Kind == Dead
+	case aDue && a.Flapping != b.Flapping:
+		return b.Flapping
 	case aDue && a.Priority != b.Priority:
 		return a.Priority > b.Priority
 	}

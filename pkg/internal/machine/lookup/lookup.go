@@ -123,8 +123,14 @@ func LoadOf(ctx context.Context, reader client.Reader, name string) (machine.Loa
 	if err != nil {
 		return machine.Load{}, err
 	}
-	return machine.Load{
-		Local: local, Workload: slices.ContainsFunc(pods, machine.IsWorkload), Pods: Workload(pods),
-		Volumes: len(attachments.Items) > 0 || len(node.Status.VolumesAttached) > 0 || len(node.Status.VolumesInUse) > 0,
-	}, nil
+	return machine.LoadOf(&node, pods, len(attachments.Items) > 0, local), nil
+}
+
+// Carried is LoadOf for a machine, which keeps its disks even if its Node has been removed.
+func Carried(ctx context.Context, reader client.Reader, m machine.Machine) (machine.Load, error) {
+	if m.Node != nil {
+		return LoadOf(ctx, reader, m.Node.Name)
+	}
+	local, err := LocalClaims(ctx, reader, m.FormerNode())
+	return machine.Load{Local: local}, err
 }

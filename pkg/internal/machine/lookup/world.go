@@ -2,6 +2,7 @@ package lookup
 
 import (
 	"context"
+	"path"
 	"slices"
 	"time"
 
@@ -15,38 +16,58 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
-// Complete adds what a plan needs beyond the pools and the machines, which is little unless something is wrong. loadOf
-// returns nil if it cannot tell.
-func Complete(ctx context.Context, reader client.Reader, world *decide.World, now time.Time, loadOf func(*corev1.Node) *machine.Load) error {
+// LoadFunc says what a machine carries. It returns nil if it cannot tell.
+type LoadFunc func(machine.Machine) *machine.Load
+
+// Complete adds what a plan needs beyond the pools and the machines, which is little unless something is wrong.
+func Complete(ctx context.Context, reader client.Reader, world *decide.World, now time.Time, loadOf LoadFunc) (err error) {
 	var losses []nodepool.Loss
+	namespaces := sets.New[string]()
 	for _, pool := range world.Pools {
-		losses = append(losses, nodepool.StateOf.Value(pool).Losses.Batches...)
+		state := nodepool.StateOf.Value(pool)
+		losses = append(losses, state.Losses.Batches...)
+		for pdb := range state.Outages {
+			namespaces.Insert(path.Dir(pdb))
+		}
 	}
-	whole := sets.New[string]()
+	whole, pinned := sets.New[string](), false
 	for i := range world.Machines {
-		if m, pool := &world.Machines[i], world.Pools[world.Machines[i].PoolName()]; decide.NeedsLoad(*m, pool, now) {
-			if m.Load = loadOf(m.Node); !whole.Has(m.PoolName()) && decide.NeedsPeers(*m, pool, losses, now) {
-				whole.Insert(m.PoolName())
-			}
+		m, pool := &world.Machines[i], world.Pools[world.Machines[i].PoolName()]
+		if !decide.NeedsLoad(*m, pool, now) {
+			continue
+		}
+		m.Load = loadOf(*m)
+		pinned = pinned || len(m.Carries().Local) > 0
+		for _, pod := range m.Carries().Objects {
+			namespaces.Insert(pod.Namespace)
+		}
+		if !whole.Has(m.PoolName()) && decide.NeedsPeers(*m, pool, losses, now) {
+			whole.Insert(m.PoolName())
 		}
 	}
 	for i := range world.Machines {
 		if m := &world.Machines[i]; m.Load == nil && m.Node != nil && whole.Has(m.PoolName()) {
-			m.Load = loadOf(m.Node)
+			m.Load = loadOf(*m)
 		}
 	}
-	if !slices.ContainsFunc(losses, func(b nodepool.Loss) bool { return b.Proven < b.Nodes }) {
+	if world.PDBs, err = pdbsIn(ctx, reader, namespaces); err != nil {
+		return err
+	}
+	if !pinned && !slices.ContainsFunc(losses, func(b nodepool.Loss) bool { return b.Proven < b.Nodes }) {
 		return nil
 	}
 	pods, err := Pods(ctx, reader, "")
+	if err != nil {
+		return &ListError{"pods", err}
+	}
 	world.Unscheduled = Workload(pods)
-	return err
+	return nil
 }
 
-// Loader returns a loadOf for a cache that has upstream's indexes.
-func Loader(ctx context.Context, cache client.Reader) func(*corev1.Node) *machine.Load {
-	return func(node *corev1.Node) *machine.Load {
-		load, err := LoadOf(ctx, cache, node.Name)
+// Loader returns a LoadFunc for a cache that has upstream's indexes.
+func Loader(ctx context.Context, cache client.Reader) LoadFunc {
+	return func(m machine.Machine) *machine.Load {
+		load, err := Carried(ctx, cache, m)
 		return lo.Ternary(err == nil, &load, nil)
 	}
 }

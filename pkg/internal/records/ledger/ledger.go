@@ -74,7 +74,7 @@ type entry struct {
 
 	mu    sync.Mutex
 	claim *v1.NodeClaim
-	// wanted is the record as it should be. stored is how many of its steps are known to be written.
+	// wanted is the record as it should be. stored is how many of its steps and overrides are known to be written.
 	wanted   *v1alpha1.NodeTermination
 	stored   int
 	retryAt  time.Time

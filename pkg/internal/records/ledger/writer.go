@@ -89,9 +89,10 @@ func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Re
 	return reconcile.Result{}, nil
 }
 
-// flush writes the steps that are new, unless it is too soon after a failure, and reports whether all are written.
+// flush writes the steps and overrides that are new, unless it is too soon after a failure, and reports whether all are written.
 func (l *Ledger) flush(ctx context.Context, e *entry, now time.Time) bool {
-	if e.stored == len(e.wanted.Spec.Steps) {
+	entries := len(e.wanted.Spec.Steps) + len(e.wanted.Spec.Overrides)
+	if e.stored == entries {
 		return true
 	}
 	if now.Before(e.retryAt) || now.UnixNano() < l.pausedUntil.Load() {
@@ -102,7 +103,7 @@ func (l *Ledger) flush(ctx context.Context, e *entry, now time.Time) bool {
 		return false
 	}
 	if l.noteOutcome(ctx, err); err == nil {
-		e.stored = len(e.wanted.Spec.Steps)
+		e.stored = entries
 		return true
 	}
 	e.retryAt = now.Add(retryPeriod)
@@ -127,6 +128,7 @@ func (l *Ledger) store(ctx context.Context, wanted *v1alpha1.NodeTermination) er
 	}
 	_, err = kube.Patch(ctx, l.Client, existing, func(r *v1alpha1.NodeTermination) {
 		r.Spec.Steps = record.Merge(r.Spec.Steps, wanted.Spec.Steps)
+		r.Spec.Overrides = lo.CoalesceSliceOrEmpty(wanted.Spec.Overrides, r.Spec.Overrides)
 		record.AddInstance(&r.Spec, wanted.Spec)
 	})
 	return err
@@ -178,6 +180,7 @@ func (l *Ledger) follow(ctx context.Context, e *entry, now time.Time) bool {
 		record.AddInstance(spec, record.New(m, machine.Cause{}, nil).Spec)
 	}
 	spec.Steps = record.Merge(spec.Steps, record.StepsOf(m))
+	spec.Overrides = lo.CoalesceSliceOrEmpty(machine.Overrides.Value(m.Claim), spec.Overrides)
 	if !exists {
 		spec.Steps = record.Merge(spec.Steps, record.At(v1alpha1.StepRemoved, now))
 	}

@@ -23,10 +23,11 @@ var (
 
 	unhealthyNodes = gauge("unhealthy_nodes", "Nodes that match a repair policy, flap, or are past a startup timeout.", "kind")
 	blockedNodes   = gauge("blocked_nodes", "Nodes that are due for repair and are held.", "cause")
+	heldDeadNodes  = gauge("held_dead_nodes", "Dead nodes that are due for repair and are held.", "cause")
 	activeRepairs  = gauge("active_repairs", "Repairs that wait for a replacement or for proof.")
 	preservedNodes = gauge("preserved_nodes", "Failed machines that are kept for debugging.")
 	unproven       = gauge("unproven_repairs", "Repairs with no healthy replacement to show, which count toward a storm.")
-	rateRemaining  = gauge("rate_limit_remaining", "Ready nodes whose repair the rate limit would still let start.")
+	rateRemaining  = gauge("rate_limit_remaining", "Repairs without a confirmed death that the rate limit would still let start.")
 	paused         = gauge("paused", "1 while a pause covers the pool.")
 	disabled       = gauge("disabled", "1 while the pool's repair mode is Disabled.")
 	storm          = gauge("storm", "1 while the pool repairs only on proof.")
@@ -104,7 +105,9 @@ func Publish(p decide.Plan) {
 			}), label)
 		}
 		for _, obstacle := range decide.Obstacles {
-			set(blockedNodes, count(func(s decide.Step) bool { return s.Action == decide.Hold && s.Obstacle == obstacle }), string(obstacle))
+			held := lo.Filter(byPool[name], func(s decide.Step, _ int) bool { return s.Held() && s.Obstacle == obstacle })
+			set(blockedNodes, len(held), string(obstacle))
+			set(heldDeadNodes, lo.CountBy(held, func(s decide.Step) bool { return s.Verdict.Dead() }), string(obstacle))
 		}
 		set(activeRepairs, count(func(s decide.Step) bool { return s.Action == decide.Await }))
 		set(preservedNodes, count(func(s decide.Step) bool { return s.Action == decide.Keep }))

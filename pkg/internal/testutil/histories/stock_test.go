@@ -179,7 +179,7 @@ func (s stock) Taint(context.Context, *corev1.Node) error {
 	return lo.Ternary(s.write(), nil, errCrashed)
 }
 
-func (s stock) Drain(_ context.Context, node *corev1.Node, _ time.Time) error {
+func (s stock) Drain(_ context.Context, node *corev1.Node) error {
 	if !s.write() {
 		return errCrashed
 	}

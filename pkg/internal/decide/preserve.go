@@ -1,0 +1,76 @@
+package decide
+
+import (
+	"time"
+
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+// settleTime is how long after its drain's bound a preserved machine's volumes have to detach.
+const settleTime = 15 * time.Second
+
+// preserve takes one of the pool's places for failed machines, if the machine qualifies and one is free.
+func (d *decider) preserve(s *subject, t *poolTally) bool {
+	if s.verdict.Fault.Requested || s.verdict.Fault.Kind == diagnosis.Dead || t.preserved >= t.Config.PreserveNodes {
+		return false
+	}
+	if len(s.Carries().Local) > 0 {
+		return false // their pods could run nowhere for as long as it is kept
+	}
+	// A preserved machine counts against a static pool's node limit, which must leave room for the next replacement.
+	if limit, limited := t.Spec.Limits[resources.Node]; limited && t.Static() && limit.Value() < *t.Spec.Replicas+int64(t.preserved)+2 {
+		return false
+	}
+	t.preserved++
+	return true
+}
+
+// keep decides about a machine that is preserved, or is being drained to be.
+func (d *decider) keep(s *subject) Step {
+	until := s.preservation.Until.Time
+	step := s.step(Keep, "preserved until "+text.Time(until))
+	veto := d.veto(s)
+	if veto == "" && step.DryRun {
+		veto = Disabled
+	}
+	switch {
+	case veto == LocalVolume, veto != "" && !until.After(d.now):
+		step.Note = "preserved, as " + d.describe(step, veto)
+	case !s.preservation.Parked():
+		return d.drainToKeep(s, veto)
+	case until.After(d.now):
+		step.At = until
+	default:
+		step.Action, step.At, step.Note = Expire, until, "it was preserved until "+text.Time(until)
+	}
+	return step
+}
+
+func (d *decider) drainToKeep(s *subject, veto Obstacle) Step {
+	step := s.step(Keep, "being drained, and then preserved")
+	if s.Carries().Empty() || veto != "" || !s.pool.Enabled() {
+		return step
+	}
+	step.Drain = s.Carries().Workload
+	if step.Drain {
+		d.recheck(d.now.Add(time.Second))
+	}
+	if force, ok := d.force(s); ok && len(force.Evictions) > 0 {
+		return force
+	}
+	giveUpAt := s.preservation.DrainBy.Time
+	for _, pod := range s.Carries().Objects {
+		if pod.DeletionTimestamp != nil && pod.DeletionTimestamp.After(giveUpAt) {
+			giveUpAt = pod.DeletionTimestamp.Time
+		}
+	}
+	giveUpAt = giveUpAt.Add(settleTime)
+	if giveUpAt.After(d.now) && !s.verdict.Dead() {
+		d.recheck(giveUpAt)
+		return step
+	}
+	return s.step(Expire, "it could not be emptied, and so is not preserved")
+}
