@@ -21,6 +21,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // strandPatience is how long a Node is kept while its stranded claims cannot be stored.
@@ -110,9 +111,9 @@ func DescribeStranded(s machine.Stranded, refusal error) string {
 	case errors.Is(refusal, ErrKept):
 		return s.Describe()
 	case apierrors.IsForbidden(refusal):
-		return fmt.Sprintf("%s. localVolumes: Release needs permission to delete persistentvolumeclaims, which the chart's value localVolumes.allowRelease grants: %v", s.Describe(), refusal)
+		return fmt.Sprintf("%s. localVolumes: Release needs permission to delete persistentvolumeclaims, which the chart's value localVolumes.allowRelease grants: %s", s.Describe(), text.Error(refusal))
 	}
-	return fmt.Sprintf("%s. It was not deleted: %v", s.Describe(), refusal)
+	return fmt.Sprintf("%s. It was not deleted: %s", s.Describe(), text.Error(refusal))
 }
 
 func (g *Gate) free(ctx context.Context, s machine.Stranded) error {

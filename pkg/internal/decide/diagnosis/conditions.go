@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -91,7 +92,7 @@ func failedReboot(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node) 
 }
 
 func rebootOutcome(claim *v1.NodeClaim) string {
-	return text.Clean(machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting).Message, text.Message)
+	return text.Outside(machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting).Message, text.Message)
 }
 
 // RecentReboots returns the reboots that count toward escalation. A reboot is noted before it is asked for, so a note
@@ -112,7 +113,7 @@ func describe(c corev1.NodeCondition) string {
 	state := text.Clean(fmt.Sprintf("%s is %s", c.Type, c.Status), text.Quote)
 	why := c.Reason
 	if c.Message != "" {
-		why = lo.Ternary(why == "", c.Message, why+": "+c.Message)
+		why = strings.TrimPrefix(why+": "+text.Outside(c.Message, text.Quote), ": ")
 	}
 	if why = text.Clean(why, text.Quote); why == "" {
 		return state

@@ -28,7 +28,7 @@ func startupFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node)
 		fault.Detail = "waiting for the instance to join the cluster"
 		if node != nil {
 			registered := machine.Condition(claim.Status.Conditions, v1.ConditionTypeRegistered)
-			fault.Detail = "waiting for the Node to be registered: " + text.Clean(registered.Reason+" "+registered.Message, text.Quote)
+			fault.Detail = "waiting for the Node to be registered: " + text.Outside(registered.Reason+" "+registered.Message, text.Quote)
 		}
 		return []Fault{fault}
 	}
@@ -64,7 +64,7 @@ func awaited(claim *v1.NodeClaim, node *corev1.Node) []string {
 	}
 	// What remains is known to upstream alone, such as a DRA driver, or is a condition that it will not look at again.
 	if c := machine.Condition(claim.Status.Conditions, v1.ConditionTypeInitialized); len(waits) == 0 || c.Status == metav1.ConditionFalse {
-		waits = append(waits, fmt.Sprintf("the condition Initialized, which is %s (%s)", c.Status, text.Clean(c.Reason+": "+c.Message, text.Quote)))
+		waits = append(waits, fmt.Sprintf("the condition Initialized, which is %s (%s)", c.Status, text.Outside(c.Reason+": "+c.Message, text.Quote)))
 	}
 	return waits
 }

@@ -50,7 +50,7 @@ func (l *Ledger) intent(ctx context.Context, claim *v1.NodeClaim) machine.Cause 
 			cause = machine.Cause{Reason: v1alpha1.ReasonUnknown, Detail: "it was ended by the controller " + name, Initiator: name}
 		}
 	}
-	cause.Detail, cause.At = text.Clean(cause.Detail, text.Message), metav1.NewTime(l.Clock.Now())
+	cause.Detail, cause.At = text.Outside(cause.Detail, text.Message), metav1.NewTime(l.Clock.Now())
 	return cause
 }
 
