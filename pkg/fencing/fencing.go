@@ -29,7 +29,8 @@ type Fencer interface {
 	Terminate(ctx context.Context, claim *v1.NodeClaim) (State, error)
 	// State only asks.
 	State(ctx context.Context, claim *v1.NodeClaim) (State, error)
-	// Doubt is how long the answer must stay NotFound before the instance counts as gone.
+	// Doubt is how long the answer must stay NotFound before the instance counts as gone. Make it as long as the cloud
+	// goes on listing an instance that has ended.
 	Doubt() time.Duration
 }
 

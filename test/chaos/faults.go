@@ -75,7 +75,7 @@ var faults = []fault{
 	{"names-recur", nil, 60 * time.Second, recurAtOnce},
 	{"ec2-errors", nil, 12 * time.Second, failCalls},
 	{"no-capacity", nil, 20 * time.Second, sellOut},
-	// The controller doubts a NotFound for a minute, and two of these may follow each other.
+	// The controller doubts a NotFound for a minute at least, and two of these may follow each other.
 	{"false-not-found", repairedPools, 20 * time.Second, denyInstance},
 }
 

@@ -42,6 +42,8 @@ const (
 	WaitingAnnotationKey = Group + "/waiting"
 	// SetbackAnnotationKey on a NodeClaim holds why the last attempt at its repair failed.
 	SetbackAnnotationKey = Group + "/setback"
+	// MissingAnnotationKey on a NodeClaim holds since when the cloud has not found its instance.
+	MissingAnnotationKey = Group + "/missing"
 	// FenceAnnotationKey on a Node holds the progress of its fencing.
 	FenceAnnotationKey = Group + "/fence"
 	// StateAnnotationKey on a NodePool holds its storm and its launch failures.

@@ -197,7 +197,8 @@ func DescribeWait(w machine.Wait) string {
 	case machine.AwaitShutdown:
 		return "until the instance has shut down" + shutdowns[w.Shutdown]
 	case machine.AwaitConfirmation:
-		return "because the cloud cannot find the instance, which counts as gone if that is still so at " + text.Time(w.Until.Time)
+		return "because the cloud cannot find the instance, which counts as gone if that is still so at " + text.Time(w.Until.Time) +
+			". It may still be writing. If you know that it is gone, give the Node the taint node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 	case machine.AwaitAPIServer:
 		return "until the API server accepts a write: " + w.Error
 	}

@@ -152,6 +152,8 @@ func instanceHealthy(m machine.Machine, fault fencing.Fault, silent bool, now ti
 	condition := corev1.NodeCondition{Type: v1alpha1.NodeInstanceHealthy, Status: corev1.ConditionTrue, Reason: "NoFault"}
 	reboot := machine.Condition(m.Claim.Status.Conditions, v1.ConditionTypeRebooting)
 	switch {
+	case m.SeenTerminated(): // that is final, although the cloud soon stops listing the instance
+		return nodeutils.GetCondition(m.Node, condition.Type)
 	case m.Deleting() && (fault == fencing.FaultTerminated || fault == "" || silent): // its end is our own doing, and changes nothing
 		return nodeutils.GetCondition(m.Node, condition.Type)
 	case silent:

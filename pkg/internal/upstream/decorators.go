@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -58,8 +56,8 @@ func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts
 		return err
 	}
 	err := c.Client.List(ctx, list, opts...)
-	if _, ok := list.(*v1.NodeClaimList); ok && injection.GetControllerName(ctx) == nameCollector {
-		c.stock.missing.nextRound()
+	if claims, ok := list.(*v1.NodeClaimList); ok && injection.GetControllerName(ctx) == nameCollector {
+		c.forgetFound(ctx, claims)
 	}
 	if pods, ok := list.(*corev1.PodList); ok {
 		c.hideOverdue(ctx, pods)
@@ -189,30 +187,8 @@ func (c *decoratedClient) guardCollection(ctx context.Context, claim *v1.NodeCla
 		if instance, err := k.Cloud.Get(ctx, claim.Status.ProviderID); err == nil && !instance.DeletionTimestamp.IsZero() {
 			return nil
 		}
-	case state == fencing.Terminated || k.missing.note(claim.Name, k.Clock.Now()) >= k.Fencer.Doubt():
+	case state == fencing.Terminated || c.believeMissing(ctx, claim):
 		return nil
 	}
 	return skip(client.ObjectKeyFromObject(claim)) // until the collector's next round
-}
-
-// missing remembers since when the cloud has not found an instance. A round of the collector that does not miss it
-// again starts it over.
-type missing struct {
-	mu                   sync.Mutex
-	lastRound, thisRound map[string]time.Time
-}
-
-func (m *missing) nextRound() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.lastRound, m.thisRound = m.thisRound, nil
-}
-
-// note returns for how long the NodeClaim's instance has been missing.
-func (m *missing) note(name string, now time.Time) time.Duration {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.thisRound = lo.CoalesceMapOrEmpty(m.thisRound)
-	m.thisRound[name] = lo.ValueOr(m.lastRound, name, now)
-	return now.Sub(m.thisRound[name])
 }

@@ -91,7 +91,6 @@ type stock struct {
 	staticPools kube.Signal
 	running     atomic.Pointer[stockPass]
 	loop        Loop
-	missing     missing
 }
 
 // Assemble builds stock Karpenter around a provider, with every write going through api.

@@ -150,8 +150,9 @@ func (f *fencer) State(ctx context.Context, claim *v1.NodeClaim) (fencing.State,
 	return state, a.err
 }
 
-// Doubt is long because EC2 lists an ended instance for about an hour: one that it cannot find is seldom really gone.
-func (*fencer) Doubt() time.Duration { return time.Minute }
+// Doubt is as long as EC2 lists an instance that has ended. Until then, NotFound may be said of one that was running a
+// moment before, and can only be a mistake.
+func (*fencer) Doubt() time.Duration { return time.Hour }
 
 func (f *fencer) Shutdown(claim *v1.NodeClaim) fencing.Shutdown {
 	t, err := targetOf(claim)

@@ -47,7 +47,7 @@ func (g *Gate) Fence(ctx context.Context, m machine.Machine, gone bool) (time.Du
 	case m.Node == nil && phase == machine.Draining:
 		return g.terminateNodeless(ctx, m)
 	case decide.Allowed(phase, decide.Terminate):
-		return g.terminate(ctx, m, machine.FenceOf.Value(m.Node))
+		return g.terminate(ctx, m, progressOf(m))
 	case decide.Allowed(phase, decide.Release):
 		return g.release(ctx, m, machine.FenceOf.Value(m.Node))
 	}
@@ -84,10 +84,17 @@ func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machin
 		g.evictEarly(ctx, pods)
 	}
 	if refusal != nil {
-		return slowPoll, g.cloudWait(m, progress, refusal), nil // the fencer paces its own calls
+		return slowPoll, g.cloudWait(m, progress, refusal), g.noteSighting(ctx, m, progress) // the fencer paces its own calls
+	}
+	if state == fencing.NotFound {
+		load, err := lookup.LoadOf(ctx, g.Client, m.Node.Name)
+		if err != nil {
+			return 0, machine.Wait{}, err
+		}
+		m.Load = &load
 	}
 	now := g.Clock.Now()
-	progress = advance(progress, state, g.Fencer.Doubt(), now)
+	progress = advance(progress, state, decide.Doubt(m, g.Fencer.Doubt()), now)
 	if _, err := kube.Patch(ctx, g.Client, m.Node, func(node *corev1.Node) {
 		machine.FenceOf.Set(node, progress)
 		if !progress.GoneAt.IsZero() && !machine.HasTaint(node, corev1.TaintNodeOutOfService) {
@@ -110,7 +117,7 @@ func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machin
 			}
 		})
 	}
-	return lo.Ternary(now.Sub(progress.TerminatingAt) < quickFor, quickPoll, slowPoll), g.cloudWait(m, progress, nil), err
+	return pollAfter(progress, now), g.cloudWait(m, progress, nil), err
 }
 
 // cloudWait says what the cloud is keeping a fence waiting for. A shutdown of ordinary length needs no word.
@@ -120,7 +127,7 @@ func (g *Gate) cloudWait(m machine.Machine, progress machine.Fence, refusal erro
 		return machine.Wait{For: machine.AwaitCloud, Error: text.Error(refusal)}
 	case !progress.GoneAt.IsZero():
 	case !progress.MissingSince.IsZero():
-		return machine.Wait{For: machine.AwaitConfirmation, Until: metav1.NewTime(progress.MissingSince.Add(g.Fencer.Doubt()))}
+		return machine.Wait{For: machine.AwaitConfirmation, Until: metav1.NewTime(progress.MissingSince.Add(decide.Doubt(m, g.Fencer.Doubt())))}
 	case g.Clock.Since(progress.TerminatingAt) >= Patience:
 		return machine.Wait{For: machine.AwaitShutdown, Shutdown: fencing.ReporterOf(g.Fencer).Shutdown(m.Claim)}
 	}
