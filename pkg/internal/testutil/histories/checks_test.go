@@ -19,6 +19,7 @@ type invariant string
 
 const (
 	withinBudget    invariant = "repairs stay within the budget"
+	deadGoFirst     invariant = "only dead nodes keep a dead node from its slot"
 	onProof         invariant = "a storm costs no node without proof"
 	restartSafe     invariant = "a restart changes no decision"
 	noLeak          invariant = "nothing is left behind"
@@ -33,7 +34,7 @@ const (
 	freshRead       invariant = "nothing vetoed, recovered or disabled is ended, whatever the cache says"
 	noPanic         invariant = "no controller panics"
 	onCredit        invariant = "with nothing to show for them, no more machines are ended than the threshold allows"
-	withinRate      invariant = "no more Ready machines are ended than the rate limit allows"
+	withinRate      invariant = "no more machines are ended or rebooted without a confirmed death than the rate limit allows"
 	chainsSlow      invariant = "a chain of replacements slows down"
 	sharedExcused   invariant = "a change that most nodes shared is no evidence"
 	neverHeldUp     invariant = "no pool or clock holds up another pool for longer than probation"
@@ -74,33 +75,49 @@ func outline(decided decide.Plan, except string) []string {
 	return lines
 }
 
-func (c *cluster) checkPlan(decided decide.Plan) {
-	taken := map[*pool]int{}
-	for _, m := range c.machines {
-		i := slices.IndexFunc(decided.Steps, func(s decide.Step) bool { return s.Claim.Name == m.Claim.Name })
-		// Just after a start, stock gets a moment to notice a Node that came up meanwhile.
-		catchingUp := m.initializedAt.IsZero() && m.Node != nil && !m.startupDeadline().After(c.now) && c.now.Sub(c.startedAt) < catchUpTime
-		due := m.pool.OptedIn() && m.surelyDue(c.now) && !catchingUp
-		if i < 0 {
-			if due {
-				c.violate(explained, m.Claim.Name+" is due and has no step")
-			}
-			continue
-		}
-		step := &decided.Steps[i]
-		open := step.Action == decide.Hold && (step.Obstacle == "" || !step.At.After(c.now) && !strings.Contains(step.Why(), "until"))
-		if step.Why() == "" || open || due && step.Action == decide.Wait {
-			c.violate(explained, m.Claim.Name+" gives no reason or no end")
-		}
-		c.checkHold(step, m, decided)
-		if !step.DryRun && c.checkStep(step.Action, m) {
-			taken[m.pool]++
+func stepOf(decided decide.Plan, m *host) *decide.Step {
+	for i := range decided.Steps {
+		if decided.Steps[i].Claim.Name == m.Claim.Name {
+			return &decided.Steps[i]
 		}
 	}
-	for p, n := range taken {
-		if inFlight := n + c.count(p, (*host).holdsSlot); inFlight > c.allowance(p) {
-			c.violate(withinBudget, fmt.Sprintf("%s has %d in flight and allows %d", p.Name, inFlight, c.allowance(p)))
+	return nil
+}
+
+func (c *cluster) checkPlan(decided decide.Plan) {
+	for _, m := range c.machines {
+		c.checkExplained(m, stepOf(decided, m))
+	}
+	used := map[*pool]*slots{}
+	for i := range decided.Steps {
+		step := &decided.Steps[i]
+		m := c.find(step.Claim.Name)
+		c.checkHold(step, m, decided)
+		c.checkBudgetHold(step, m, decided)
+		if step.DryRun || !c.checkStep(step.Action, m) {
+			continue
 		}
+		if used[m.pool] == nil {
+			used[m.pool] = c.slotsOf(m.pool)
+		}
+		c.checkSlot(used[m.pool], step.Action, m)
+	}
+}
+
+func (c *cluster) checkExplained(m *host, step *decide.Step) {
+	// Just after a start, stock gets a moment to notice a Node that came up meanwhile.
+	catchingUp := m.initializedAt.IsZero() && m.Node != nil && !m.startupDeadline().After(c.now) && c.now.Sub(c.startedAt) < catchUpTime
+	due := m.pool.OptedIn() && m.surelyDue(c.now) && !catchingUp
+	if step == nil {
+		if due {
+			c.violate(explained, m.Claim.Name+" is due and has no step")
+		}
+		return
+	}
+	why := step.Why()
+	open := step.Action == decide.Hold && (step.Obstacle == "" || !step.At.After(c.now) && !strings.Contains(why, "until"))
+	if why == "" || open || due && step.Action == decide.Wait {
+		c.violate(explained, m.Claim.Name+" gives no reason or no end")
 	}
 }
 
@@ -125,6 +142,9 @@ func (c *cluster) checkStep(action decide.Action, m *host) bool {
 	}
 	if m.vetoed() || !m.pool.Enabled() {
 		c.violate(handsOff, m.Claim.Name)
+	}
+	if m.Deleting() {
+		return false // it has its slot, and what becomes of its pods is judged as it happens
 	}
 	spare := m.spare()
 	if !m.possiblyDue(c.now) && (!spare || starts) {

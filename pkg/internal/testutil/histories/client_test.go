@@ -57,6 +57,11 @@ func (a api) Get(_ context.Context, key client.ObjectKey, object client.Object, 
 	switch out := object.(type) {
 	case *v1.NodeClaim:
 		m.Claim.DeepCopyInto(out)
+	case *corev1.Pod:
+		if m.pod == nil {
+			return notFound(key.Name)
+		}
+		m.pod.DeepCopyInto(out)
 	case *corev1.Node:
 		node := a.node(m)
 		if node == nil {
@@ -218,6 +223,7 @@ func (a api) patchClaim(m *host, sent *v1.NodeClaim, patch client.Patch, status 
 		a.c.noteEnded(m)
 	} else if !m.rebooting && machine.Is(next, v1.ConditionTypeRebooting) {
 		a.c.checkTakeDown(m)
+		a.c.checkRate(m, a.c.now)
 	}
 	a.c.putClaim(m, next)
 	next.DeepCopyInto(sent)

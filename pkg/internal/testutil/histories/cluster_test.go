@@ -183,6 +183,7 @@ func (c *cluster) settle() {
 	c.machines = slices.DeleteFunc(c.machines, func(m *host) bool { return m.gone })
 	for _, p := range c.pools {
 		c.replenish(p)
+		c.noteSize(p)
 	}
 	for _, m := range c.machines {
 		if m.pod == nil && m.room() && len(m.pool.waiting) > 0 {

@@ -59,7 +59,7 @@ func (c *cluster) apply(e event) {
 	case "retry":
 		c.editPool(p, func(p *nodepool.Pool) { metav1.SetMetaDataAnnotation(&p.ObjectMeta, v1alpha1.RetryAnnotationKey, "") })
 		p.excuse()
-		p.losses = nil
+		p.losses, p.counted = nil, nil
 	case "mode":
 		c.setMode(p, e.Choice%5)
 	case "budget":
@@ -169,7 +169,7 @@ func (c *cluster) setMode(p *pool, choice int) {
 		}
 	})
 	c.watch(p)
-	p.stormSeenAt, p.losses = time.Time{}, nil
+	p.stormSeenAt, p.losses, p.counted = time.Time{}, nil, nil
 	p.excuse()
 }
 

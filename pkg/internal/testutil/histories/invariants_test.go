@@ -97,6 +97,21 @@ func TestFalseAlarmCostsNoNode(t *testing.T) {
 	}
 }
 
+func TestASmallPoolLosesHalfAtMost(t *testing.T) {
+	for _, apart := range []time.Duration{0, 5 * time.Minute} {
+		c := newCluster([]poolSpec{{Nodes: 8, Budget: "10%"}}, genuine)
+		originals, end := slices.Clone(c.machines), c.now.Add(toleration+time.Hour-time.Second)
+		for _, m := range originals {
+			m.dead = true
+			c.run(apart, true)
+		}
+		c.run(end.Sub(c.now), true)
+		if lost := lo.CountBy(originals, (*host).leaving); lost != 4 || c.violation != nil {
+			t.Errorf("silent %s apart: %d nodes lost, want 4; violation %v", apart, lost, c.violation)
+		}
+	}
+}
+
 // These are the figures of docs/safety.md.
 func TestTheMostThatAnHourCanCost(t *testing.T) {
 	flagged, cutOff := func(m *host) { m.broken = true }, func(m *host) { m.dead = true }
@@ -110,7 +125,7 @@ func TestTheMostThatAnHourCanCost(t *testing.T) {
 		"Ready, and new nodes are flagged too":   {flagged, bornBroken, 10, 0},
 		"silent, and no new node joins":          {cutOff, neverJoins, 5, 20},
 		"silent together, and no new node joins": {cutOff, neverJoins, 100, 0},
-		"silent, and new nodes are healthy":      {cutOff, goodImage, 100, 100},
+		"silent, and new nodes are healthy":      {cutOff, goodImage, 100, 50},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster([]poolSpec{{Nodes: 100, Budget: "10%"}}, genuine)

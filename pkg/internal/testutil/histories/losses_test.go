@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -19,9 +18,9 @@ type loss struct {
 	// faultAt is no later than its fault began.
 	at, faultAt time.Time
 	// wanted is set if it ran a pod that has to run somewhere.
-	ready, wanted bool
-	link          int
-	successors    []string
+	wanted     bool
+	link       int
+	successors []string
 }
 
 func (c *cluster) noteLoss(m *host) {
@@ -31,7 +30,7 @@ func (c *cluster) noteLoss(m *host) {
 	p := m.pool
 	this := loss{
 		at: c.now, faultAt: lo.Earliest(lo.CoalesceOrEmpty(m.suspectSince, c.now), c.now.Add(-flappingWindow)), link: 1,
-		ready: m.status(corev1.NodeReady) == corev1.ConditionTrue, wanted: m.pod != nil && c.pending(p) >= 0,
+		wanted:     m.pod != nil && c.pending(p) >= 0,
 		successors: machine.RepairOf.Value(m.Claim).Replacements,
 	}
 	for _, l := range p.losses {
@@ -41,7 +40,9 @@ func (c *cluster) noteLoss(m *host) {
 	}
 	p.losses = append(p.losses, this)
 	c.checkCredit(m)
-	c.checkRate(p)
+	if c.now.Sub(m.countedAt) >= rateWindow { // or its reboot has been counted
+		c.checkRate(m, c.now)
+	}
 	c.checkChain(m, this.link)
 	if c.now.Before(m.sparedUntil) {
 		c.violate(sharedExcused, m.Claim.Name+" is ended for being the last to come back")
@@ -58,10 +59,20 @@ func (c *cluster) checkCredit(m *host) {
 	}
 }
 
-func (c *cluster) checkRate(p *pool) {
-	ended := lo.CountBy(p.losses, func(l loss) bool { return l.ready && c.now.Sub(l.at) < rateWindow })
-	if size := c.count(p, func(*host) bool { return true }); lo.LastOrEmpty(p.losses).ready && ended > max(3, (size+1)/2) {
-		c.violate(withinRate, fmt.Sprintf("%s has lost %d Ready machines, and has %d", p.Name, ended, size))
+func (c *cluster) noteSize(p *pool) {
+	p.size = max(p.size, c.count(p, func(m *host) bool {
+		old := c.find(m.replaces)
+		return !m.leaving() && !m.faulty() && (old == nil || old.leaving() || !old.repairing)
+	}))
+}
+
+// checkRate counts a machine that is ended or rebooted at that time, without a confirmed death.
+func (c *cluster) checkRate(m *host, at time.Time) {
+	p := m.pool
+	p.counted, m.countedAt = append(p.counted, at), at
+	n := lo.CountBy(p.counted, func(t time.Time) bool { return c.now.Sub(t) < rateWindow })
+	if n > max(3, (p.size+1)/2) {
+		c.violate(withinRate, fmt.Sprintf("%s has lost %d machines of %d", p.Name, n, p.size))
 	}
 }
 

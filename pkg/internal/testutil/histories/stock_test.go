@@ -184,7 +184,9 @@ func (s stock) Drain(_ context.Context, node *corev1.Node) error {
 		return errCrashed
 	}
 	m := s.find(node.Name)
-	s.checkTakeDown(m)
+	if !m.Deleting() {
+		s.checkTakeDown(m)
+	}
 	s.evict(m)
 	return nil
 }

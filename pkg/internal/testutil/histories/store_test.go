@@ -33,7 +33,8 @@ func (c *cluster) putClaim(m *host, claim *v1.NodeClaim) {
 	preservation := claim.Annotations[v1alpha1.PreservedKey]
 	m.preserved, m.parked = preservation != "", preservation != "" && !strings.Contains(preservation, `"drainBy"`)
 	m.repairing = claim.Annotations[v1alpha1.RepairAnnotationKey] != ""
-	m.stalled = strings.Contains(claim.Annotations[v1alpha1.WaitingAnnotationKey], `"for":"Cloud"`)
+	awaited := claim.Annotations[v1alpha1.WaitingAnnotationKey]
+	m.stalled = strings.Contains(awaited, `"for":"Cloud"`) || strings.Contains(awaited, `"for":"Confirmation"`)
 	m.terminating = machine.Is(claim, v1.ConditionTypeInstanceTerminating)
 	rebooting := machine.Is(claim, v1.ConditionTypeRebooting)
 	if rebooting && !m.rebooting {

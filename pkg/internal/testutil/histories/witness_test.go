@@ -2,8 +2,6 @@ package histories_test
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -21,6 +19,8 @@ type machineRecord struct {
 	// untracked is set while the tracker has yet to look, and seenAt is when it last had to go by its own clock.
 	untracked bool
 	seenAt    time.Time
+	// countedAt is when the rate limit last counted it.
+	countedAt time.Time
 	// sparedUntil is set on the last to come back from a partition.
 	sparedUntil time.Time
 	// suspectSince is the first fault since the tracker last saw the node well.
@@ -38,6 +38,10 @@ type poolRecord struct {
 	excused bool
 	// losses are the machines that repair has ended since the pool last had cause to forget them.
 	losses []loss
+	// counted dates what the rate limit has counted since then.
+	counted []time.Time
+	// size is the most machines that it has had in good order, not counting both a machine and its replacement.
+	size int
 	// lastBirth is the latest launch that has initialized, and lastPlacement is when a pod last got a node.
 	watchedSince, lastBirth, lastPlacement time.Time
 }
@@ -182,6 +186,16 @@ func (m *host) surelyDue(now time.Time) bool {
 	})
 }
 
+func (m *host) silent() bool { return m.status(corev1.NodeReady) == corev1.ConditionUnknown }
+
+// surelyDead reports whether the machine is due for its silence.
+func (m *host) surelyDead(now time.Time) bool {
+	if !m.serving() || !m.silent() || m.untracked {
+		return false
+	}
+	return m.requested() || now.Sub(lo.Latest(lo.LastOrEmpty(m.changes[corev1.NodeReady]), m.seenAt, m.rebootedAt)) >= toleration
+}
+
 func (m *host) possiblyDue(now time.Time) bool {
 	return m.surelyDue(now) || m.serving() && m.faulty() && (now.Sub(m.suspectSince) >= toleration || m.backdated(now)) || flaps(m.own, now)
 }
@@ -223,19 +237,4 @@ func (c *cluster) proofFor(m *host) bool {
 		}
 		return m.status(corev1.NodeReady) == corev1.ConditionUnknown || c.now.Sub(r.initializedAt) >= probation
 	}) > 0
-}
-
-func (m *host) holdsSlot() bool {
-	disrupted := m.rebooting || m.drifting || m.leaving()
-	return !m.terminating && !m.parked && !m.stalled && (m.repairing || disrupted && !m.initializedAt.IsZero())
-}
-
-func (c *cluster) allowance(p *pool) int {
-	number, percent := strings.CutSuffix(p.Spec.Disruption.Budgets[0].Nodes, "%")
-	n, _ := strconv.Atoi(number)
-	if !percent {
-		return n
-	}
-	total := c.count(p, func(m *host) bool { return !m.initializedAt.IsZero() && !m.terminating && !m.parked })
-	return (n*max(total, 1) + 99) / 100
 }
