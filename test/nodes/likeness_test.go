@@ -80,7 +80,7 @@ var _ = DescribeTableSubtree("A kubelet", func(simulated bool) {
 		nodes = must(cluster.Kube.CoreV1().Nodes().Watch(watching, metav1.ListOptions{ResourceVersion: "0"}))
 		pods = must(cluster.Kube.CoreV1().Pods(sim.Namespace).Watch(watching, metav1.ListOptions{ResourceVersion: "0"}))
 		instance = cluster.EC2.LaunchUnmanaged()
-		createVolume("db")
+		createVolume("db-0")
 		do(cluster.CreateStatefulSet(ctx, sim.Workload{Name: "db", Customize: func(t *corev1.PodTemplateSpec) {
 			running("sleep 1000000")(t)
 			t.Spec.Tolerations = []corev1.Toleration{{Key: "CriticalAddonsOnly", Operator: corev1.TolerationOpExists}}

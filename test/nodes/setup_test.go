@@ -45,12 +45,16 @@ func running(script string) func(*corev1.PodTemplateSpec) {
 		t.Spec.TerminationGracePeriodSeconds, t.Spec.DNSPolicy = new(int64(2)), corev1.DNSDefault
 		main := &t.Spec.Containers[0]
 		main.Image, main.ImagePullPolicy, main.Command = machine.Image, corev1.PullNever, []string{"/bin/sh", "-c", script}
-		main.Env = []corev1.EnvVar{{Name: "NODE", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "spec.nodeName"}}}}
+		main.Env = []corev1.EnvVar{fromField("NODE", "spec.nodeName")}
 	}
 }
 
-// createVolume makes the volume that a StatefulSet's first pod will claim, and returns its folder.
-func createVolume(app string) string {
+func fromField(name, path string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
+}
+
+// createVolume makes the volume that a StatefulSet's pod will claim, and returns its folder.
+func createVolume(pod string) string {
 	GinkgoHelper()
 	name := "vol-" + rand.String(8) // The controller manager remembers the volumes of earlier specs.
 	folder := filepath.Join(fleet.Volumes(), name)
@@ -61,7 +65,7 @@ func createVolume(app string) string {
 			Capacity:               corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
 			AccessModes:            []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			StorageClassName:       kubelet.AnyZoneClass,
-			ClaimRef:               &corev1.ObjectReference{Namespace: sim.Namespace, Name: "data-" + app + "-0"},
+			ClaimRef:               &corev1.ObjectReference{Namespace: sim.Namespace, Name: "data-" + pod},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: kubelet.Driver, VolumeHandle: name}},
 		},
 	}))
@@ -73,7 +77,7 @@ type database struct{ file string }
 
 func createDatabase() database {
 	GinkgoHelper()
-	db := database{filepath.Join(createVolume("db"), "log")}
+	db := database{filepath.Join(createVolume("db-0"), "log")}
 	do(os.WriteFile(db.file, nil, 0o600))
 	do(cluster.CreateStatefulSet(ctx, sim.Workload{Name: "db", Customize: running(`while :; do echo $NODE >>/data/log; sleep 0.1; done`)}))
 	return db
@@ -100,12 +104,17 @@ func (db database) host(not ...*machine.Machine) *machine.Machine {
 		g.Expect(pods).To(HaveLen(1))
 		m = fleet.Machine(pods[0].Spec.NodeName)
 		g.Expect(slices.Contains(not, m)).To(BeFalse(), "the pod is still on %s", m.Instance.NodeName)
-		g.Expect(slices.ContainsFunc(must(cluster.NodeClaims(ctx)), func(c karpv1.NodeClaim) bool {
-			return c.Status.ProviderID == m.Instance.ProviderID() && c.StatusConditions().IsTrue(karpv1.ConditionTypeInitialized)
-		})).To(BeTrue(), "%s is not initialized", m.Instance.NodeName)
+		g.Expect(initialized(m)).To(BeTrue(), "%s is not initialized", m.Instance.NodeName)
 	}).Should(Succeed())
 	db.expectWrite(m)
 	return m
+}
+
+func initialized(m *machine.Machine) bool {
+	GinkgoHelper()
+	return slices.ContainsFunc(must(cluster.NodeClaims(ctx)), func(c karpv1.NodeClaim) bool {
+		return c.Status.ProviderID == m.Instance.ProviderID() && c.StatusConditions().IsTrue(karpv1.ConditionTypeInitialized)
+	})
 }
 
 func records() []v1alpha1.NodeTermination {

@@ -92,7 +92,7 @@ func (m *Machine) writeConfig() error {
 		if err != nil {
 			return err
 		}
-		cluster.Server, cluster.TLSServerName = "https://"+net.JoinHostPort(m.cable.near, server.Port()), server.Hostname()
+		cluster.Server, cluster.TLSServerName = "https://"+net.JoinHostPort(m.cable.api, server.Port()), server.Hostname()
 	}
 	return clientcmd.WriteToFile(*kubeconfig, filepath.Join(m.configDir(), "kubeconfig"))
 }
@@ -110,6 +110,7 @@ func (m *Machine) env() []string {
 		"VOLUMES=" + m.fleet.Volumes(),
 		"TOOLS=" + m.tools(),
 		"KUBELET=" + cluster.ControlPlane.Program("kubelet"),
+		"ETCD=" + cluster.ControlPlane.Program("etcd"),
 		"CSI_NODE=" + filepath.Join(cluster.Root, ".tools", "csi-node"),
 		"DRIVER=" + kubelet.Driver,
 		"IMAGE=" + Image,

@@ -19,6 +19,9 @@ import (
 // Image is the one image that the machines have: busybox, with sh and sleep. They can pull no other.
 const Image = "localhost/busybox:test"
 
+// Etcd is where each machine has the control plane's etcd program, for a pod to mount.
+const Etcd = "/run/bin/etcd"
+
 // Boot is how a machine comes up. The zero value is healthy.
 type Boot struct {
 	// NoCNIConfig leaves out the network plugin's configuration.
@@ -49,7 +52,7 @@ func CheckSandbox() error {
 	return nil
 }
 
-// NewFleet returns an empty fleet. Fleets that run at once need different networks, from 0 to 255. The cluster's
+// NewFleet returns an empty fleet. Fleets that run at once need different networks, from 1 to 254. The cluster's
 // apiserver must listen on every address of the sandbox.
 func NewFleet(cluster *sim.Cluster, network int) *Fleet {
 	return &Fleet{cluster: cluster, network: network}

@@ -49,6 +49,12 @@ func (m *Machine) Disconnect() error {
 	return m.outside(m.cable.set("down"))
 }
 
+// CutOffFromAPI drops every packet between the kubelet and the apiserver, and no other.
+func (m *Machine) CutOffFromAPI() error {
+	m.note("the apiserver is out of reach")
+	return m.outside(m.cable.dropAPI())
+}
+
 // Reconnect undoes Disconnect.
 func (m *Machine) Reconnect() error {
 	m.note("the network is back")

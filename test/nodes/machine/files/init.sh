@@ -9,8 +9,9 @@ mkdir /run/config /run/volumes /run/tools /run/bin /run/cni /run/sysctl
 mount --bind "$CONFIG" /run/config
 mount --bind "$VOLUMES" /run/volumes
 mount --bind "$TOOLS" /run/tools
-touch /run/bin/kubelet /run/bin/csi-node
+touch /run/bin/kubelet /run/bin/etcd /run/bin/csi-node
 mount --bind "$KUBELET" /run/bin/kubelet
+mount --bind "$ETCD" /run/bin/etcd
 mount --bind "$CSI_NODE" /run/bin/csi-node
 for folder in /var/lib /var/log /tmp; do
   mount -t tmpfs tmpfs $folder
