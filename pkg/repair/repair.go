@@ -21,6 +21,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/health"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/incidents"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/keeper"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/latejoin"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/preserve"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/repair"
@@ -122,6 +123,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		termination.Controller{Gate: theGate},
 		stranded.Controller{Gate: theGate},
 		preserve.Controller{Env: env, Queue: stock.Queue, Launches: stock.Launches},
+		&keeper.Controller{Env: env, Registry: pools},
 		latejoin.Controller{Env: env},
 		&checkup.Controller{Env: env, Version: operator.Version, Permissions: provider.Permissions},
 		webhook.New(reasons, options.FromContext(ctx)),

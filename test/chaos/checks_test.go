@@ -22,7 +22,7 @@ type story struct{ history }
 func newStory() *story {
 	times := func() map[string]time.Time { return map[string]time.Time{} }
 	s := &story{history{terminations: times(), impaired: times(), ended: times(), byHand: times(), frames: []frame{{
-		at: time.Unix(1e9, 0), claims: map[string]claim{}, nodes: map[string]node{},
+		at: time.Unix(1e9, 0), claims: map[string]claim{}, nodes: map[string]node{}, storms: map[string]bool{},
 		pools: map[string]pool{webPool: {mode: v1alpha1.ModeEnabled, budget: 1}},
 	}}}}
 	for _, name := range []string{"a", "b", "c", "d"} {
@@ -155,7 +155,7 @@ func TestChecks(t *testing.T) {
 		{"budget", "one after another", false, newStory().repair("a").remove("a").claim("a", func(c *claim) { c.terminating = true }).repair("b")},
 
 		{"storm", "no replacement", true, storm(dead).repair("a").remove("a")},
-		{"storm", "a declared storm", true, newStory().pool(webPool, pool{storm: true}).wait(lag).remove("a")},
+		{"storm", "a declared storm", true, newStory().then(func(f *frame) { f.storms = map[string]bool{webPool: true} }).wait(lag).remove("a")},
 		{"storm", "a dead replacement", true, storm(dead).launch("e", webPool).nodes(dead, "e").repair("a", "e").wait(lag).remove("a")},
 		{"storm", "a replacement's namesake", true, storm(dead).launch("e", webPool).recur("e", node{ready: true}).repair("a", "e").wait(lag).remove("a")},
 		{"storm", "a replacement elsewhere", true, storm(dead).launch("e", dbPool).repair("a", "e").remove("a")},
@@ -256,7 +256,7 @@ func TestLeftovers(t *testing.T) {
 		"instance of e has no":          func(e ending) { e.instances["e"] = "e" },
 		"marked for deletion":           func(e ending) { e.consuming[webPool] = 1 },
 		"no leader reports":             func(e ending) { clear(e.consuming) },
-		"still in a storm":              func(e ending) { e.pools[webPool] = pool{storm: true} },
+		"still in a storm":              func(e ending) { e.storms[webPool] = true },
 		"has 4 nodes, not 3":            func(e ending) { e.wantNodes[webPool] = 3 },
 		"Node b has no NodeClaim":       func(e ending) { e.nodes["b"] = node{providerID: "another", ready: true} },
 		"Node a has no DaemonSet pod":   func(e ending) { delete(e.pods, "a") },

@@ -49,6 +49,8 @@ type frame struct {
 	nodes  map[string]node
 	pools  map[string]pool
 	pods   map[string]pod
+	// storms says, by pool, whether the controller has stored one.
+	storms map[string]bool
 }
 
 type claim struct {
@@ -86,9 +88,9 @@ func (n node) healthy() bool { return n.ready && !n.sick }
 
 type pool struct {
 	// mode is empty if there is no repair block.
-	mode           v1alpha1.Mode
-	invalid, storm bool
-	budget         int
+	mode    v1alpha1.Mode
+	invalid bool
+	budget  int
 }
 
 // repairs reports whether the pool has a block that the controller can read.

@@ -137,7 +137,7 @@ func leftovers(e ending) []string {
 		note(!reported, "no leader reports on the budget of pool %s", name)
 		note(marked > 0, "pool %s has %v nodes marked for deletion", name, marked)
 		// An invalid pool's storm cools down for the default probation, which is minutes.
-		note(p.storm && !p.invalid, "pool %s is still in a storm", name)
+		note(e.storms[name] && !p.invalid, "pool %s is still in a storm", name)
 	}
 	for name, want := range e.wantNodes {
 		have := lo.CountBy(claims, func(c claim) bool { return c.pool == name })

@@ -97,12 +97,18 @@ func readPool(o *nodePool) pool {
 	budget, _ := strconv.Atoi(lo.FirstOrEmpty(o.Spec.Disruption.Budgets).Nodes)
 	return pool{
 		mode: o.Spec.Disruption.Repair.Mode, budget: budget,
-		storm: annotation[struct{ Storm *struct{} }](o.ObjectMeta, v1alpha1.StateAnnotationKey).Storm != nil,
 		invalid: lo.SomeBy(o.Status.Conditions, func(c metav1.Condition) bool {
 			return c.Type == v1alpha1.ConditionRepairReady && c.Reason == v1alpha1.RepairInvalid
 		}),
 	}
 }
+
+// repairState is as much of a RepairState as the checks read.
+type repairState struct {
+	Spec struct{ State struct{ Storm *struct{} } }
+}
+
+func readStorm(o *repairState) bool { return o.Spec.State.Storm != nil }
 
 func readPod(o *corev1.Pod) pod {
 	return pod{app: o.Labels[sim.AppLabel], node: o.Spec.NodeName, ready: kubelet.PodReady(o), deleting: o.DeletionTimestamp != nil}

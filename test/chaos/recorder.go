@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
@@ -59,6 +60,10 @@ func startRecorder(ctx context.Context, c *sim.Cluster, wg *sync.WaitGroup) (*re
 	})
 	wg.Go(func() {
 		follow(ctx, r, resource("", "pods"), readPod, func(f *frame) *map[string]pod { return &f.pods })
+	})
+	wg.Go(func() {
+		states := api.Resource(v1alpha1.GroupVersion.WithResource("repairstates"))
+		follow(ctx, r, states, readStorm, func(f *frame) *map[string]bool { return &f.storms })
 	})
 	c.EC2.OnTerminate(func(i ec2.Instance) { r.first(r.terminations, i.ProviderID()) })
 	return r, nil

@@ -69,7 +69,7 @@ func (h history) takingsInStorm() []step {
 // storm counts for itself, and also holds the controller to a storm that it has declared.
 func (f frame) storm(pool string) bool {
 	unhealthy := lo.CountBy(lo.Values(f.claims), func(c claim) bool { return !c.leaving() && f.unhealthy(c) })
-	return unhealthy > stormThreshold || f.pools[pool].storm
+	return unhealthy > stormThreshold || f.storms[pool]
 }
 
 // proven reports whether a replacement in the old node's pool is healthy, and past probation unless that node is dead.

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -46,5 +47,35 @@ var _ = Describe("No step down:", func() {
 
 		must(kubectlRepair("resume"))
 		expectGone(sick)
+		expectEvent(poolNamed(sim.Default), v1alpha1.EventBlockRemoved, "written by weigher")
+	})
+
+	It("a block that was removed while the controller was down is reported, and nobody is blamed without evidence", func() {
+		start()
+		for _, name := range []string{"updated", "patched", "kept"} {
+			do(cluster.CreatePool(ctx, sim.Pool{Name: name, Repair: quick()}))
+			Eventually(storedStates).Should(ContainSubstring(name))
+		}
+		controller.Kill()
+		dropBlock("updated", "weigher")
+		do(cluster.SetRepair(ctx, "patched", nil))
+		do(controller.Start(ctx))
+		expectEvent(poolNamed("updated"), v1alpha1.EventBlockRemoved, "left to stock", "written by weigher")
+		expectEvent(poolNamed("patched"), v1alpha1.EventBlockRemoved, "audit log")
+		Expect(said(poolNamed("kept"), v1alpha1.EventBlockRemoved)).To(BeEmpty())
+	})
+
+	It("a deleted pool's draining node is fenced when it dies, even after a restart", func() {
+		start()
+		must(cluster.AddSystemNode(ctx))
+		h := database(sim.Pool{Repair: quick()})
+		do(cluster.Client.Delete(ctx, poolNamed(sim.Default)))
+		Eventually(func() *metav1.Time { return nodeOf(h).DeletionTimestamp }).ShouldNot(BeNil())
+		do(controller.Restart(ctx))
+		h.Machine.Hang()
+		expectEvent(h.Node, v1alpha1.EventFenced)
+		expectGone(h)
+		Eventually(storedStates).Should(BeEmpty())
+		Expect(launched()).To(Equal(1))
 	})
 })

@@ -7,12 +7,13 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
-	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
 )
 
 const (
@@ -35,7 +36,7 @@ func recordOf(h sim.Host) v1alpha1.NodeTerminationSpec {
 	return records[0].Spec
 }
 
-var _ = DescribeTable("A change of version in the middle of repairs finishes each, and loses nothing stored", SpecPriority(2),
+var _ = DescribeTable("A change of version in the middle of repairs finishes each, and loses nothing stored on a machine", SpecPriority(2),
 	func(from, to string) {
 		Expect(filepath.Join(cluster.Root, releasedBinary)).To(BeARegularFile(), "run make "+releasedBinary)
 		controller = must(cluster.StartController(ctx, sim.ControllerOptions{Binary: from}))
@@ -49,23 +50,14 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 		expectParked(preserved, "KernelReady is False")
 		expectMoved("webkept", 1, preserved)
 
-		By("putting a pool under backoff")
-		cluster.Fleet.SetBoot(kubelet.Always(kubelet.Boot{NeverJoins: true}))
-		failed := len(cluster.Fleet.Machines()) + 1
-		do(cluster.CreatePool(ctx, sim.Pool{Name: "broken", Repair: quick(registersWithin("3s"), backsOff("1h"))}))
-		do(cluster.CreateDeployment(ctx, sim.Workload{Name: "pending", Pool: "broken"}))
-		stuck := launch(failed)
-		expectBackoff("broken", "RegistrationTimeout")
-		expectGone(stuck)
-
 		By("leaving one repair waiting for its replacement, and one in its fence")
+		launches := launched() + 2
 		replacement := awaitingReplacement(waiting)
 		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 45 * time.Second})
 		kill(fenced)
 		Eventually(func() map[string]string { return nodeOf(fenced).Annotations }).Should(HaveKey(v1alpha1.FenceAnnotationKey))
 		Eventually(func() []string { return recordOf(fenced).Replacements }).ShouldNot(BeEmpty())
-		// The last release may give the dead node the other's replacement, and leave this launch to the provisioner.
-		Eventually(launched).Should(Equal(8))
+		Eventually(launched).Should(Equal(launches))
 		// As in stock, a launch that is cut off before it is stored is made again.
 		Eventually(cluster.NodeClaims).WithArguments(ctx).Should(HaveEach(HaveField("Status.ProviderID", Not(BeEmpty()))))
 		controller.Stop()
@@ -76,10 +68,9 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 				annotationOf(waiting.NodeClaim, v1alpha1.RepairAnnotationKey),
 				annotationOf(replacement.NodeClaim, v1alpha1.ReplacesAnnotationKey),
 				annotationOf(preserved.NodeClaim, v1alpha1.PreservedKey),
-				annotationOf(poolNamed("broken"), v1alpha1.StateAnnotationKey),
 			}
 		}
-		annotations, records, launches := stored(), terminationRecords(), launched()
+		annotations, records := stored(), terminationRecords()
 
 		By("changing the version")
 		controller = must(cluster.StartController(ctx, sim.ControllerOptions{Binary: to}))
@@ -90,8 +81,7 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 		expectGone(waiting, fenced)
 		expectMoved("webmain", 2, waiting, fenced)
 		Expect(recordOf(waiting).Replacements).To(ConsistOf(replacement.NodeClaim.Name))
-		Expect(launched()).To(Equal(launches), "no repair started again, and the backoff held")
-		expectBackoff("broken", "RegistrationTimeout")
+		Expect(launched()).To(Equal(launches), "no repair started again")
 
 		Expect(alive(preserved)).To(Equal(1))
 		do(cluster.Client.Delete(ctx, preserved.NodeClaim))
@@ -110,3 +100,40 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 	Entry("an upgrade from the last release", releasedBinary, currentBinary),
 	Entry("a rollback to it", currentBinary, releasedBinary),
 )
+
+var _ = Describe("An upgrade from the last release", func() {
+	It("keeps a storm, a backoff, a reached rate limit and a pause in force", SpecPriority(2), func() {
+		controller = must(cluster.StartController(ctx, sim.ControllerOptions{Binary: releasedBinary}))
+		paused := web(sim.Pool{Name: "paused", Repair: quick(func(r *v1alpha1.Repair) { r.StormThreshold = count(10) })}, 1)[0]
+		stormy := web(sim.Pool{Name: "stormy", Repair: quick(func(r *v1alpha1.Repair) {
+			r.Probation, r.Policies[1].Toleration = "1h", "1h"
+		})}, 3)
+		limited := reachRateLimit("limited")
+		backOff("broken")
+		must(kubectlRepair("pause", "--reason", "network work", "--pool", "paused"))
+		sicken(paused)
+		expectEvent(paused.NodeClaim, v1alpha1.EventBlocked, "network work")
+
+		By("leaving a storm that only the stored state knows of, as its nodes are well again")
+		sicken(stormy...)
+		expectStorm("stormy", "3 of 3")
+		for _, h := range stormy {
+			h.Machine.SetCondition(kernelReady, corev1.ConditionTrue, "Recovered", "")
+		}
+		Eventually(func() string { return annotationOf(poolNamed("stormy"), v1alpha1.StateAnnotationKey) }).Should(ContainSubstring("calmSince"))
+		storm := poolCondition("stormy", v1alpha1.ConditionRepairStorm)
+		since, launches := storm().LastTransitionTime, launched()
+
+		By("upgrading")
+		controller.Stop()
+		start()
+		Eventually(cluster.Kubectl).WithArguments(ctx, "get", "nodepools", "-o=jsonpath={..annotations}").ShouldNot(ContainSubstring(v1alpha1.StateAnnotationKey))
+		do(controller.Restart(ctx)) // so that nothing is left in memory
+		expectHeld("rate_limit", launches)
+		expectKept(limited, paused)
+		Expect(launched()).To(Equal(launches))
+		expectBackoff("broken", "RegistrationTimeout")
+		Expect(storm()).To(And(holds(metav1.ConditionTrue), HaveField("LastTransitionTime", since)))
+		expectPrinted("status", `^PAUSED .*network work`, "rate limit", "next attempt at")
+	})
+})

@@ -11,6 +11,9 @@ rules:
   - apiGroups: [repair.karpenter.sh]
     resources: [repairpauses]
     verbs: [list, watch]
+  - apiGroups: [repair.karpenter.sh]
+    resources: [repairstates]
+    verbs: [list, watch, create, update, delete]
   # To write the detectors' conditions, to close a fenced Node to new pods, and to give a pod DisruptionTarget before it is deleted.
   - apiGroups: [""]
     resources: [nodes/status, pods/status]
@@ -71,5 +74,5 @@ rules:
     resources: [nodeterminations, nodeincidents]
     verbs: [get, list]
   - apiGroups: [repair.karpenter.sh]
-    resources: [repairpauses]
+    resources: [repairpauses, repairstates]
     verbs: [get, list]

@@ -46,7 +46,7 @@ const (
 	MissingAnnotationKey = Group + "/missing"
 	// FenceAnnotationKey on a Node holds the progress of its fencing.
 	FenceAnnotationKey = Group + "/fence"
-	// StateAnnotationKey on a NodePool holds its storm and its launch failures.
+	// StateAnnotationKey on a NodePool is where earlier releases kept what its RepairState now holds.
 	StateAnnotationKey = Group + "/state"
 	// StrandedAnnotationKey on a NodePool lists the claims whose local volumes went with its machines.
 	StrandedAnnotationKey = Group + "/stranded"
@@ -125,5 +125,6 @@ const (
 	EventBackoff       = "LaunchBackoff"
 	EventBackoffLifted = "LaunchBackoffLifted"
 	EventPaused        = "RepairPaused"
+	EventBlockRemoved  = "RepairBlockRemoved"
 	EventResumed       = "RepairResumed"
 )

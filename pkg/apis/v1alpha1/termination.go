@@ -12,6 +12,7 @@ var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 // AddToScheme registers our kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion, &NodeTermination{}, &NodeTerminationList{}, &NodeIncident{}, &NodeIncidentList{}, &RepairPause{}, &RepairPauseList{})
+	scheme.AddKnownTypes(GroupVersion, &RepairState{}, &RepairStateList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

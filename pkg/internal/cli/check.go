@@ -63,7 +63,7 @@ func (k *checker) all(ctx context.Context) error {
 	}
 	k.Warnings = nil // the findings say it better
 	k.made = []nodepool.Check{nodepool.CheckCRDs, nodepool.CheckPauses, nodepool.CheckNodePools}
-	names := slices.Sorted(maps.Keys(state.Pools))
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(state.Pools)), func(name string) bool { return state.Pools[name].Deleted })
 	ours := lo.Filter(names, func(name string, _ int) bool { return state.Pools[name].OptedIn() })
 	k.controller(ctx, lo.FirstOrEmpty(slices.Concat(ours, names)))
 	k.crds(ctx)
@@ -123,6 +123,7 @@ func (k *checker) crds(ctx context.Context) {
 		{"nodeterminations." + v1alpha1.Group, []string{"spec"}, reflect.TypeFor[v1alpha1.NodeTerminationSpec]()},
 		{"nodeincidents." + v1alpha1.Group, []string{"spec"}, reflect.TypeFor[v1alpha1.NodeIncidentSpec]()},
 		{"repairpauses." + v1alpha1.Group, []string{"spec"}, reflect.TypeFor[v1alpha1.RepairPauseSpec]()},
+		{"repairstates." + v1alpha1.Group, []string{"spec"}, reflect.TypeFor[v1alpha1.RepairStateSpec]()},
 	} {
 		schema, err := k.Schema(ctx, crd.name)
 		for _, name := range crd.path {

@@ -83,7 +83,7 @@ func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, e
 	covered := lo.Filter(slices.Sorted(maps.Keys(pools)), func(pool string, _ int) bool { return name == "" || pool == name })
 	result := view.Paused{
 		Pause:     nodepool.PausesOf([]v1alpha1.RepairPause{*object}, c.Now)[0],
-		NodePools: lo.Filter(covered, func(pool string, _ int) bool { return pools[pool].OptedIn() }),
+		NodePools: lo.Filter(covered, func(pool string, _ int) bool { return !pools[pool].Deleted }),
 	}
 	return result, awaitPaused(ctx, c, result.NodePools)
 }
@@ -93,7 +93,13 @@ func awaitPaused(ctx context.Context, c *cluster.Cluster, names []string) error 
 	confirmed := cluster.Await(ctx, func(ctx context.Context) bool {
 		pools, err := c.Pools(ctx)
 		names = lo.Filter(names, func(name string, _ int) bool {
-			return err != nil || pools[name].OptedIn() && machine.Condition(pools[name].Status.Conditions, v1alpha1.ConditionRepairPaused).Status != metav1.ConditionTrue
+			if err != nil {
+				return true
+			}
+			if pools[name] == nil || pools[name].Deleted {
+				return false
+			}
+			return machine.Condition(pools[name].Status.Conditions, v1alpha1.ConditionRepairPaused).Status != metav1.ConditionTrue
 		})
 		return len(names) == 0
 	})

@@ -113,11 +113,11 @@ func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Uns
 			return nil, fmt.Errorf("NodePool %s: %w", object.GetName(), err)
 		}
 		// A file that was exported from a cluster carries that day's storm and backoff.
-		nodepool.StateOf.Remove(pool)
+		pool = pool.WithState(nodepool.State{})
 		change := view.Change{NodePool: pool.Name, To: view.ModeOf(pool)}
 		if live := state.Pools[pool.Name]; live != nil {
 			change.From = view.ModeOf(live)
-			nodepool.StateOf.Set(pool, nodepool.StateOf.Value(live))
+			pool = pool.WithState(live.State)
 		}
 		result.Findings = append(result.Findings, view.Findings(mistakes.In(pool, nodesOf(state)))...)
 		pool.Pause = c.Pauses.Of(pool.Name)

@@ -36,6 +36,8 @@ type Pools interface {
 	Planned(ctx context.Context) map[string]*nodepool.Pool
 	// Refresh reads one pool and its pause past the cache.
 	Refresh(ctx context.Context, name string) error
+	// Store writes a pool's state, even if that is unchanged. It is a conflict if the state is no longer the one in from.
+	Store(ctx context.Context, from *nodepool.Pool, state nodepool.State) error
 	OnChange(listener func(ctx context.Context, name string))
 }
 

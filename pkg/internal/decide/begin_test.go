@@ -99,7 +99,7 @@ func TestBudgets(t *testing.T) {
 
 func TestBackingOff(t *testing.T) {
 	closed, open := failedTwice(2*minute-second), failedTwice(2*minute)
-	retry := func(p *nodepool.Pool) { p.Annotations[v1alpha1.RetryAnnotationKey] = "" }
+	retry := func(p *nodepool.Pool) { p.Annotations = map[string]string{v1alpha1.RetryAnnotationKey: ""} }
 	a, b := newMachine("a", sick), newMachine("b", sick)
 	play(t, 20, []scene{
 		{"the dead are still fenced", with(closed, static), machines{newMachine("m", dead)}, "m Fence", ""},

@@ -50,7 +50,7 @@ func inChain(links int, workloads ...string) func(*nodepool.Loss) {
 
 func lost(batches ...nodepool.Loss) poolEdit {
 	return func(p *nodepool.Pool) {
-		nodepool.StateOf.Set(p, nodepool.State{Losses: nodepool.Losses{Batches: batches}})
+		p.State = nodepool.State{Losses: nodepool.Losses{Batches: batches}}
 	}
 }
 
@@ -96,7 +96,7 @@ func TestWhatCountsAsALoss(t *testing.T) {
 				g.Expect(lo.SumBy(all, func(b nodepool.Loss) int { return b.Nodes })).To(Equal(tc.nodes))
 				g.Expect(lo.SumBy(all, func(b nodepool.Loss) int { return b.Unconfirmed })).To(Equal(tc.counted))
 				g.Expect(testutil.Now.Sub(b.FaultAt.Time)).To(Equal(tc.faultAgo))
-				nodepool.StateOf.Set(w.Pools["pool"], state)
+				w.Pools["pool"].State = state
 			}
 		})
 	}

@@ -47,7 +47,7 @@ func (d *decider) tallyPools() {
 	d.pools, d.plan.Pools = map[string]*poolTally{}, map[string]*PoolPlan{}
 	members, peers := lo.GroupBy(d.subjects, func(s *subject) string { return s.PoolName() }), sync.OnceValue(d.peers)
 	for name, pool := range lo.PickBy(d.world.Pools, func(_ string, pool *nodepool.Pool) bool { return pool.OptedIn() }) {
-		t := &poolTally{PoolPlan: &PoolPlan{Pool: pool, Now: d.now}, members: members[name], before: nodepool.StateOf.Value(pool)}
+		t := &poolTally{PoolPlan: &PoolPlan{Pool: pool, Now: d.now}, members: members[name], before: pool.State}
 		d.pools[name], d.plan.Pools[name] = t, t.PoolPlan
 		d.discountShared(t, t.before.SharedChanges, peers)
 		d.tallyLosses(t, t.before.Losses)

@@ -125,19 +125,19 @@ func static(p *nodepool.Pool) { p.Spec.Replicas = new(int64(3)) }
 
 func storming(s nodepool.Storm) poolEdit {
 	return func(p *nodepool.Pool) {
-		state := nodepool.StateOf.Value(p)
+		state := p.State
 		s.Since, state.Storm = testutil.Ago(hour), &s
-		nodepool.StateOf.Set(p, state)
+		p.State = state
 	}
 }
 
 // failedTwice stores two failed launches in a row, the second that long ago.
 func failedTwice(ago time.Duration) poolEdit {
 	return func(p *nodepool.Pool) {
-		nodepool.StateOf.Set(p, nodepool.State{Launches: nodepool.Launches{Fingerprint: p.Fingerprint, Failures: []nodepool.Failure{
+		p.State = nodepool.State{Launches: nodepool.Launches{Fingerprint: p.Fingerprint, Failures: []nodepool.Failure{
 			{Zone: "a", LaunchedAt: testutil.Ago(3 * hour), FailedAt: testutil.Ago(2 * hour)},
 			{Zone: "a", LaunchedAt: testutil.Ago(2 * hour), FailedAt: testutil.Ago(ago)},
-		}}})
+		}}}
 	}
 }
 

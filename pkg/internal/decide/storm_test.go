@@ -93,7 +93,7 @@ func TestAZoneStaysDownForAsLongAsItsStorm(t *testing.T) {
 	w := world(nil, append(well(20), newMachine("a", dead, down), newMachine("b", dead, down)))
 	decide := func(after time.Duration) []string {
 		pool := decide.Decide(w, testutil.Now.Add(after)).Pools["pool"]
-		nodepool.StateOf.Set(w.Pools["pool"], pool.State)
+		w.Pools["pool"].State = pool.State
 		return pool.FailingZones
 	}
 	g.Expect(decide(0)).To(ConsistOf("down"))

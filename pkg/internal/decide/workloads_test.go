@@ -86,7 +86,7 @@ func ordered(b machine.PDB) machine.PDB {
 func tookFrom(shortFor time.Duration) poolEdit {
 	return func(p *nodepool.Pool) {
 		o := nodepool.Outage{Since: testutil.Ago(30 * minute), Pods: 3, ShortSince: testutil.Ago(shortFor)}
-		nodepool.StateOf.Set(p, nodepool.State{Outages: map[string]nodepool.Outage{"ns/db": o}})
+		p.State = nodepool.State{Outages: map[string]nodepool.Outage{"ns/db": o}}
 	}
 }
 

@@ -3,6 +3,8 @@
 package nodepool
 
 import (
+	"encoding/json"
+
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -11,7 +13,9 @@ import (
 // Pool is a NodePool with its repair block.
 type Pool struct {
 	*v1.NodePool
-	// Config is nil for a pool that is left to stock Karpenter.
+	// Block is the repair block as it was written, or nil.
+	Block *json.RawMessage
+	// Config is nil for a pool that has no block.
 	Config *Config
 	// Implied is set if the pool has no block, and Config holds the defaults because all pools are to be repaired.
 	Implied bool
@@ -21,6 +25,10 @@ type Pool struct {
 	Pause *Pause
 	// Fingerprint changes with the template and the NodeClass. It is empty if the NodeClass cannot be read.
 	Fingerprint string
+	// State is what the pool has stored. WithState sets it.
+	State State
+	// Deleted is set once the NodePool is gone. Its machines keep its policy, and nothing can be launched in it.
+	Deleted bool
 }
 
 // OptedIn reports whether the pool has a repair block. It may be asked of nil.

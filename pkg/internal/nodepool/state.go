@@ -7,7 +7,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 )
 
-// StateOf is an annotation of a NodePool. It is no status field because the stock CRD would prune that.
+// StateOf is the annotation in which earlier releases kept the state. It counts until the pool has a RepairState.
 const StateOf annotation.Key[State] = v1alpha1.StateAnnotationKey
 
 // State is what a NodePool has learned from machines that may no longer exist.

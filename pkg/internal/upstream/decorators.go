@@ -159,7 +159,7 @@ func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) 
 // under repair is not marked: just as the repair starts, and after a restart.
 func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClaim) error {
 	pool := c.stock.Pools.Of(ctx, claim)
-	if !pool.OptedIn() || !pool.Static() {
+	if pool.LeftToStock() || !pool.Static() {
 		return nil
 	}
 	members, err := lookup.Members(ctx, c.Client, pool.Name)
@@ -177,7 +177,7 @@ func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClai
 // listing leaves out, which would get round the veto, the budget and a storm's proof.
 func (c *decoratedClient) guardCollection(ctx context.Context, claim *v1.NodeClaim) error {
 	k := c.stock
-	if !k.Pools.Of(ctx, claim).OptedIn() {
+	if k.Pools.Of(ctx, claim).LeftToStock() {
 		return nil
 	}
 	switch state, err := k.Fencer.State(ctx, claim); {

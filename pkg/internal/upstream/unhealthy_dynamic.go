@@ -161,7 +161,7 @@ func (u *unhealthy) placeable(ctx context.Context, pod *corev1.Pod, err error) b
 		return false // upstream does not try these
 	}
 	for _, pool := range u.stock.Pools.All(ctx) {
-		if accepts(pod, scheduling.NewNodeClaimTemplate(pool.DeepCopy())) {
+		if !pool.Deleted && accepts(pod, scheduling.NewNodeClaimTemplate(pool.DeepCopy())) {
 			return true
 		}
 	}

@@ -51,7 +51,7 @@ func TestALaunchAvoidsAFailingZoneIfItCan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := assemble(t)
 			f.cloud.InstanceTypes = []*cloudprovider.InstanceType{offered("small", "2", "down", "calm"), offered("large", "16", "down")}
-			nodepool.StateOf.Set(f.Pools.All(f.ctx)[tc.pool], nodepool.State{Storm: &nodepool.Storm{Since: testutil.Ago(0), Zones: []string{"down"}}})
+			f.Pools.All(f.ctx)[tc.pool].State = nodepool.State{Storm: &nodepool.Storm{Since: testutil.Ago(0), Zones: []string{"down"}}}
 			if tc.held != "" {
 				f.hold(tc.pool, backoff.Delay{Zone: tc.held, Until: testutil.Now.Add(time.Minute)})
 			}

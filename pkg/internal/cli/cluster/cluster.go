@@ -44,6 +44,7 @@ func Connect(config *rest.Config) (Client, error) {
 		mapper.Add(kind, meta.RESTScopeRoot)
 	}
 	mapper.Add(v1alpha1.GroupVersion.WithKind("RepairPause"), meta.RESTScopeRoot)
+	mapper.Add(v1alpha1.GroupVersion.WithKind("RepairState"), meta.RESTScopeRoot)
 	mapper.Add(crdKind, meta.RESTScopeRoot)
 	mapper.Add(authenticationv1.SchemeGroupVersion.WithKind("SelfSubjectReview"), meta.RESTScopeRoot)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)

@@ -109,16 +109,21 @@ func (c *Cluster) Pools(ctx context.Context) (map[string]*nodepool.Pool, error) 
 		}
 		pool.Pause, all[pool.Name] = c.Pauses.Of(pool.Name), pool
 	}
-	return all, nil
+	return all, c.recall(ctx, all)
 }
 
 // ParsePool reads a NodePool with its provider's policies, as they are under the default feature gates.
 func ParsePool(object *unstructured.Unstructured, allNodePools bool) (*nodepool.Pool, error) {
+	group, _, _ := unstructured.NestedString(object.Object, "spec", "template", "spec", "nodeClassRef", "group")
+	return nodepool.Parse(object, defaultsOf(group, allNodePools))
+}
+
+func defaultsOf(nodeClassGroup string, allNodePools bool) nodepool.Defaults {
 	defaults := nodepool.Defaults{AllNodePools: allNodePools}
-	if group, _, _ := unstructured.NestedString(object.Object, "spec", "template", "spec", "nodeClassRef", "group"); group == awsapis.Group {
+	if nodeClassGroup == awsapis.Group {
 		defaults.Policies = new(awscloud.CloudProvider).RepairPolicies()
 	}
-	return nodepool.Parse(object, defaults)
+	return defaults
 }
 
 // Named returns the machines that go by a node name, NodeClaim name, instance ID or provider ID, newest first.
@@ -141,7 +146,10 @@ func Matches(name, node, claim, providerID string) bool {
 func (c *Cluster) Decide(ctx context.Context, world decide.World) decide.Plan {
 	world.Shifted, world.Machines = map[string]bool{}, slices.Clone(world.Machines)
 	for _, pool := range world.Pools {
-		for _, zone := range nodepool.StateOf.Value(pool).ShiftedZones {
+		if !pool.OptedIn() || pool.Invalid != nil {
+			continue // its state is kept as it was
+		}
+		for _, zone := range pool.State.ShiftedZones {
 			world.Shifted[zone] = true
 		}
 	}

@@ -21,6 +21,7 @@ var grants = []grant{
 	{v1alpha1.Group, "nodeterminations", "get list create patch delete", "terminations are not recorded"},
 	{v1alpha1.Group, "nodeincidents", "get list create patch delete", "incidents are not recorded"},
 	{v1alpha1.Group, "repairpauses", "list watch", "a pause is not obeyed"},
+	{v1alpha1.Group, "repairstates", "list watch create update delete", "what repair ends cannot be counted, and it ends no machine"},
 	{"", "nodes/status", "patch", "the detectors are off, and failed status checks are left to stock"},
 	{"", "pods/status", "patch", "a Job counts a pod that repair deletes as its own failure"},
 	{"", "events", "list", "incidents lack the node's events"},

@@ -112,7 +112,7 @@ func TestTakeGoesByAFreshRead(t *testing.T) {
 		"a zero budget":                  {dead, decide.Commit, pool("0", v1alpha1.ModeEnabled)},
 		"workload on a node that is new": {stuck, decide.Discard, func(s *scene) { s.workload = true }},
 		"a storm": {dead, decide.Commit, func(s *scene) {
-			nodepool.StateOf.Set(s.pool, nodepool.State{Storm: &nodepool.Storm{Since: testutil.Ago(time.Minute)}})
+			s.pool.State = nodepool.State{Storm: &nodepool.Storm{Since: testutil.Ago(time.Minute)}}
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,9 +1,11 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/samber/lo"
 
@@ -21,11 +23,12 @@ func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.P
 	unstored := map[*decide.PoolPlan]error{}
 	var errs []error
 	for name, pool := range all {
-		err := c.storeState(ctx, pool, p.Pools[name])
+		err := c.storeState(ctx, pool, p)
 		if err != nil {
-			unstored[p.Pools[name]] = fmt.Errorf("the NodePool cannot be written to: %w", err)
-		} else {
-			err = c.updateStatus(ctx, pool.Name, p.Pools[name])
+			unstored[p.Pools[name]] = fmt.Errorf("the NodePool's state cannot be stored: %w", err)
+		}
+		if !pool.Deleted && !kube.Raced(err) {
+			err = cmp.Or(err, c.updateStatus(ctx, pool, p.Pools[name]))
 		}
 		if kube.Raced(err) {
 			c.retryAt = c.Clock.Now().Add(retryDelay)
@@ -36,26 +39,41 @@ func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.P
 	return unstored, errors.Join(errs...)
 }
 
-// storeState takes a nil plan for a pool that has no repair block, and removes what that pool had stored.
-func (c *Controller) storeState(ctx context.Context, pool *nodepool.Pool, planned *decide.PoolPlan) error {
-	state := lo.FromPtr(planned).State
-	retried := planned != nil && lo.HasKey(pool.Annotations, v1alpha1.RetryAnnotationKey)
-	if !retried && nodepool.StateOf.Equals(pool, state) {
+// storeState leaves the state as it is while the block is missing or invalid: the defaults would forget what the
+// block remembers. Before a pool acts it writes even a state that is unchanged, as proof that it can store the count.
+func (c *Controller) storeState(ctx context.Context, pool *nodepool.Pool, p decide.Plan) error {
+	planned := p.Pools[pool.Name]
+	if planned == nil || pool.Invalid != nil {
+		return nil
+	}
+	acts := slices.ContainsFunc(p.Steps, func(s decide.Step) bool { return s.PoolPlan == planned && ends(s) })
+	if acts || !pool.State.Equal(planned.State) {
+		if err := c.Pools.Store(ctx, pool, planned.State); err != nil {
+			return err
+		}
+	}
+	return c.answerRetry(ctx, pool)
+}
+
+// ends reports whether a step ends a machine, or begins to.
+func ends(step decide.Step) bool {
+	ending := []decide.Action{decide.Prewarm, decide.Replace, decide.Fence, decide.Reboot, decide.Discard, decide.Commit, decide.Force}
+	return !step.DryRun && slices.Contains(ending, step.Action)
+}
+
+// answerRetry removes the annotation that the stored state has obeyed.
+func (c *Controller) answerRetry(ctx context.Context, pool *nodepool.Pool) error {
+	if !lo.HasKey(pool.Annotations, v1alpha1.RetryAnnotationKey) {
 		return nil
 	}
 	changed := pool.DeepCopy()
-	nodepool.StateOf.Set(changed, state)
-	keys := []string{string(nodepool.StateOf)}
-	if retried {
-		delete(changed.Annotations, v1alpha1.RetryAnnotationKey)
-		keys = append(keys, v1alpha1.RetryAnnotationKey)
-	}
-	// No lock: nobody else writes the state, and the pool's status changes with every node.
-	if err := kube.PatchAnnotations(ctx, c.Client, changed, keys...); err != nil {
+	delete(changed.Annotations, v1alpha1.RetryAnnotationKey)
+	// No lock: the pool's status changes with every node.
+	if err := kube.PatchAnnotations(ctx, c.Client, changed, v1alpha1.RetryAnnotationKey); err != nil {
 		return err
 	}
 	return kube.Await(ctx, func() bool {
 		cached := c.Pools.All(ctx)[pool.Name]
-		return cached == nil || kube.AtLeast(cached.NodePool, changed)
+		return cached == nil || cached.Deleted || kube.AtLeast(cached.NodePool, changed)
 	})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -29,9 +30,9 @@ var ownConditions = []string{
 }
 
 // updateStatus takes a nil plan for a pool that has no repair block.
-func (c *Controller) updateStatus(ctx context.Context, name string, planned *decide.PoolPlan) error {
+func (c *Controller) updateStatus(ctx context.Context, known *nodepool.Pool, planned *decide.PoolPlan) error {
 	pool := &v1.NodePool{}
-	if err := c.Client.Get(ctx, client.ObjectKey{Name: name}, pool); err != nil {
+	if err := c.Client.Get(ctx, client.ObjectKey{Name: known.Name}, pool); err != nil {
 		return err
 	}
 	var wanted []metav1.Condition
@@ -40,6 +41,10 @@ func (c *Controller) updateStatus(ctx context.Context, name string, planned *dec
 		if monitoring := c.monitoring.Load(); monitoring != nil {
 			wanted = append(wanted, *monitoring)
 		}
+	}
+	// In any pool, as a pause holds stock's repair too.
+	if known.Pause != nil {
+		wanted = append(wanted, condition(v1alpha1.ConditionRepairPaused, true, "Paused", known.Pause.String()))
 	}
 	// Not through operatorpkg, which would work Ready out again.
 	written, err := kube.PatchStatus(ctx, c.Client, pool, func(pool *v1.NodePool) {
@@ -75,9 +80,6 @@ func conditionsOf(pool *decide.PoolPlan, now time.Time) []metav1.Condition {
 		backoff = condition(v1alpha1.ConditionLaunchBackoff, true, string(pool.Backoff.Delays[0].Reason), pool.Backoff.Describe(now))
 	}
 	conditions := []metav1.Condition{ready, storm, backoff}
-	if pool.Pause != nil {
-		conditions = append(conditions, condition(v1alpha1.ConditionRepairPaused, true, "Paused", pool.Pause.String()))
-	}
 	// Stock sets this when its own registration timeout fires, which here it never does.
 	if delay, held := pool.Backoff.Pool(); held && delay.Reason == v1alpha1.ReasonRegistrationTimeout && delay.Until.After(now) {
 		conditions = append(conditions, condition(v1.ConditionTypeNodeRegistrationHealthy, false, "RegistrationFailed", "New nodes did not join within registrationTimeout"))

@@ -24,7 +24,7 @@ func Complete(ctx context.Context, reader client.Reader, world *decide.World, no
 	var losses []nodepool.Loss
 	namespaces := sets.New[string]()
 	for _, pool := range world.Pools {
-		state := nodepool.StateOf.Value(pool)
+		state := pool.State
 		losses = append(losses, state.Losses.Batches...)
 		for pdb := range state.Outages {
 			namespaces.Insert(path.Dir(pdb))

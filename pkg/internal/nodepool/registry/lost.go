@@ -46,8 +46,8 @@ func (r *Registry) Explained(pool *nodepool.Pool, schemaMissing func() (bool, er
 	if err != nil {
 		return pool
 	}
-	out := nodepool.Configure(pool.NodePool, nil, r.defaults)
-	out.Pause = pool.Pause
+	out := nodepool.Configure(pool.NodePool, nil, r.defaults).WithState(pool.State)
+	out.Pause, out.Deleted = pool.Pause, pool.Deleted
 	if missing {
 		nodepool.Disable(out, ErrSchemaMissing)
 	}

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -19,59 +18,26 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
 )
 
-// pausePoll paces the reads while the pauses cannot be watched.
-const pausePoll = time.Second
-
-// pauseFollower reads the pauses again whenever one changes or expires. It is no informer: one whose CRD or permission
-// is missing would keep the manager's cache from syncing, and with it all of Karpenter from starting.
-type pauseFollower struct {
-	registry *Registry
-	api      client.WithWatch
-}
-
-// NeedLeaderElection is false, or a standby's first pass would go by the pauses that there were when it started.
-func (pauseFollower) NeedLeaderElection() bool { return false }
-
-// Start implements manager.Runnable.
-func (f pauseFollower) Start(ctx context.Context) error {
-	for failing := false; ctx.Err() == nil; {
-		began := time.Now()
-		list, err := f.registry.readPauses(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "failed reading the RepairPauses, so repair ends no machine")
+// followPauses reads the pauses again whenever one changes or expires.
+func (r *Registry) followPauses(api client.WithWatch) follower {
+	return follower{api: api, kind: &v1alpha1.RepairPauseList{}, read: func(ctx context.Context) (reading, error) {
+		began := time.Now() // before the list is applied, so that no expiry is missed
+		list, err := r.readPauses(ctx)
+		if err != nil {
+			return reading{}, err
 		}
-		if failing = err != nil; !failing && list.ResourceVersion != "" && awaitChange(ctx, f.api, list, began) {
-			continue
+		got := reading{version: list.ResourceVersion}
+		for _, p := range nodepool.PausesOf(list.Items, began) {
+			got.expires = times.Soonest(began, got.expires, p.Until)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(lo.Ternary(err == nil && list.ResourceVersion == "", 5*pausePoll, pausePoll)):
-		}
-	}
-	return nil
-}
-
-// awaitChange reports whether it could wait. now is from before the list was applied, so that no expiry is missed.
-func awaitChange(ctx context.Context, api client.WithWatch, list *v1alpha1.RepairPauseList, now time.Time) bool {
-	until := now.Add(5 * time.Minute) // a connection can die in silence
-	for _, p := range nodepool.PausesOf(list.Items, now) {
-		until = times.Soonest(now, until, p.Until)
-	}
-	ctx, cancel := context.WithDeadline(ctx, until)
-	defer cancel()
-	w, err := api.Watch(ctx, &v1alpha1.RepairPauseList{}, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
-	if err != nil {
-		return false
-	}
-	defer w.Stop()
-	_, changed := (<-w.ResultChan()).Object.(*v1alpha1.RepairPause)
-	return changed || ctx.Err() != nil
+		return got, nil
+	}}
 }
 
 // readPauses reads past the cache, and applies what it finds. An older install, which lacks the CRD or the permission,
 // is no error: the list then has no version.
 func (r *Registry) readPauses(ctx context.Context) (*v1alpha1.RepairPauseList, error) {
-	bounded, cancel := context.WithTimeout(ctx, 10*time.Second)
+	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	list := &v1alpha1.RepairPauseList{}
 	err := r.live.List(bounded, list)

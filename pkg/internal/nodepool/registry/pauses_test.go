@@ -65,9 +65,9 @@ func TestUnreadablePausesHoldTheGateAndNotTheStart(t *testing.T) {
 func TestAStandbyFollowsThePauses(t *testing.T) {
 	g, api := NewWithT(t), pauseAPI{lists: make(chan []v1alpha1.RepairPause)}
 	r := New(nil, api, nil, nodepool.Defaults{})
-	r.store(t.Context(), "pool", testutil.Pool("pool", "1", v1alpha1.Repair{}))
+	r.store(t.Context(), testutil.Pool("pool", "1", v1alpha1.Repair{}))
 	close(r.synced)
-	follower := pauseFollower{r, api}
+	follower := r.followPauses(api)
 	g.Expect(follower.NeedLeaderElection()).To(BeFalse())
 	go func() { _ = follower.Start(t.Context()) }()
 	for _, pauses := range [][]v1alpha1.RepairPause{{{Spec: v1alpha1.RepairPauseSpec{Reason: "network work"}}}, nil} {

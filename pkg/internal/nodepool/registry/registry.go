@@ -1,4 +1,4 @@
-// Package registry watches the NodePools, and keeps them parsed.
+// Package registry watches the NodePools, keeps them parsed, and keeps their RepairStates.
 package registry
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/mitchellh/hashstructure/v2"
 	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -30,10 +31,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
-// Registry holds this provider's NodePools, parsed once for each change. What it returns is shared: do not modify it.
+// Registry holds this provider's NodePools, parsed once for each change. One that has been deleted stays until it is
+// forgotten. What it returns is shared: do not modify it.
 type Registry struct {
 	cache    cache.Cache
 	live     client.Reader
+	api      client.Writer
 	cloud    cloudprovider.CloudProvider
 	defaults nodepool.Defaults
 	synced   chan struct{}
@@ -41,7 +44,16 @@ type Registry struct {
 	// SchemaMissing says whether the NodePool CRD lacks the repair block. Set it before the start.
 	SchemaMissing func(context.Context) (bool, error)
 
+	// writing makes the reads and writes of RepairStates take turns, so that none is applied after a later one.
+	writing sync.Mutex
+	// unreadable says why the last of those reads failed, if it did.
+	unreadable error
+
 	mu sync.RWMutex
+	// states is changed only under both locks.
+	states map[string]stored
+	// listed is set once pools has every NodePool.
+	listed bool
 	// pools is replaced and never changed, so a reader may keep it.
 	pools     map[string]*nodepool.Pool
 	pauses    *v1alpha1.RepairPauseList
@@ -50,14 +62,19 @@ type Registry struct {
 
 // New returns a registry that fills once it is registered and its manager runs.
 func New(c cache.Cache, live client.Reader, cloud cloudprovider.CloudProvider, defaults nodepool.Defaults) *Registry {
-	return &Registry{cache: c, live: live, cloud: cloud, defaults: defaults, synced: make(chan struct{})}
+	return &Registry{
+		cache: c, live: live, cloud: cloud, defaults: defaults, synced: make(chan struct{}),
+		unreadable: errUnread, pools: map[string]*nodepool.Pool{},
+	}
 }
 
 // Register implements operatorpkg's Controller.
 func (r *Registry) Register(_ context.Context, m manager.Manager) error {
 	api, err := client.NewWithWatch(m.GetConfig(), client.Options{Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(), HTTPClient: m.GetHTTPClient()})
+	r.api = api
+	states := follower{api: api, kind: &v1alpha1.RepairStateList{}, read: r.readStates}
 	// Only the leader looks at nodes.
-	return errors.Join(err, m.Add(r), m.Add(pauseFollower{r, api}), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+	return errors.Join(err, m.Add(r), m.Add(r.followPauses(api)), m.Add(states), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		r.leading.Store(true)
 		r.Reload(ctx)
 		return nil
@@ -72,6 +89,7 @@ func (r *Registry) Start(ctx context.Context) error {
 	// Waiting for the pauses would hold up all of Karpenter. Until they are read each pool's status stands in for them,
 	// and the gate ends nothing.
 	_, _ = r.readPauses(ctx)
+	_, _ = r.readStates(ctx) // likewise: until they are read nothing is stored, and so nothing ended
 	kind := &unstructured.Unstructured{}
 	kind.SetGroupVersionKind(nodepool.Kind)
 	informer, err := r.cache.GetInformer(ctx, kind)
@@ -83,7 +101,7 @@ func (r *Registry) Start(ctx context.Context) error {
 		UpdateFunc: func(_, o any) { r.observe(ctx, o) },
 		DeleteFunc: func(o any) {
 			if name, err := toolscache.DeletionHandlingMetaNamespaceKeyFunc(o); err == nil {
-				r.store(ctx, name, nil)
+				r.bury(ctx, name)
 			}
 		},
 	})
@@ -91,6 +109,11 @@ func (r *Registry) Start(ctx context.Context) error {
 		return fmt.Errorf("watching nodepools, %w", err)
 	}
 	if toolscache.WaitForCacheSync(ctx.Done(), handle.HasSynced) {
+		r.mu.Lock()
+		r.listed = true
+		r.pools = maps.Clone(r.pools)
+		r.recallDeleted(r.pools)
+		r.mu.Unlock()
 		close(r.synced)
 	}
 	return nil
@@ -107,15 +130,15 @@ func (r *Registry) observe(ctx context.Context, o any) {
 		}
 	}
 	pool, err := nodepool.Parse(u, r.defaults)
-	switch {
-	case err != nil:
+	if err != nil {
 		log.FromContext(ctx).Error(err, "failed reading nodepool", "NodePool", u.GetName())
-	case !nodepoolutils.IsManaged(pool.NodePool, r.cloud):
-		pool = nil
-	default:
-		disableIfLost(pool)
 	}
-	r.store(ctx, u.GetName(), pool)
+	if err != nil || !nodepoolutils.IsManaged(pool.NodePool, r.cloud) {
+		r.bury(ctx, u.GetName())
+		return
+	}
+	disableIfLost(pool)
+	r.store(ctx, pool)
 }
 
 // pruned reports whether someone has set a repair block that the object does not show. A watch that began under the
@@ -126,7 +149,7 @@ func pruned(u *unstructured.Unstructured) bool {
 }
 
 func (r *Registry) read(ctx context.Context, name string) (*unstructured.Unstructured, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	live := &unstructured.Unstructured{}
 	live.SetGroupVersionKind(nodepool.Kind)
@@ -139,10 +162,19 @@ func (r *Registry) Refresh(ctx context.Context, name string) error {
 		return err
 	}
 	live, err := r.read(ctx, name)
-	if err == nil && r.All(ctx)[name] != nil {
-		r.observe(ctx, live)
+	known := r.All(ctx)[name]
+	switch {
+	case known == nil:
+		return nil
+	case known.Deleted && apierrors.IsNotFound(err):
+		return nil
+	case err != nil:
+		return err
+	case known.Deleted && known.UID == live.GetUID():
+		return nil // it went just after the read
 	}
-	return lo.Ternary(r.All(ctx)[name] == nil, nil, err)
+	r.observe(ctx, live)
+	return nil
 }
 
 // Reload reads every pool afresh, and tells the listeners. A change of the CRD changes what the pools hold and what a
@@ -154,35 +186,53 @@ func (r *Registry) Reload(ctx context.Context) {
 	}
 }
 
-func (r *Registry) store(ctx context.Context, name string, pool *nodepool.Pool) {
+func (r *Registry) store(ctx context.Context, pool *nodepool.Pool) {
+	r.replace(ctx, pool.Name, func(before *nodepool.Pool) *nodepool.Pool {
+		if before != nil && !before.Deleted && !kube.AtLeast(pool.NodePool, before.NodePool) {
+			return before // a live read was ahead of the watch
+		}
+		if pool.OptedIn() && r.leading.Load() {
+			pool.Config.WatchedSince = time.Now()
+			if before.OptedIn() && before.UID == pool.UID && before.Generation == pool.Generation && (before.Invalid == nil) == (pool.Invalid == nil) {
+				pool.Config.WatchedSince = cmp.Or(before.Config.WatchedSince, pool.Config.WatchedSince)
+			}
+		}
+		pool.Pause = r.pauseOf(pool)
+		return r.withState(pool)
+	})
+}
+
+// bury notes that a NodePool is gone. It stays for its machines' sake, and until its RepairState has been removed.
+func (r *Registry) bury(ctx context.Context, name string) {
+	r.replace(ctx, name, func(before *nodepool.Pool) *nodepool.Pool {
+		if before == nil {
+			return nil
+		}
+		return before.AsDeleted()
+	})
+}
+
+// replace changes one pool under the lock, and tells the listeners.
+func (r *Registry) replace(ctx context.Context, name string, change func(before *nodepool.Pool) *nodepool.Pool) {
 	r.mu.Lock()
 	before := r.pools[name]
-	if before != nil && pool != nil && !kube.AtLeast(pool.NodePool, before.NodePool) {
-		r.mu.Unlock()
-		return // a live read was ahead of the watch
-	}
-	if pool.OptedIn() && r.leading.Load() {
-		pool.Config.WatchedSince = time.Now()
-		if before.OptedIn() && before.UID == pool.UID && before.Generation == pool.Generation && (before.Invalid == nil) == (pool.Invalid == nil) {
-			pool.Config.WatchedSince = cmp.Or(before.Config.WatchedSince, pool.Config.WatchedSince)
-		}
-	}
-	if pool != nil {
-		pool.Pause = r.pauseOf(pool)
-	}
-	r.pools = lo.Assign(r.pools, map[string]*nodepool.Pool{name: pool})
-	if pool == nil {
-		delete(r.pools, name)
+	pool := change(before)
+	if pool != before {
+		r.pools = lo.Assign(r.pools, map[string]*nodepool.Pool{name: pool})
 	}
 	r.mu.Unlock()
-	if before == nil || pool == nil || !alike(before, pool) {
+	if !alike(before, pool) {
 		r.notify(ctx, name)
 	}
 }
 
-// alike reports whether two versions of a pool ask the same of repair.
+// alike reports whether two versions of a pool ask the same of repair. Either may be nil.
 func alike(a, b *nodepool.Pool) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
 	return a.UID == b.UID && a.Generation == b.Generation && maps.Equal(a.Annotations, b.Annotations) &&
+		a.Deleted == b.Deleted && a.State.Equal(b.State) &&
 		a.OptedIn() == b.OptedIn() && a.Implied == b.Implied && (a.Invalid == nil) == (b.Invalid == nil) &&
 		errors.Is(a.Invalid, ErrSchemaMissing) == errors.Is(b.Invalid, ErrSchemaMissing)
 }
@@ -196,7 +246,7 @@ func (r *Registry) notify(ctx context.Context, name string) {
 	}
 }
 
-// OnChange calls the listener after a pool's spec, annotations or pause have changed.
+// OnChange calls the listener after a pool's spec, annotations, state or pause have changed.
 func (r *Registry) OnChange(listener func(ctx context.Context, name string)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -232,7 +282,7 @@ func (r *Registry) Fingerprinted(ctx context.Context, pool *nodepool.Pool) *node
 	out := *pool
 	ref := pool.Spec.Template.Spec.NodeClassRef
 	kind, ok := lo.Find(r.cloud.GetSupportedNodeClasses(), func(o status.Object) bool { return object.GVK(o).GroupKind() == ref.GroupKind() })
-	if !ok || !pool.OptedIn() {
+	if !ok || !pool.OptedIn() || pool.Deleted {
 		return &out
 	}
 	if class, ok := kind.DeepCopyObject().(client.Object); ok && r.cache.Get(ctx, client.ObjectKey{Name: ref.Name}, class) == nil {

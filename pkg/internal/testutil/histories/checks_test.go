@@ -12,7 +12,6 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 type invariant string
@@ -54,7 +53,7 @@ func (c *cluster) violate(broken invariant, detail string) {
 func (c *cluster) describe() string {
 	var b strings.Builder
 	for _, p := range c.pools {
-		fmt.Fprintf(&b, "%s enabled=%t pending=%d %v\n", p.Name, p.Enabled(), c.pending(p), p.Annotations)
+		fmt.Fprintf(&b, "%s enabled=%t pending=%d %+v\n", p.Name, p.Enabled(), c.pending(p), p.State)
 	}
 	for _, m := range c.machines {
 		fmt.Fprintf(&b, "%s %s/%s born=%s serving=%t faulty=%t workload=%t deleting=%t %v\n", m.Claim.Name, m.pool.Name, m.Zone(),
@@ -162,7 +161,7 @@ func (c *cluster) checkRestart(world decide.World, decided decide.Plan) {
 	world.Pools, world.Machines = maps.Clone(world.Pools), slices.Clone(world.Machines)
 	for name, planned := range decided.Pools {
 		stored := copyOf(planned.Pool)
-		nodepool.StateOf.Set(stored, planned.State)
+		stored.State = asStored(planned.State)
 		delete(stored.Annotations, v1alpha1.RetryAnnotationKey)
 		world.Pools[name] = stored
 	}
@@ -248,7 +247,7 @@ func (c *cluster) unfinished() (invariant, string) {
 		if p.Enabled() && c.pending(p) > 0 {
 			return converges, p.Name + " has pending pods"
 		}
-		if p.Enabled() && !neglected && nodepool.StateOf.Value(p).Storm != nil {
+		if p.Enabled() && !neglected && p.State.Storm != nil {
 			return noLeak, p.Name + " is still in a storm"
 		}
 	}

@@ -53,10 +53,10 @@ func misreading(edit func(*nodepool.Config, *nodepool.State)) product {
 func misread(world decide.World, edit func(*nodepool.Config, *nodepool.State)) decide.World {
 	world.Pools = lo.MapValues(world.Pools, func(p *nodepool.Pool, _ string) *nodepool.Pool {
 		if p = copyOf(p); p.OptedIn() {
-			state := nodepool.StateOf.Value(p)
+			state := asStored(p.State)
 			p.Config = new(*p.Config)
 			edit(p.Config, &state)
-			nodepool.StateOf.Set(p, state)
+			p.State = state
 		}
 		return p
 	})

@@ -106,7 +106,7 @@ func (c *cluster) putPool(p *pool, change func(*nodepool.Pool)) {
 // editPool is for a change to more than the status, which the registry reports.
 func (c *cluster) editPool(p *pool, change func(*nodepool.Pool)) {
 	c.putPool(p, change)
-	p.configure(func(cfg *nodepool.Config) { cfg.SharedChanges = nodepool.StateOf.Value(p).SharedChanges })
+	p.configure(func(cfg *nodepool.Config) { cfg.SharedChanges = p.State.SharedChanges })
 	if p.stale == nil {
 		c.poolChanged(p)
 	}
@@ -138,7 +138,7 @@ func (p *pool) cached() *nodepool.Pool {
 		return p.Pool
 	}
 	out := *p.stale
-	out.NodePool = p.NodePool
+	out.NodePool, out.State = p.NodePool, p.State
 	return &out
 }
 
@@ -184,6 +184,25 @@ func (r registry) Of(_ context.Context, member client.Object) *nodepool.Pool {
 func (r registry) Refresh(_ context.Context, name string) error {
 	r.refresh(r.findPool(name))
 	return nil
+}
+
+func (r registry) Store(_ context.Context, from *nodepool.Pool, state nodepool.State) error {
+	p := r.findPool(from.Name)
+	switch {
+	case !p.State.Equal(from.State):
+		return conflict(p.Name)
+	case p.State.Equal(state):
+		return nil
+	case !r.writePool():
+		return errCrashed
+	}
+	r.editPool(p, func(p *nodepool.Pool) { p.State = asStored(state) })
+	return nil
+}
+
+// asStored returns the state as it is read back from a RepairState.
+func asStored(state nodepool.State) nodepool.State {
+	return nodepool.RecordOf(&v1alpha1.RepairState{Spec: nodepool.Record{State: state}.Spec()}).State
 }
 
 func (registry) OnChange(func(context.Context, string)) {

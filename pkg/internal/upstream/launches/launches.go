@@ -94,7 +94,7 @@ func (l *Limiter) Mask(pool string, types []*cloudprovider.InstanceType) []*clou
 // in the cloud matters: a NodeClaim that exists and cannot launch stalls the whole cluster.
 func (l *Limiter) Admit(ctx context.Context, claim *v1.NodeClaim, create func() error) error {
 	pool := l.pools.Of(ctx, claim)
-	if !pool.Enabled() || len(nodepool.StateOf.Value(pool).Launches.Failures) == 0 {
+	if !pool.Enabled() || len(pool.State.Launches.Failures) == 0 {
 		return create()
 	}
 	l.launching.Lock()
@@ -162,7 +162,7 @@ func (l *Limiter) Avoid(ctx context.Context, claim *v1.NodeClaim, cloud cloudpro
 	if !pool.Enabled() {
 		return
 	}
-	zones := lo.FromPtr(nodepool.StateOf.Value(pool).Storm).Zones
+	zones := lo.FromPtr(pool.State.Storm).Zones
 	if len(zones) == 0 {
 		return
 	}

@@ -1,0 +1,119 @@
+// Package keeper sees to the life of each RepairState. It makes one, keeps the pool's policy in it, says when a block
+// has been removed, and removes it after the pool's last machine. The planner writes the state in it.
+package keeper
+
+import (
+	"context"
+	"time"
+
+	"github.com/awslabs/operatorpkg/reasonable"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+)
+
+const (
+	// machinePoll is how often a deleted pool is looked at while it has machines.
+	machinePoll = 5 * time.Second
+	// recordPoll is how soon a RepairState that somebody has deleted is made anew.
+	recordPoll = time.Minute
+)
+
+// Controller reconciles the pools of the registry, deleted ones included.
+type Controller struct {
+	controllers.Env
+	Registry *registry.Registry
+	changed  kube.Signal
+}
+
+// Register implements operatorpkg's Controller.
+func (c *Controller) Register(ctx context.Context, m manager.Manager) error {
+	c.Pools.OnChange(func(_ context.Context, name string) { c.changed.Raise(name) })
+	return controllerruntime.NewControllerManagedBy(m).Named("repair.keeper").WatchesRawSource(&c.changed).
+		WatchesRawSource(kube.OnStart(func() []string { return lo.Keys(c.Pools.All(ctx)) })).
+		WithOptions(controller.Options{RateLimiter: reasonable.RateLimiter()}).Complete(c)
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	pool := c.Pools.All(ctx)[request.Name]
+	if pool == nil {
+		return reconcile.Result{}, nil
+	}
+	if !pool.Deleted {
+		return kube.RetryRaces(reconcile.Result{RequeueAfter: recordPoll}, c.keep(ctx, pool))
+	}
+	inUse, err := c.hasMachines(ctx, pool.Name)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if !inUse {
+		return reconcile.Result{}, c.Registry.Forget(ctx, pool.Name)
+	}
+	return kube.RetryRaces(reconcile.Result{RequeueAfter: machinePoll}, c.keep(ctx, pool))
+}
+
+func (c *Controller) keep(ctx context.Context, pool *nodepool.Pool) error {
+	if pool.Block == nil && pool.Invalid != nil {
+		return nil // a CRD has dropped the block, or may have, so the last one stands
+	}
+	before, exists := c.Registry.Seen(pool.Name)
+	annotated := lo.HasKey(pool.Annotations, v1alpha1.StateAnnotationKey)
+	if !exists && !annotated && !pool.OptedIn() {
+		return nil
+	}
+	if before.Block != nil && pool.Block == nil {
+		c.reportRemoval(ctx, pool, before) // first, so that a crash can only repeat it
+	}
+	if !exists || !before.Equal(pool.Seen()) {
+		if err := c.Registry.Remember(ctx, pool); err != nil {
+			return err
+		}
+	}
+	if !annotated {
+		return nil
+	}
+	// The RepairState has taken it over.
+	_, err := kube.Annotate(ctx, c.Client, pool.NodePool, nodepool.StateOf, nodepool.State{})
+	return err
+}
+
+func (c *Controller) reportRemoval(ctx context.Context, pool *nodepool.Pool, before nodepool.Seen) {
+	outcome := "its nodes are left to stock Karpenter"
+	if pool.Implied {
+		outcome = "the defaults apply"
+	}
+	author := "The write set no field, so only the API server's audit log says whose it was"
+	if writers := pool.Seen().WritersSince(before); len(writers) > 0 {
+		author = "Since it was last seen with the block, the NodePool has been written by " + text.List(writers)
+	}
+	message := "The repair block was removed, so " + outcome + ". " + author
+	if c.Events.Event(pool.NodePool, corev1.EventTypeWarning, v1alpha1.EventBlockRemoved, message) {
+		log.FromContext(ctx).Info("nodepool needs attention", "NodePool", pool.Name, "detail", text.Clean(message, text.Message))
+	}
+}
+
+// hasMachines counts a Node whose NodeClaim was removed by force: it may still have to be fenced.
+func (c *Controller) hasMachines(ctx context.Context, pool string) (bool, error) {
+	claims, err := lookup.Members(ctx, c.Client, pool)
+	if err != nil {
+		return false, err
+	}
+	var nodes corev1.NodeList
+	err = c.Client.List(ctx, &nodes, client.MatchingLabels{v1.NodePoolLabelKey: pool}, client.UnsafeDisableDeepCopy)
+	return len(claims)+len(nodes.Items) > 0, err
+}
