@@ -138,7 +138,7 @@ type decoratedCloud struct {
 func (c *decoratedCloud) GetInstanceTypes(ctx context.Context, pool *v1.NodePool) ([]*cloudprovider.InstanceType, error) {
 	types, err := c.CloudProvider.GetInstanceTypes(ctx, pool)
 	if name := injection.GetControllerName(ctx); err == nil && pool != nil && (name == nameProvisioner || name == nameDisruption) {
-		return c.launches.Mask(pool.Name, types), nil
+		return c.launches.Mask(ctx, pool, types), nil
 	}
 	return types, err
 }

@@ -26,6 +26,8 @@ type Delay struct {
 	// Failures counts the batches that failed in a row.
 	Failures int
 	Reason   v1alpha1.TerminationReason
+	// LaunchedAt is when the latest of them was launched.
+	LaunchedAt time.Time
 	// Until is when one probe may go.
 	Until time.Time
 	// Probing is set while that probe is undecided.
@@ -63,6 +65,7 @@ func Decide(state nodepool.Launches, cfg *nodepool.Config, launches []Launch) Ba
 		}
 		last := lastFailure(failures)
 		delay.Reason = last.Reason
+		delay.LaunchedAt = lo.LatestBy(failures, func(f nodepool.Failure) time.Time { return f.LaunchedAt.Time }).LaunchedAt.Time
 		delay.Until = endOf(last).Add(Wait(cfg, delay.Failures))
 		delay.Probing = slices.ContainsFunc(launches, func(l Launch) bool {
 			// A launch with no zone yet may be headed anywhere.

@@ -67,8 +67,8 @@ func (l *Limiter) Withholds(pod *corev1.Pod) bool {
 }
 
 // Mask returns the instance types with the offerings that are held shown as unavailable, as if they were sold out.
-func (l *Limiter) Mask(pool string, types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
-	held, now := l.Of(pool), l.clock.Now()
+func (l *Limiter) Mask(ctx context.Context, pool *v1.NodePool, types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
+	held, now := l.binding(ctx, pool, l.Of(pool.Name)), l.clock.Now()
 	if len(held.Delays) == 0 {
 		return types
 	}
@@ -105,6 +105,7 @@ func (l *Limiter) Admit(ctx context.Context, claim *v1.NodeClaim, create func() 
 	if err != nil {
 		return err
 	}
+	held = l.binding(ctx, pool.NodePool, held)
 	if len(held.Delays) == 0 {
 		unlock()
 		return create()
@@ -119,16 +120,24 @@ func (l *Limiter) Admit(ctx context.Context, claim *v1.NodeClaim, create func() 
 	return nil
 }
 
-func (l *Limiter) fresh(ctx context.Context, pool *nodepool.Pool, now time.Time) (backoff.Backoff, error) {
-	claims, err := lookup.Members(ctx, l.cache, pool.Name)
+func (l *Limiter) members(ctx context.Context, pool string) ([]machine.Machine, error) {
+	claims, err := lookup.Members(ctx, l.cache, pool)
 	if err != nil {
-		return backoff.Backoff{}, err
+		return nil, err
 	}
 	machines := make([]machine.Machine, len(claims))
 	for i := range claims {
 		if machines[i], err = lookup.MachineOf(ctx, l.cache, &claims[i]); err != nil {
-			return backoff.Backoff{}, err
+			return nil, err
 		}
+	}
+	return machines, nil
+}
+
+func (l *Limiter) fresh(ctx context.Context, pool *nodepool.Pool, now time.Time) (backoff.Backoff, error) {
+	machines, err := l.members(ctx, pool.Name)
+	if err != nil {
+		return backoff.Backoff{}, err
 	}
 	world := decide.World{Pools: map[string]*nodepool.Pool{pool.Name: pool}, Machines: machines}
 	err = lookup.Complete(ctx, l.cache, &world, now, lookup.Loader(ctx, l.cache))
@@ -170,7 +179,7 @@ func (l *Limiter) Avoid(ctx context.Context, claim *v1.NodeClaim, cloud cloudpro
 	if err != nil {
 		return // the launch will report it
 	}
-	types = lo.Filter(l.Mask(pool.Name, types), func(t *cloudprovider.InstanceType, _ int) bool {
+	types = lo.Filter(l.Mask(ctx, pool.NodePool, types), func(t *cloudprovider.InstanceType, _ int) bool {
 		return resources.Fits(claim.Spec.Resources.Requests, t.Allocatable())
 	})
 	requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)

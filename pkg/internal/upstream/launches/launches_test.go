@@ -6,6 +6,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -75,14 +76,16 @@ func TestMask(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
 			gates := NewLimiter(clocktesting.NewFakeClock(testutil.Now), nil, nil)
-			g.Expect(available(gates.Mask("pool", types))).To(Equal(all), "before any plan")
+			g.Expect(available(gates.Mask(t.Context(), named("pool"), types))).To(Equal(all), "before any plan")
 			gates.Publish(map[string]backoff.Backoff{"pool": {Delays: []backoff.Delay{tc.hold}}})
-			g.Expect(available(gates.Mask("pool", types))).To(Equal(tc.want))
-			g.Expect(available(gates.Mask("other", types))).To(Equal(all))
+			g.Expect(available(gates.Mask(t.Context(), named("pool"), types))).To(Equal(tc.want))
+			g.Expect(available(gates.Mask(t.Context(), named("other"), types))).To(Equal(all))
 			g.Expect(available(types)).To(Equal(all), "the originals belong to the provider's cache")
 		})
 	}
 }
+
+func named(pool string) *v1.NodePool { return &v1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: pool}} }
 
 func available(types []*cloudprovider.InstanceType) []string {
 	var names []string

@@ -1,0 +1,39 @@
+package launches
+
+import (
+	"context"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+)
+
+// provisioners are the controllers of upstream's that add capacity. Every other launch is a replacement.
+var provisioners = []string{"provisioner", "static.provisioning"}
+
+// binding returns the part of a pool's backoff that binds the caller. Whatever cannot be read lifts nothing.
+func (l *Limiter) binding(ctx context.Context, pool *v1.NodePool, held backoff.Backoff) backoff.Backoff {
+	if len(held.Delays) == 0 || !slices.Contains(provisioners, injection.GetControllerName(ctx)) {
+		return held
+	}
+	pods, err := lookup.Pods(ctx, l.cache, "")
+	if err != nil {
+		return held
+	}
+	members, err := l.members(ctx, pool.Name)
+	if err != nil {
+		return held
+	}
+	offered := scheduling.NewNodeSelectorRequirementsWithMinValues(pool.Spec.Template.Spec.Requirements...)
+	offered.Add(scheduling.NewLabelRequirements(lo.Assign(pool.Spec.Template.Labels, map[string]string{v1.NodePoolLabelKey: pool.Name})).Values()...)
+	return held.ForPods(lo.Filter(pods, func(pod *corev1.Pod, _ int) bool {
+		return podutils.IsProvisionable(pod) && offered.IsCompatible(scheduling.NewStrictPodRequirements(pod), scheduling.AllowUndefinedWellKnownLabels)
+	}), members)
+}
