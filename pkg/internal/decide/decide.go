@@ -208,7 +208,7 @@ func (d *decider) note(s *subject) {
 		d.recheck(s.verdict.ProvenAt)
 	}
 	onTrial := len(s.replaces) > 0 && d.plan.Pools[s.PoolName()].InStorm() && !s.verdict.Proven(d.now)
-	if d.awaited[s.Claim.Name] || onTrial {
+	if d.awaited[s.Claim.Name] || onTrial || d.standsIn(s) {
 		d.plan.Needed = append(d.plan.Needed, s.Machine)
 	}
 }

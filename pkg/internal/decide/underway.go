@@ -132,6 +132,11 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		return s.step(CallOff, "the repair was interrupted, and starts again")
 	case len(pending) > 0:
 		return s.step(Await, fmt.Sprintf("waiting for the replacement %s to be ready", text.List(pending)))
+	}
+	if step, waits := d.awaitRoom(s); waits {
+		return step
+	}
+	switch {
 	case t.InStorm():
 		return d.awaitProof(s, t, proof)
 	case len(s.repair.Replacements) == 0:

@@ -120,6 +120,7 @@ func (s Step) describeStorm() string {
 
 var setbacks = map[machine.SetbackCause]string{
 	machine.NoRoom:            "the pod $name would have nowhere to go: $error",
+	machine.NoFit:             "the pod $name would have nowhere to go: $error. That node is kept for it, until the pod fits some node or is deleted",
 	machine.NoProof:           "a storm is on, and no new node can be launched as proof: $error",
 	machine.CannotLaunch:      "no replacement can be launched: $error",
 	machine.AtNodeLimit:       "the static pool is at limits.nodes, which leaves no room for a replacement, until that is raised$remedy",

@@ -24,6 +24,8 @@ type World struct {
 	Unscheduled []machine.Pod
 	// PDBs are those that may cover a pod of a faulty machine, or that repair has taken pods from.
 	PDBs []machine.PDB
+	// Pods holds, by the Node's name, all those at both ends of each repair that has unplaced ones.
+	Pods map[string][]*corev1.Pod
 	// Shifted is true for the zones in which the cloud terminates nothing for now.
 	Shifted map[string]bool
 }

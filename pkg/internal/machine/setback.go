@@ -31,6 +31,7 @@ type SetbackCause string
 // The causes of setbacks.
 const (
 	NoRoom            SetbackCause = "NoRoom"
+	NoFit             SetbackCause = "NoFit"
 	NoProof           SetbackCause = "NoProof"
 	CannotLaunch      SetbackCause = "CannotLaunch"
 	AtNodeLimit       SetbackCause = "AtNodeLimit"

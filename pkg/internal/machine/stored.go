@@ -64,6 +64,8 @@ type Repair struct {
 	// Replacements names the NodeClaims that must be ready first. They are named here before they are created, so that
 	// no crash can lose the link.
 	Replacements []string `json:"replacements,omitempty"`
+	// Unplaced names the pods that no simulation has placed. The drain waits until they fit the first replacement.
+	Unplaced []string `json:"unplaced,omitempty"`
 	// Silent is set if the node was taken for dead, so that nobody checked that all its pods have somewhere to go.
 	Silent bool `json:"silent,omitempty"`
 	// Prewarm is set while only the replacements have been launched, ahead of the node falling due.

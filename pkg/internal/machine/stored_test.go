@@ -38,6 +38,8 @@ func TestReleasedFormats(t *testing.T) {
 	golden(t, machine.RepairOf, "repair",
 		machine.Repair{StartedAt: a, DrainBound: metav1.Duration{Duration: time.Minute}, Replacements: []string{"new"}},
 		times(`{"startedAt":$a,"drainBound":"1m0s","replacements":["new"]}`))
+	golden(t, machine.RepairOf, "repair",
+		machine.Repair{StartedAt: a, Unplaced: []string{"n/p"}}, times(`{"startedAt":$a,"drainBound":"0s","unplaced":["n/p"]}`))
 	golden(t, machine.Replaces, "replaces", []string{"old"}, `["old"]`)
 	golden(t, machine.Reboots, "reboots", []metav1.Time{a, b}, times(`[$a,$b]`))
 	golden(t, machine.PreservationOf, "preserved",

@@ -156,7 +156,7 @@ func (c *decoratedClient) guardDelete(ctx context.Context, claim *v1.NodeClaim) 
 }
 
 // guardScaleDown keeps a static pool from taking a repair's replacement for a surplus, which it would while the node
-// under repair is not marked: just as the repair starts, and after a restart.
+// under repair is not marked: just as the repair starts, after a restart, and while it is held between attempts.
 func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClaim) error {
 	pool := c.stock.Pools.Of(ctx, claim)
 	if pool.LeftToStock() || !pool.Static() {
@@ -166,7 +166,11 @@ func (c *decoratedClient) guardScaleDown(ctx context.Context, claim *v1.NodeClai
 	if err != nil {
 		return err
 	}
-	staying := lo.CountBy(members, func(m v1.NodeClaim) bool { return machine.Staying(&m) })
+	kept, err := c.stock.standIns(ctx, pool, members)
+	if err != nil {
+		return err
+	}
+	staying := lo.CountBy(members, func(m v1.NodeClaim) bool { return machine.Staying(&m) }) - len(kept)
 	if int64(staying) <= *pool.Spec.Replicas {
 		return fmt.Errorf("nodepool %s has no surplus once its repairs have ended", pool.Name)
 	}

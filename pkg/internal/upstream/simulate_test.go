@@ -37,7 +37,7 @@ func assembleScheduling(t *testing.T, limits corev1.ResourceList) schedulingFixt
 	}
 	var pool v1.NodePool
 	f.Expect(f.api.Get(f.ctx, client.ObjectKey{Name: ourPool}, &pool)).To(Succeed())
-	pool.Spec.Limits = v1.Limits(limits)
+	pool.Spec.Limits, f.Pools.All(f.ctx)[ourPool].Spec.Limits = v1.Limits(limits), v1.Limits(limits)
 	f.Expect(f.api.Update(f.ctx, &pool)).To(Succeed())
 	return schedulingFixture{f}
 }

@@ -34,10 +34,12 @@ type unhealthy struct {
 	// awaited names, by NodeClaim, the replacements that its repair must wait for, and refused says why it got no command.
 	awaited map[string][]string
 	refused map[string]machine.Setback
+	// unplaced names, by NodeClaim, the pods that must be seen to fit its replacement.
+	unplaced map[string][]string
 }
 
 func (k *stock) unhealthy(plan decide.Plan, steps []decide.Step) *unhealthy {
-	return &unhealthy{k, plan, lo.KeyBy(steps, func(s decide.Step) string { return s.Claim.Name }), map[string][]string{}, map[string]machine.Setback{}}
+	return &unhealthy{k, plan, lo.KeyBy(steps, func(s decide.Step) string { return s.Claim.Name }), map[string][]string{}, map[string]machine.Setback{}, map[string][]string{}}
 }
 
 func (k *stock) Commands(ctx context.Context, plan decide.Plan, steps []decide.Step) ([]Command, map[string]machine.Setback, error) {
@@ -53,7 +55,8 @@ func (k *stock) Commands(ctx context.Context, plan decide.Plan, steps []decide.S
 		step := u.step(cmd.Candidates[0])
 		return Command{
 			Step: step, Replacements: u.awaited[step.Claim.Name], Launches: len(cmd.Replacements) > 0, GoesFirst: cmd.TerminateFirstReason != "",
-			Start: func(ctx context.Context) error { return u.start(ctx, &cmd) }, Abandon: func() { u.abandon(&cmd) },
+			Unplaced: u.unplaced[step.Claim.Name],
+			Start:    func(ctx context.Context) error { return u.start(ctx, &cmd) }, Abandon: func() { u.abandon(&cmd) },
 		}
 	}), u.refused, err
 }

@@ -12,11 +12,10 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	requirements "sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/shortlist"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/fit"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -34,7 +33,7 @@ func (u *unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption
 		return u.allUnreplaceable(ctx, candidates, machine.Setback{Cause: machine.NotSynced, Brief: true})
 	}
 	trying, untried := candidates, []*disruption.Candidate(nil)
-	failures := map[*disruption.Candidate]machine.Setback{}
+	failures := map[*disruption.Candidate]strandedPods{}
 	var commands []disruption.Command
 	for n := 0; n < maxSimulations && len(trying) > 0; n++ {
 		results, err := u.simulate(ctx, trying)
@@ -59,14 +58,14 @@ func (u *unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption
 		trying = fitting
 	}
 	for _, c := range candidates {
-		setback, failed := failures[c]
+		left, failed := failures[c]
 		switch {
 		case !failed:
 			commands = append(commands, u.unreplaceable(ctx, c, machine.Setback{Cause: machine.OthersFirst, Brief: true})...)
 		case u.mayFreeReservation(ctx, c):
 			commands = append(commands, terminateFirst(c, disruption.TerminateFirstNoReservedCapacity))
 		default:
-			commands = append(commands, u.unreplaceable(ctx, c, setback)...)
+			commands = append(commands, u.replaceWithLike(ctx, c, left, commands)...)
 		}
 	}
 	return commands
@@ -107,20 +106,30 @@ func (u *unhealthy) simulate(ctx context.Context, candidates []*disruption.Candi
 // avoidKey names the NodePools that a simulation is not shown, because replacements keep failing there.
 type avoidKey struct{}
 
+// strandedPods are those of a candidate for which a simulation found no place.
+type strandedPods struct {
+	names []string
+	// setback is about one of them.
+	setback machine.Setback
+}
+
 // stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it, and
-// waiting does nothing for a pod that could never be placed.
-func (u *unhealthy) stranded(ctx context.Context, results scheduling.Results, candidates []*disruption.Candidate) map[*disruption.Candidate]machine.Setback {
+// waiting does nothing for a pod that is tied to its host.
+func (u *unhealthy) stranded(ctx context.Context, results scheduling.Results, candidates []*disruption.Candidate) map[*disruption.Candidate]strandedPods {
 	byNode := byNodeName(candidates)
-	stranded := map[*disruption.Candidate]machine.Setback{}
+	stranded := map[*disruption.Candidate]strandedPods{}
 	note := func(pod *corev1.Pod, err error) {
 		c := byNode[pod.Spec.NodeName]
-		if c == nil || u.step(c).Verdict.Fault.Kind == diagnosis.Dead || !u.placeable(ctx, pod, err) {
+		if c == nil || u.step(c).Verdict.Fault.Kind == diagnosis.Dead || !fit.Movable(pod) {
 			return
 		}
+		left, name := stranded[c], fit.Name(pod)
 		// The same pod each time, for the same message.
-		if name := pod.Namespace + "/" + pod.Name; stranded[c].Name == "" || name < stranded[c].Name {
-			stranded[c] = machine.Setback{Cause: machine.NoRoom, Name: name, Error: text.Error(err)}
+		if len(left.names) == 0 || name < left.setback.Name {
+			left.setback = machine.Setback{Cause: machine.NoRoom, Name: name, Error: text.Error(err)}
 		}
+		left.names = append(left.names, name)
+		stranded[c] = left
 	}
 	for pod, err := range results.PodErrors {
 		// A booting node can be waited for like a replacement, where a timeout bounds the wait.
@@ -145,40 +154,11 @@ func byNodeName(candidates []*disruption.Candidate) map[string]*disruption.Candi
 // overLimit asks now what the provisioner would ask only after the node had been tainted.
 func (u *unhealthy) overLimit(ctx context.Context, name string) error {
 	pool := u.stock.Pools.All(ctx)[name]
-	if pool == nil {
+	if pool == nil || pool.Deleted {
 		return fmt.Errorf("the NodePool %s is gone", name)
 	}
 	if pool.Spec.Limits.ExceededBy(u.stock.Cluster.NodePoolResourcesFor(name)) != nil {
 		return fmt.Errorf("the NodePool %s is over its limits", name)
 	}
 	return nil
-}
-
-// placeable reports whether capacity alone stands between the pod and a place: some pool could make a node that it
-// accepts, or some other node would do if it had room. Any other pod would hold its sick node for ever.
-func (u *unhealthy) placeable(ctx context.Context, pod *corev1.Pod, err error) bool {
-	if scheduling.IsDRAError(err) {
-		return false // upstream does not try these
-	}
-	for _, pool := range u.stock.Pools.All(ctx) {
-		if !pool.Deleted && accepts(pod, scheduling.NewNodeClaimTemplate(pool.DeepCopy())) {
-			return true
-		}
-	}
-	for node := range u.stock.Cluster.Nodes() {
-		if node.Node != nil && node.Node.Name != pod.Spec.NodeName && shortlist.Admits(node.Node, pod) {
-			return true
-		}
-	}
-	return false
-}
-
-// accepts leaves the pool's taints out: whoever tainted a pool since the pod started there has not asked to lose the pod.
-func accepts(pod *corev1.Pod, template *scheduling.NodeClaimTemplate) bool {
-	required := lo.FromPtr(lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution)
-	return slices.ContainsFunc(lo.CoalesceSliceOrEmpty(required.NodeSelectorTerms, []corev1.NodeSelectorTerm{{}}), func(term corev1.NodeSelectorTerm) bool {
-		needs := requirements.NewLabelRequirements(pod.Spec.NodeSelector)
-		needs.Add(requirements.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
-		return len(term.MatchFields) == 0 && template.Requirements.IsCompatible(needs, requirements.AllowUndefinedWellKnownLabels)
-	})
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -15,17 +17,67 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/fit"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// replaceStatic stages one more node from the pool's template. The queue gives the reserved count back.
+// replaceStatic stages one more node. No simulation looks at a static pool's pods, so the drain waits until each fits it.
 func (u *unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) []disruption.Command {
+	if u.step(c).Verdict.Fault.Kind == diagnosis.Dead {
+		return u.launchStatic(ctx, c, nil)
+	}
+	pods, err := lookup.Pods(ctx, u.stock.Client, c.Node.Name)
+	if err != nil {
+		return u.unreplaceable(ctx, c, unread(err))
+	}
+	u.unplaced[c.NodeClaim.Name] = lo.Map(movable(pods), func(pod *corev1.Pod, _ int) string { return fit.Name(pod) })
+	spares := u.launchedFor(c.NodeClaim.Name)
+	// What is kept for another repair may have taken the last place under the pool's limit, so this one may use it.
+	if u.surplus(c) > 0 {
+		spares = append(spares, alike(c, pods, u.standIns(ctx, c))...)
+	}
+	if commands, settled := u.reuse(ctx, c, pods, spares); settled {
+		return commands
+	}
+	return u.launchStatic(ctx, c, pods)
+}
+
+// surplus counts the nodes that the candidate's pool has beyond its replicas.
+func (u *unhealthy) surplus(c *disruption.Candidate) int {
+	active, _, pending := u.stock.Cluster.NodePoolState.GetNodeCount(c.NodePool.Name)
+	return active + pending - int(*c.NodePool.Spec.Replicas)
+}
+
+// standIns finds none if the pool cannot be read, so that any surplus holds the repair.
+func (u *unhealthy) standIns(ctx context.Context, c *disruption.Candidate) []machine.Machine {
+	members, _ := lookup.Members(ctx, u.stock.Client, c.NodePool.Name)
+	kept, _ := u.stock.standIns(ctx, u.step(c).Pool, members)
+	return kept
+}
+
+// staticClaim prefers a like machine for the pods. Failing that, any of the pool's may suit them.
+func (u *unhealthy) staticClaim(ctx context.Context, c *disruption.Candidate, pods []*corev1.Pod) (*provisioning.NodeClaim, error) {
+	failing := slices.Contains(u.plan.Pools[c.NodePool.Name].FailingZones, c.Labels()[corev1.LabelTopologyZone])
+	if len(movable(pods)) == 0 || failing {
+		return u.fromTemplate(ctx, c)
+	}
+	claim, err := u.like(ctx, c, pods)
+	if err != nil {
+		return u.fromTemplate(ctx, c)
+	}
+	return claim, nil
+}
+
+// launchStatic reserves a place in the pool, which the queue gives back.
+func (u *unhealthy) launchStatic(ctx context.Context, c *disruption.Candidate, pods []*corev1.Pod) []disruption.Command {
 	pool, counts := c.NodePool, u.stock.Cluster.NodePoolState
-	if active, _, pending := counts.GetNodeCount(pool.Name); int64(active+pending) > *pool.Spec.Replicas {
+	if extra := u.surplus(c); extra > 0 && extra > len(u.standIns(ctx, c)) {
 		return u.unreplaceable(ctx, c, machine.Setback{Cause: machine.Surplus, Brief: true})
 	}
-	claim, err := u.fromTemplate(ctx, c)
+	claim, err := u.staticClaim(ctx, c, pods)
 	if err == nil {
 		err = followVolumes(claim, c)
 	}
@@ -50,8 +102,7 @@ func (u *unhealthy) replaceStatic(ctx context.Context, c *disruption.Candidate) 
 	return []disruption.Command{cmd}
 }
 
-// followVolumes keeps the replacement in the zone of the old node's volumes. No simulation looks at a static pool's
-// pods, and from another zone they could not reach their disks.
+// followVolumes keeps the replacement in the zone of the old node's volumes, which its pods could not reach from another.
 func followVolumes(claim *provisioning.NodeClaim, c *disruption.Candidate) error {
 	zone := c.Labels()[corev1.LabelTopologyZone]
 	if zone == "" || len(c.Node.Status.VolumesAttached) == 0 || narrow(claim, corev1.NodeSelectorOpIn, zone) {

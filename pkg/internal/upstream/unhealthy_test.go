@@ -146,10 +146,12 @@ func TestNoRoomHoldsASickNodeAndNotADeadOne(t *testing.T) {
 	f.Expect(commands).To(ConsistOf(And(HaveField("Step.Claim.Name", "dead"), HaveField("Replacements", BeEmpty()))))
 }
 
-func TestAPodThatCanNeverBePlacedHoldsNothing(t *testing.T) {
+func TestAPodThatIsTiedToItsHostHoldsNothing(t *testing.T) {
 	f := assembleMethod(t)
-	unplaceable := podOf("web", 1, func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{"example.com/rack": "retired"} })
-	f.Expect(f.launch(f.command(f.due(decide.Replace, f.node("old", zone1, unplaceable, podOf("web", 1)))))).To(HaveLen(1), "for its other pod")
+	unplaceable := podOf("web", 1, func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelHostname: "old"} })
+	cmd := f.command(f.due(decide.Replace, f.node("old", zone1, unplaceable, podOf("web", 1))))
+	f.Expect(cmd.Unplaced).To(BeEmpty())
+	f.Expect(f.launch(cmd)).To(HaveLen(1), "for its other pod")
 }
 
 func TestProofIsLaunchedLikeForLike(t *testing.T) {

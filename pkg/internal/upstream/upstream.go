@@ -188,6 +188,8 @@ type Command struct {
 	// Replacements names the NodeClaims that the repair must wait for. Another command may be the one that Launches them.
 	Replacements []string
 	Launches     bool
+	// Unplaced names the pods that must be seen to fit the replacement.
+	Unplaced []string
 	// GoesFirst is set if the machine must go to make room for its replacement.
 	GoesFirst bool
 	Start     func(context.Context) error

@@ -31,8 +31,7 @@ func TestThePodOfALocalCSIVolumeGetsAReplacement(t *testing.T) {
 	step := f.due(decide.Replace, f.node("sick", zone1, podOf("db", 1, func(pod *corev1.Pod) {
 		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 	})))
-	unaided, _ := f.commands(step)
-	f.Expect(unaided).NotTo(ContainElement(HaveField("Launches", true)))
+	f.Expect(f.command(step).Unplaced).To(ConsistOf("default/sick-0"), "unaided, the simulation finds it no place")
 	step.Load = &machine.Load{Workload: true, Local: []machine.LocalClaim{{Volume: "pv"}}}
-	f.Expect(f.command(step).Launches).To(BeTrue())
+	f.Expect(f.command(step)).To(And(HaveField("Launches", true), HaveField("Unplaced", BeEmpty())))
 }

@@ -46,6 +46,7 @@ type view struct {
 	Boot
 	process
 	conditions  map[corev1.NodeConditionType]*Condition
+	devices     []corev1.ResourceName
 	runtimeDown bool
 	clockOffset time.Duration
 	stamping    map[corev1.NodeConditionType]Stamping
@@ -103,7 +104,7 @@ func (m *Machine) look() (v view, connected bool, wait time.Duration) {
 		m.boot.Conditions = nil
 	}
 	return view{
-		Boot: m.boot, process: process{m.bootID, m.restarts}, conditions: maps.Clone(m.conditions), runtimeDown: m.runtimeDown,
+		Boot: m.boot, process: process{m.bootID, m.restarts}, conditions: maps.Clone(m.conditions), devices: m.devices, runtimeDown: m.runtimeDown,
 		clockOffset: m.clockOffset, stamping: maps.Clone(m.stamping),
 	}, true, wait
 }

@@ -37,6 +37,7 @@ type Machine struct {
 	pluginBroken              bool
 	incurable                 bool
 	holdsAttachments          bool
+	devices                   []corev1.ResourceName
 	// conditions holds nil for one that was cleared, so that the kubelet takes it off the Node.
 	conditions map[corev1.NodeConditionType]*Condition
 	running    map[types.UID]runningPod
@@ -92,6 +93,12 @@ func (m *Machine) SetCondition(t corev1.NodeConditionType, status corev1.Conditi
 func (m *Machine) ClearCondition(t corev1.NodeConditionType) {
 	m.note(string(t) + " is cleared")
 	m.update(func() { m.conditions[t] = nil })
+}
+
+// RegisterDevice has a device plugin advertise one of a resource that no instance type is known to have.
+func (m *Machine) RegisterDevice(name corev1.ResourceName) {
+	m.note("a device plugin registers " + string(name))
+	m.update(func() { m.devices = append(m.devices, name) })
 }
 
 // SetRebootCures says whether a reboot undoes Kill, Hang, StopRuntime, BreakNetworkPlugin and SetCondition. By default it does.

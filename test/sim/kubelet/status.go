@@ -24,6 +24,9 @@ func (m *Machine) fillStatus(status *corev1.NodeStatus, v view) {
 	if t.GPUs > 0 && !v.NoGPU {
 		status.Capacity[GPUResource] = *resource.NewQuantity(t.GPUs, resource.DecimalSI)
 	}
+	for _, name := range v.devices {
+		status.Capacity[name] = resource.MustParse("1")
+	}
 	// Reserve a little CPU, less than Karpenter expects, so that the same pods fit by both reckonings.
 	status.Allocatable = maps.Clone(status.Capacity)
 	status.Allocatable[corev1.ResourceCPU] = *resource.NewMilliQuantity(t.CPUs*1000-60, resource.DecimalSI)

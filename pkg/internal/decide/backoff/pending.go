@@ -71,13 +71,13 @@ func (d Delay) starves(pod *corev1.Pod) bool {
 func takes(m machine.Machine, pod *corev1.Pod) bool {
 	own := slices.Concat(m.Claim.Spec.Taints, m.Claim.Spec.StartupTaints)
 	taints := lo.Filter(m.Node.Spec.Taints, func(taint corev1.Taint, _ int) bool {
-		fromStart := scheduling.IsKnownEphemeralTaint(&taint) || slices.ContainsFunc(own, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
-		return fromStart && taint.Effect != corev1.TaintEffectPreferNoSchedule
+		return scheduling.IsKnownEphemeralTaint(&taint) || slices.ContainsFunc(own, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
 	})
 	for name, wanted := range resources.RequestsForPods(pod) {
 		if !wanted.IsZero() && resources.IsZero(m.Node.Status.Allocatable[name]) {
 			return false
 		}
 	}
-	return scheduling.Taints(taints).ToleratesPod(pod) == nil
+	_, keptOff := fit.Untolerated(pod, taints)
+	return !keptOff
 }

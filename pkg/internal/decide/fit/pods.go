@@ -21,14 +21,17 @@ func Movable(pod *corev1.Pod) bool {
 		return false
 	}
 	terms := nodeTerms(pod)
-	return len(terms) == 0 || !lo.EveryBy(terms, namesOneHost)
+	hosts := lo.UniqMap(terms, func(term corev1.NodeSelectorTerm, _ int) string { return onlyHost(term) })
+	return len(hosts) != 1 || hosts[0] == ""
 }
 
-func namesOneHost(term corev1.NodeSelectorTerm) bool {
-	return slices.ContainsFunc(slices.Concat(term.MatchExpressions, term.MatchFields), func(r corev1.NodeSelectorRequirement) bool {
+// onlyHost returns the one node that the term allows, if it names one.
+func onlyHost(term corev1.NodeSelectorTerm) string {
+	named, _ := lo.Find(slices.Concat(term.MatchExpressions, term.MatchFields), func(r corev1.NodeSelectorRequirement) bool {
 		byName := r.Key == corev1.LabelHostname || r.Key == metav1.ObjectNameField
 		return byName && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1
 	})
+	return lo.FirstOrEmpty(named.Values)
 }
 
 // Labels returns the keys of the node labels that decide where the pods can run. A volume may be tied to its zone.

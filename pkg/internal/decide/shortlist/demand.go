@@ -73,7 +73,7 @@ func demandsOf(pods []*corev1.Pod) []*demand {
 func (d *demand) mayFit(node Node, k kind) bool {
 	suits, known := d.suits[k]
 	if !known {
-		suits = d.namesNodes || Admits(node.Node, d.sample)
+		suits = d.namesNodes || admits(node.Node, d.sample)
 		d.suits[k] = suits
 	}
 	return suits && resources.Fits(d.requests, node.Free)
@@ -93,8 +93,8 @@ func (d *demand) wants(node Node, k kind) bool {
 	return few || open
 }
 
-// Admits reports whether the pod tolerates the node's taints and accepts its labels.
-func Admits(node *corev1.Node, pod *corev1.Pod) bool {
+// admits reports whether the pod tolerates the node's taints and accepts its labels.
+func admits(node *corev1.Node, pod *corev1.Pod) bool {
 	binding := lo.Reject(node.Spec.Taints, func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
 	matches, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
 	return (matches || err != nil) && scheduling.Taints(binding).ToleratesPod(pod) == nil

@@ -50,6 +50,9 @@ func Complete(ctx context.Context, reader client.Reader, world *decide.World, no
 			m.Load = loadOf(*m)
 		}
 	}
+	if err := addPods(ctx, reader, world); err != nil {
+		return &ListError{"pods", err}
+	}
 	if world.PDBs, err = pdbsIn(ctx, reader, namespaces); err != nil {
 		return err
 	}
