@@ -69,8 +69,8 @@ func (s restoringStatus) Patch(ctx context.Context, object client.Object, patch 
 }
 
 // staticView leaves a static pool short while its launches are held, where stock would try and fail in a loop.
-func (k *stock) staticView(_ context.Context, key client.ObjectKey, _ client.Object, err error) error {
-	if k.Launches.Of(key.Name).Closed(k.Clock.Now()) {
+func (k *stock) staticView(ctx context.Context, key client.ObjectKey, _ client.Object, err error) error {
+	if k.Launches.Closed(ctx, key.Name) {
 		return skip(key)
 	}
 	return err

@@ -19,7 +19,7 @@ import (
 // a launch that was made while the pod waited has failed.
 func (b Backoff) ForPods(pods []*corev1.Pod, members []machine.Machine) Backoff {
 	b.Delays = lo.Reject(b.Delays, func(d Delay, _ int) bool {
-		if d.Reason != v1alpha1.ReasonInitializationTimeout || d.Host != "" {
+		if !d.MayGiveWay() {
 			return false
 		}
 		stuck := lo.Filter(members, func(m machine.Machine, _ int) bool { return d.shownBy(m) })
@@ -35,6 +35,11 @@ func (b Backoff) ForPods(pods []*corev1.Pod, members []machine.Machine) Backoff 
 		})
 	})
 	return b
+}
+
+// MayGiveWay reports whether the delay's latest failure was a machine of the pool's own that at least joined.
+func (d Delay) MayGiveWay() bool {
+	return d.Reason == v1alpha1.ReasonInitializationTimeout && d.Host == ""
 }
 
 // shownBy reports whether the machine shows what the delay's launches come to: Ready, and not initialized.

@@ -34,6 +34,8 @@ type Limiter struct {
 	pools     *registry.Registry
 	published atomic.Pointer[map[string]backoff.Backoff]
 	closed    map[string]int
+	// turnedAway has the names of the static pools that a pending pod could open.
+	turnedAway sync.Map
 	// launching makes launches take turns while a pool has failures, so that only one is the probe.
 	launching sync.Mutex
 }
@@ -43,14 +45,17 @@ func NewLimiter(clk clock.Clock, cache client.Reader, pools *registry.Registry) 
 	return &Limiter{clock: clk, cache: cache, pools: pools}
 }
 
-// Publish replaces the backoffs of all pools, and returns the pools in which something has opened. One caller at a time.
+// Publish replaces the backoffs of all pools, and returns the pools in which something may have opened. One caller at a time.
 func (l *Limiter) Publish(backoffs map[string]backoff.Backoff) []string {
 	l.published.Store(&backoffs)
 	before := l.closed
 	l.closed = lo.MapValues(backoffs, func(b backoff.Backoff, _ string) int {
 		return len(b.Workloads) + lo.CountBy(b.Delays, func(d backoff.Delay) bool { return d.Closed(l.clock.Now()) })
 	})
-	return lo.Filter(lo.Keys(before), func(pool string, _ int) bool { return l.closed[pool] < before[pool] })
+	return lo.Filter(lo.Keys(before), func(pool string, _ int) bool {
+		_, again := l.turnedAway.LoadAndDelete(pool)
+		return again || l.closed[pool] < before[pool]
+	})
 }
 
 // Of returns the pool's backoff as last published.

@@ -15,8 +15,10 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 )
 
+const staticProvisioner = "static.provisioning"
+
 // provisioners are the controllers of upstream's that add capacity. Every other launch is a replacement.
-var provisioners = []string{"provisioner", "static.provisioning"}
+var provisioners = []string{"provisioner", staticProvisioner}
 
 // binding returns the part of a pool's backoff that binds the caller. Whatever cannot be read lifts nothing.
 func (l *Limiter) binding(ctx context.Context, pool *v1.NodePool, held backoff.Backoff) backoff.Backoff {
@@ -36,4 +38,17 @@ func (l *Limiter) binding(ctx context.Context, pool *v1.NodePool, held backoff.B
 	return held.ForPods(lo.Filter(pods, func(pod *corev1.Pod, _ int) bool {
 		return podutils.IsProvisionable(pod) && offered.IsCompatible(scheduling.NewStrictPodRequirements(pod), scheduling.AllowUndefinedWellKnownLabels)
 	}), members)
+}
+
+// Closed reports whether a static pool may launch nothing toward its replicas. Its provisioner watches no pods, so where
+// one could open the pool, the next Publish has it look again.
+func (l *Limiter) Closed(ctx context.Context, name string) bool {
+	held, pool := l.Of(name), l.pools.All(ctx)[name]
+	if pool != nil {
+		held = l.binding(injection.WithControllerName(ctx, staticProvisioner), pool.NodePool, held)
+	}
+	if slices.ContainsFunc(held.Delays, backoff.Delay.MayGiveWay) {
+		l.turnedAway.Store(name, struct{}{})
+	}
+	return held.Closed(l.clock.Now())
 }
