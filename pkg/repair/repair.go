@@ -35,9 +35,9 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/ledger"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/reasons"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/webhook"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
@@ -91,7 +91,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	var stock upstream.Parts
 	sweeper := retention.NewController(op.Clock, "NodeTermination", op.GetClient(), op.GetAPIReader())
 	incidentSweeper := retention.NewController(op.Clock, "NodeIncident", op.GetClient(), op.GetAPIReader())
-	reasons := ledger.New(ledger.Config{
+	reasonLog := reasons.New(reasons.Config{
 		Clock: op.Clock, Client: kube.ByUID(op.GetClient()), Live: op.GetAPIReader(), Cloud: provider.Cloud,
 		Notifier: notifier(op, notify.TerminationSource), Created: sweeper.Wake,
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
@@ -104,8 +104,8 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	crd := schema.NewController(op.KubernetesInterface.Discovery().RESTClient(), pools.Reload)
 	pools.SchemaMissing = crd.Missing
 	pools.OnChange(func(_ context.Context, name string) { metrics.AddPool(name) })
-	fencer := reasons.DecoratedFencer(provider.Fencer)
-	stock, err := upstream.Assemble(ctx, op, reasons.DecoratedClient(), reasons.DecoratedCloud(), fencer, pools, opts...)
+	fencer := reasonLog.DecoratedFencer(provider.Fencer)
+	stock, err := upstream.Assemble(ctx, op, reasonLog.DecoratedClient(), reasonLog.DecoratedCloud(), fencer, pools, opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +116,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	recorder := incidents.New(incidents.Config{Env: env, Console: provider.Console, InstanceOf: instances.InstanceOf, Created: incidentSweeper.Wake})
 	planner.Observers = append(planner.Observers, recorder.Observe)
 	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, AnswersFor: instances.AnswersFor, Controllers: append(stock.Controllers,
-		pools, crd, planner, stock.Loop(planner.Disrupt), reasons, sweeper, instances,
+		pools, crd, planner, stock.Loop(planner.Disrupt), reasonLog, sweeper, instances,
 		recorder, incidentSweeper,
 		&detect.Pods{Env: env},
 		health.NewController(env, planner.Changed),
@@ -126,7 +126,7 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		&keeper.Controller{Env: env, Registry: pools},
 		latejoin.Controller{Env: env},
 		&checkup.Controller{Env: env, Version: operator.Version, Permissions: provider.Permissions},
-		webhook.New(reasons, options.FromContext(ctx)),
+		webhook.New(reasonLog, options.FromContext(ctx)),
 	)}, nil
 }
 

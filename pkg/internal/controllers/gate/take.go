@@ -16,8 +16,8 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/ledger"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/reasons"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
@@ -88,8 +88,8 @@ func (g *Gate) end(ctx context.Context, step decide.Step, cause machine.Cause) e
 			metav1.SetMetaDataLabel(&claim.ObjectMeta, v1alpha1.PreservedKey, "true")
 		})
 	}
-	cause.Initiator, cause.Replacements = ledger.Repair, g.Created(ctx, machine.RepairOf.Value(claim).Replacements)
-	if err := g.Client.Delete(ledger.WithCause(ctx, cause), claim, client.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}); err != nil {
+	cause.Initiator, cause.Replacements = reasons.Repair, g.Created(ctx, machine.RepairOf.Value(claim).Replacements)
+	if err := g.Client.Delete(reasons.WithCause(ctx, cause), claim, client.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion}); err != nil {
 		return err
 	}
 	g.Queue.Mark(claim) // stock's methods may count before the watch has told them

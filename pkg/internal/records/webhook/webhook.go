@@ -24,7 +24,7 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/ledger"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/reasons"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
@@ -46,7 +46,7 @@ const (
 
 // Webhook runs in every replica. Any of them may get a request, so each writes to the records itself.
 type Webhook struct {
-	ledger  *ledger.Ledger
+	reasons *reasons.Log
 	options options.Options
 	// pending holds a deletion by the name of a record that it may lead to, and its kind.
 	pending *cache.Cache
@@ -58,8 +58,8 @@ type deletion struct {
 }
 
 // New returns the webhook, which does nothing unless it has an address.
-func New(l *ledger.Ledger, o options.Options) *Webhook {
-	return &Webhook{ledger: l, options: o, pending: cache.New(patience, time.Minute)}
+func New(l *reasons.Log, o options.Options) *Webhook {
+	return &Webhook{reasons: l, options: o, pending: cache.New(patience, time.Minute)}
 }
 
 // Register implements operatorpkg's Controller.
@@ -76,7 +76,7 @@ func (*Webhook) NeedLeaderElection() bool { return false }
 // Start serves until the context ends. A missing certificate is logged and waited for: it must not stop Karpenter.
 func (w *Webhook) Start(ctx context.Context) error {
 	go wait.UntilWithContext(ctx, w.attribute, pollPeriod)
-	certificates := &issuer{client: w.ledger.Client, live: w.ledger.Live}
+	certificates := &issuer{client: w.reasons.Client, live: w.reasons.Live}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := w.serve(ctx, certificates); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "failed serving the webhook, so records will not name users")
@@ -136,14 +136,14 @@ func (w *Webhook) note(ctx context.Context, req admission.Request) error {
 		return err
 	}
 	var claims v1.NodeClaimList
-	if err := w.ledger.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+	if err := w.reasons.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	kind, user := req.Kind.Kind, text.Clean(req.UserInfo.Username, text.Quote)
 	for i := range claims.Items {
 		claim := &claims.Items[i]
-		if name := ledger.NameOf(claim, kind); name != "" && name == old.Name && claim.DeletionTimestamp.IsZero() {
-			w.ledger.NoteUser(kind, name, user)
+		if name := reasons.NameOf(claim, kind); name != "" && name == old.Name && claim.DeletionTimestamp.IsZero() {
+			w.reasons.NoteUser(kind, name, user)
 			d := deletion{record: record.Name(claim), kind: kind, user: user, claim: client.ObjectKeyFromObject(claim)}
 			w.pending.SetDefault(d.record+"/"+kind, d)
 		}
@@ -154,7 +154,7 @@ func (w *Webhook) note(ctx context.Context, req admission.Request) error {
 // attribute names the user in each record whose reason is that user's deletion. Karpenter's own deletions, and the
 // garbage collector's, only follow from some other reason and so match none.
 func (w *Webhook) attribute(ctx context.Context) {
-	l := w.ledger
+	l := w.reasons
 	for key, item := range w.pending.Items() {
 		d, _ := item.Object.(deletion)
 		var claim v1.NodeClaim
@@ -168,7 +168,7 @@ func (w *Webhook) attribute(ctx context.Context) {
 			return // the rest would fail too
 		}
 		_, err := kube.Patch(ctx, l.Client, r, func(r *v1alpha1.NodeTermination) {
-			if ledger.DeletedKinds[r.Spec.Reason] == d.kind && r.Spec.Initiator == v1alpha1.InitiatorExternal {
+			if reasons.DeletedKinds[r.Spec.Reason] == d.kind && r.Spec.Initiator == v1alpha1.InitiatorExternal {
 				r.Spec.Initiator = d.user
 			}
 		})

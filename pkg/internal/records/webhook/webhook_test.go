@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/ledger"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/reasons"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -32,11 +32,11 @@ func TestEveryRequestIsAllowed(t *testing.T) {
 		"a panic":           {object: old, broken: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g, cfg := NewWithT(t), ledger.Config{Clock: clock.RealClock{}}
+			g, cfg := NewWithT(t), reasons.Config{Clock: clock.RealClock{}}
 			if !tc.broken {
 				cfg.Client = fake.NewClientBuilder().WithObjects(testutil.Machine("old").Claim).Build()
 			}
-			w, req := New(ledger.New(cfg), options.Options{}), admission.Request{}
+			w, req := New(reasons.New(cfg), options.Options{}), admission.Request{}
 			req.Operation, req.Kind.Kind, req.DryRun, req.OldObject.Raw = admissionv1.Delete, "NodeClaim", &tc.dryRun, []byte(tc.object)
 			g.Expect(w.Handle(t.Context(), req).Allowed).To(BeTrue())
 			g.Expect(w.pending.ItemCount()).To(Equal(tc.noted))
@@ -46,11 +46,11 @@ func TestEveryRequestIsAllowed(t *testing.T) {
 
 // deletionBy returns a webhook that knows one NodeClaim, and a request to delete it.
 func deletionBy(user string) (*Webhook, admission.Request) {
-	cfg := ledger.Config{Clock: clock.RealClock{}, Client: fake.NewClientBuilder().WithObjects(testutil.Machine("old").Claim).Build()}
+	cfg := reasons.Config{Clock: clock.RealClock{}, Client: fake.NewClientBuilder().WithObjects(testutil.Machine("old").Claim).Build()}
 	var req admission.Request
 	req.Operation, req.Kind.Kind, req.UserInfo.Username = admissionv1.Delete, "NodeClaim", user
 	req.OldObject.Raw = []byte(`{"metadata":{"name":"old"}}`)
-	return New(ledger.New(cfg), options.Options{}), req
+	return New(reasons.New(cfg), options.Options{}), req
 }
 
 func TestAUserNameStaysShortText(t *testing.T) {

@@ -1,4 +1,4 @@
-package ledger
+package reasons
 
 import (
 	"context"
@@ -39,7 +39,7 @@ const (
 
 // Register adds two controllers: one announces deletions from outside, and one writes the records. No watch is put on
 // NodeTerminations, so the controller runs without their CRD.
-func (l *Ledger) Register(_ context.Context, m manager.Manager) error {
+func (l *Log) Register(_ context.Context, m manager.Manager) error {
 	options := controller.Options{MaxConcurrentReconciles: workers}
 	announced := func() []string {
 		l.activeSince()
@@ -57,7 +57,7 @@ func (l *Ledger) Register(_ context.Context, m manager.Manager) error {
 }
 
 // Reconcile implements reconcile.ObjectReconciler.
-func (l *Ledger) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
+func (l *Log) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
 	if !claim.DeletionTimestamp.IsZero() {
 		l.Announce(ctx, claim)
 		l.wake.Raise(record.Name(claim))
@@ -66,7 +66,7 @@ func (l *Ledger) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.
 }
 
 // write follows one machine until it is gone and its replacements are ready.
-func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+func (l *Log) write(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	e, ok := recall[*entry](l.entries, req.Name)
 	if !ok {
 		return reconcile.Result{}, nil
@@ -90,7 +90,7 @@ func (l *Ledger) write(ctx context.Context, req reconcile.Request) (reconcile.Re
 }
 
 // flush writes the steps and overrides that are new, unless it is too soon after a failure, and reports whether all are written.
-func (l *Ledger) flush(ctx context.Context, e *entry, now time.Time) bool {
+func (l *Log) flush(ctx context.Context, e *entry, now time.Time) bool {
 	entries := len(e.wanted.Spec.Steps) + len(e.wanted.Spec.Overrides)
 	if e.stored == entries {
 		return true
@@ -114,7 +114,7 @@ func (l *Ledger) flush(ctx context.Context, e *entry, now time.Time) bool {
 }
 
 // store creates the record, or adds its steps to the one that is there: the first cause wins.
-func (l *Ledger) store(ctx context.Context, wanted *v1alpha1.NodeTermination) error {
+func (l *Log) store(ctx context.Context, wanted *v1alpha1.NodeTermination) error {
 	ctx, cancel := context.WithTimeout(ctx, retryPeriod)
 	defer cancel()
 	existing := &v1alpha1.NodeTermination{}
@@ -135,7 +135,7 @@ func (l *Ledger) store(ctx context.Context, wanted *v1alpha1.NodeTermination) er
 }
 
 // noteOutcome logs the first of a run of failures.
-func (l *Ledger) noteOutcome(ctx context.Context, err error) {
+func (l *Log) noteOutcome(ctx context.Context, err error) {
 	if err != nil {
 		metrics.RecordFailures.Inc(nil)
 	}
@@ -146,7 +146,7 @@ func (l *Ledger) noteOutcome(ctx context.Context, err error) {
 
 // witness keeps the last version of each deleting object. The final steps are written on it only milliseconds before it
 // goes, so polling alone would miss them.
-func (l *Ledger) witness() handler.Funcs {
+func (l *Log) witness() handler.Funcs {
 	keep := func(o client.Object) {
 		if o.GetDeletionTimestamp().IsZero() {
 			return
@@ -167,7 +167,7 @@ func (l *Ledger) witness() handler.Funcs {
 }
 
 // follow adds the steps that the cache shows, and reports whether a replacement is still booting.
-func (l *Ledger) follow(ctx context.Context, e *entry, now time.Time) bool {
+func (l *Log) follow(ctx context.Context, e *entry, now time.Time) bool {
 	spec := &e.wanted.Spec
 	claim := &v1.NodeClaim{}
 	exists := spec.NodeClaim != "" && l.Client.Get(ctx, client.ObjectKeyFromObject(e.claim), claim) == nil && claim.UID == e.claim.UID

@@ -1,4 +1,4 @@
-package ledger
+package reasons
 
 import (
 	"context"
@@ -60,10 +60,10 @@ func (emptyCloud) Get(context.Context, string) (*v1.NodeClaim, error) {
 	return nil, cloudprovider.NewNodeClaimNotFoundError(context.Canceled)
 }
 
-// fixture is a ledger over a fake API server that holds one machine, with the real explanations.
+// fixture is a Log over a fake API server that holds one machine, with the real explanations.
 type fixture struct {
 	*WithT
-	*Ledger
+	*Log
 	ctx    context.Context
 	claim  *v1.NodeClaim
 	clock  *clocktesting.FakeClock
@@ -88,10 +88,10 @@ func setUp(t *testing.T, options ...testutil.Option) *fixture {
 	return f
 }
 
-// restart replaces the ledger with one that remembers nothing, and whose requests meet those faults.
+// restart replaces the Log with one that remembers nothing, and whose requests meet those faults.
 func (f *fixture) restart(faults interceptor.Funcs) {
 	k, c := upstream.Explainer{Fencer: fencing.ByDelete(emptyCloud{}), Client: f.api, Queue: f.queue}, interceptor.NewClient(f.api, faults)
-	f.Ledger = New(Config{
+	f.Log = New(Config{
 		Clock: f.clock, Client: c, Live: c, Cloud: emptyCloud{}, Notifier: notify.New(f.events, clock.RealClock{}), Created: func() {},
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
 			cause := k.Explain(ctx, claim, launchErr)

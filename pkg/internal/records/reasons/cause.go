@@ -1,4 +1,4 @@
-package ledger
+package reasons
 
 import (
 	"context"
@@ -39,7 +39,7 @@ func WithCause(ctx context.Context, cause machine.Cause) context.Context {
 }
 
 // intent returns why the caller wants the machine gone.
-func (l *Ledger) intent(ctx context.Context, claim *v1.NodeClaim) machine.Cause {
+func (l *Log) intent(ctx context.Context, claim *v1.NodeClaim) machine.Cause {
 	l.activeSince()
 	cause, given := ctx.Value(causeKey{}).(machine.Cause)
 	if !given {
@@ -59,7 +59,7 @@ func within(cause *machine.Cause, d time.Duration, t time.Time) bool {
 }
 
 // causeOf returns why a machine is ending.
-func (l *Ledger) causeOf(ctx context.Context, m machine.Machine) machine.Cause {
+func (l *Log) causeOf(ctx context.Context, m machine.Machine) machine.Cause {
 	cause := l.firstCause(ctx, m)
 	if kind := DeletedKinds[cause.Reason]; cause.Initiator == v1alpha1.InitiatorExternal {
 		if user, known := recall[string](l.users, kind+"/"+NameOf(m.Claim, kind)); known {
@@ -69,7 +69,7 @@ func (l *Ledger) causeOf(ctx context.Context, m machine.Machine) machine.Cause {
 	return cause
 }
 
-func (l *Ledger) firstCause(ctx context.Context, m machine.Machine) machine.Cause {
+func (l *Log) firstCause(ctx context.Context, m machine.Machine) machine.Cause {
 	claim := m.Claim
 	if claim.DeletionTimestamp.IsZero() {
 		return l.intent(ctx, claim) // its instance goes without it, as an orphan's does
@@ -91,7 +91,7 @@ func (l *Ledger) firstCause(ctx context.Context, m machine.Machine) machine.Caus
 }
 
 // poolDeleted asks past the cache, as the garbage collector can be quicker than that.
-func (l *Ledger) poolDeleted(ctx context.Context, claim *v1.NodeClaim) bool {
+func (l *Log) poolDeleted(ctx context.Context, claim *v1.NodeClaim) bool {
 	owner, owned := lo.Find(claim.OwnerReferences, func(o metav1.OwnerReference) bool { return o.Kind == "NodePool" })
 	if !owned {
 		return false
@@ -116,6 +116,6 @@ func NameOf(claim *v1.NodeClaim, kind string) string {
 }
 
 // NoteUser says who is about to delete an object.
-func (l *Ledger) NoteUser(kind, name, user string) {
+func (l *Log) NoteUser(kind, name, user string) {
 	l.users.SetDefault(kind+"/"+name, user)
 }

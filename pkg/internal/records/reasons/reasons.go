@@ -1,6 +1,6 @@
-// Package ledger gives every termination a reason, and three outlets: the log, an event and a NodeTermination. It sits
+// Package reasons gives every termination a reason, and three outlets: the log, an event and a NodeTermination. It sits
 // between all controllers and both the API server and the cloud, and never delays a termination.
-package ledger
+package reasons
 
 import (
 	"context"
@@ -33,7 +33,7 @@ import (
 // memory is how long a machine is remembered after its record is complete, in case a stale cache brings it up again.
 const memory = 30 * time.Minute
 
-// Config is what a Ledger needs.
+// Config is what a Log needs.
 type Config struct {
 	Clock clock.Clock
 	// Client reads from the cache, and Live past it. Neither is decorated.
@@ -47,8 +47,8 @@ type Config struct {
 	Created func()
 }
 
-// Ledger is safe for concurrent use.
-type Ledger struct {
+// Log is safe for concurrent use.
+type Log struct {
 	Config
 	// activeSince is when this process began to lead: the time of the first call.
 	activeSince func() time.Time
@@ -81,10 +81,10 @@ type entry struct {
 	complete bool
 }
 
-// New returns a Ledger.
-func New(cfg Config) *Ledger {
+// New returns a Log.
+func New(cfg Config) *Log {
 	remember := func(d time.Duration) *cache.Cache { return cache.New(d, time.Minute) }
-	return &Ledger{
+	return &Log{
 		Config: cfg, activeSince: sync.OnceValue(cfg.Clock.Now),
 		entries: remember(memory), intents: remember(memory), launchErrors: remember(memory), instances: remember(memory),
 		users: remember(2 * time.Minute), lastSeen: remember(time.Minute),
@@ -99,7 +99,7 @@ func recall[T any](c *cache.Cache, key string) (T, bool) {
 
 // Announce logs the end of a machine, and returns only when that is done. The record follows in the background. The line
 // is repeated only for a launch that finishes after its NodeClaim was deleted, to name the instance.
-func (l *Ledger) Announce(ctx context.Context, claim *v1.NodeClaim) {
+func (l *Log) Announce(ctx context.Context, claim *v1.NodeClaim) {
 	if _, announced := l.instances.Get(claim.Status.ProviderID); announced && claim.UID == "" {
 		return // an instance that outlives its NodeClaim looks like an orphan, and has its reason already
 	}
@@ -123,7 +123,7 @@ func (l *Ledger) Announce(ctx context.Context, claim *v1.NodeClaim) {
 	}
 }
 
-func (l *Ledger) say(r *v1alpha1.NodeTerminationSpec) {
+func (l *Log) say(r *v1alpha1.NodeTerminationSpec) {
 	// Not the caller's logger, which has some of these keys already.
 	log.Log.Info("terminating node", "reason", r.Reason, "detail", r.Detail, "initiator", r.Initiator,
 		"NodeClaim", klog.KRef("", r.NodeClaim), "Node", klog.KRef("", r.Node), "NodePool", klog.KRef("", r.NodePool), "provider-id", r.ProviderID)
@@ -132,7 +132,7 @@ func (l *Ledger) say(r *v1alpha1.NodeTerminationSpec) {
 	}
 }
 
-func (l *Ledger) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
+func (l *Log) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
 	m, _ := lookup.MachineOf(ctx, l.Client, claim.DeepCopy()) // without its Node the record is only poorer
 	var pods []*corev1.Pod
 	if m.Node != nil {

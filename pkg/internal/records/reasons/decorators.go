@@ -1,4 +1,4 @@
-package ledger
+package reasons
 
 import (
 	"context"
@@ -16,11 +16,11 @@ import (
 )
 
 // DecoratedClient returns a client that notes the cause on each NodeClaim that it deletes.
-func (l *Ledger) DecoratedClient() client.Client { return decoratedClient{Client: l.Client, ledger: l} }
+func (l *Log) DecoratedClient() client.Client { return decoratedClient{Client: l.Client, reasons: l} }
 
 type decoratedClient struct {
 	client.Client
-	ledger *Ledger
+	reasons *Log
 }
 
 func (c decoratedClient) Delete(ctx context.Context, object client.Object, opts ...client.DeleteOption) error {
@@ -28,7 +28,7 @@ func (c decoratedClient) Delete(ctx context.Context, object client.Object, opts 
 	if !ok {
 		return c.Client.Delete(ctx, object, opts...)
 	}
-	l := c.ledger
+	l := c.reasons
 	options := (&client.DeleteOptions{}).ApplyOptions(opts)
 	claim, noted := l.note(ctx, asked, options)
 	err := c.Client.Delete(ctx, object, options)
@@ -51,7 +51,7 @@ func (c decoratedClient) Delete(ctx context.Context, object client.Object, opts 
 
 // note stores the cause on a NodeClaim that is about to be deleted, and returns that, or nil if the deletion is bound
 // to fail. A precondition on its version is moved along. noted is false if an earlier cause stands.
-func (l *Ledger) note(ctx context.Context, asked *v1.NodeClaim, options *client.DeleteOptions) (claim *v1.NodeClaim, noted bool) {
+func (l *Log) note(ctx context.Context, asked *v1.NodeClaim, options *client.DeleteOptions) (claim *v1.NodeClaim, noted bool) {
 	cause := l.intent(ctx, asked)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -86,48 +86,48 @@ func (l *Ledger) note(ctx context.Context, asked *v1.NodeClaim, options *client.
 }
 
 // DecoratedCloud returns a provider that ends no instance before the reason is logged.
-func (l *Ledger) DecoratedCloud() cloudprovider.CloudProvider {
-	return decoratedCloud{CloudProvider: l.Cloud, ledger: l}
+func (l *Log) DecoratedCloud() cloudprovider.CloudProvider {
+	return decoratedCloud{CloudProvider: l.Cloud, reasons: l}
 }
 
 type decoratedCloud struct {
 	cloudprovider.CloudProvider
-	ledger *Ledger
+	reasons *Log
 }
 
 func (c decoratedCloud) Create(ctx context.Context, claim *v1.NodeClaim) (*v1.NodeClaim, error) {
 	created, err := c.CloudProvider.Create(ctx, claim)
 	if err != nil {
-		c.ledger.launchErrors.SetDefault(string(claim.UID), err)
+		c.reasons.launchErrors.SetDefault(string(claim.UID), err)
 	} else {
-		c.ledger.launchErrors.Delete(string(claim.UID))
+		c.reasons.launchErrors.Delete(string(claim.UID))
 	}
 	return created, err
 }
 
 func (c decoratedCloud) Delete(ctx context.Context, claim *v1.NodeClaim) error {
-	c.ledger.announceCached(ctx, claim)
+	c.reasons.announceCached(ctx, claim)
 	return c.CloudProvider.Delete(ctx, claim)
 }
 
 // DecoratedFencer is DecoratedCloud for a fencer.
-func (l *Ledger) DecoratedFencer(fencer fencing.Fencer) fencing.Fencer {
-	return decoratedFencer{Fencer: fencer, Reporter: fencing.ReporterOf(fencer), ledger: l}
+func (l *Log) DecoratedFencer(fencer fencing.Fencer) fencing.Fencer {
+	return decoratedFencer{Fencer: fencer, Reporter: fencing.ReporterOf(fencer), reasons: l}
 }
 
 type decoratedFencer struct {
 	fencing.Fencer
 	fencing.Reporter
-	ledger *Ledger
+	reasons *Log
 }
 
 func (f decoratedFencer) Terminate(ctx context.Context, claim *v1.NodeClaim) (fencing.State, error) {
-	f.ledger.announceCached(ctx, claim)
+	f.reasons.announceCached(ctx, claim)
 	return f.Fencer.Terminate(ctx, claim)
 }
 
 // announceCached prefers the cache's NodeClaim, as the caller's may date from before the deletion.
-func (l *Ledger) announceCached(ctx context.Context, claim *v1.NodeClaim) {
+func (l *Log) announceCached(ctx context.Context, claim *v1.NodeClaim) {
 	cached := &v1.NodeClaim{}
 	if claim.UID != "" && claim.DeletionTimestamp.IsZero() && l.Client.Get(ctx, client.ObjectKeyFromObject(claim), cached) == nil && cached.UID == claim.UID {
 		cached.Status.ProviderID = claim.Status.ProviderID // the cache may not show the launch yet
