@@ -12,8 +12,8 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
-func TestCollectorKeepsALiveInstanceInAnyPoolWithABlock(t *testing.T) {
-	for pool, kept := range map[string]bool{ourPool: true, dryPool: true, stockPool: false} {
+func TestCollectorKeepsALiveInstanceUnlessThePoolIsLeftToStock(t *testing.T) {
+	for pool, kept := range map[string]bool{ourPool: true, dryPool: false, stockPool: false} {
 		f := assemble(t)
 		m := f.machine("m", pool)
 		f.cloud.CreatedNodeClaims[m.Claim.Status.ProviderID] = m.Claim
