@@ -96,6 +96,12 @@ func TestThresholdRoundsUp(t *testing.T) {
 	}
 }
 
+func TestNeverOutranksTheProvidersDrainBound(t *testing.T) {
+	cfg := testutil.Config(block{TerminationGracePeriod: v1alpha1.Never},
+		cloudprovider.RepairPolicy{ConditionType: "Gpu", ConditionStatus: "False", TerminationGracePeriod: new(5 * time.Minute)})
+	NewWithT(t).Expect(cfg.Match(corev1.NodeCondition{Type: "Gpu", Status: "False"})).To(HaveField("DrainBound", nodepool.Never))
+}
+
 func TestFirstMatchWins(t *testing.T) {
 	provider := func(kind corev1.NodeConditionType, regex string, minutes time.Duration) cloudprovider.RepairPolicy {
 		return cloudprovider.RepairPolicy{ConditionType: kind, ConditionStatus: "False", ReasonRegex: regex, TolerationDuration: minutes * time.Minute}

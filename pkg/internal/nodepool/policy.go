@@ -124,6 +124,9 @@ func fromProvider(in []cloudprovider.RepairPolicy, drainBound time.Duration) []P
 			DrainBound: min(lo.FromPtrOr(source.TerminationGracePeriod, drainBound), drainBound),
 			Priority:   source.Priority,
 		}
+		if drainBound == Never { // the provider's bounds are for the very faults that a long job meets
+			p.DrainBound = Never
+		}
 		if source.ReasonRegex == "" {
 			catchAll = append(catchAll, p)
 			continue
