@@ -53,7 +53,7 @@ func drainDeadline(m machine.Machine, v diagnosis.Verdict) (deadline time.Time, 
 	if own := m.Claim.Spec.TerminationGracePeriod; own != nil && machine.RepairOf.Get(m.Claim) != nil {
 		deadline, bound = began.Add(own.Duration), own.Duration // as stock would, were the drain its own
 	}
-	if !v.Due || v.Fault.Flapping || v.Fault.Cordon || v.Fault.DrainBound == nodepool.Never {
+	if !v.Due || v.Fault.Cordon || v.Fault.DrainBound == nodepool.Never {
 		return deadline, bound
 	}
 	if !v.Fault.Requested { // which is always due just now

@@ -38,8 +38,9 @@ func conditionFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Nod
 			return cfg.SharedChanges.Has(condition.Type, at) || i > 0 && cfg.SharedChanges.Has(condition.Type, seen.Changes[i-1])
 		})
 		if len(own) >= cfg.FlappingTransitions {
+			// The node may be well by now, so flapping alone forces no drain.
 			faults = append(faults, Fault{
-				Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Condition: condition.Type, DrainBound: cfg.DrainBound,
+				Kind: Sick, Reason: v1alpha1.ReasonUnhealthy, Condition: condition.Type, DrainBound: nodepool.Never,
 				Detail: fmt.Sprintf("%s is flapping: it changed %d times within %s",
 					text.Clean(string(condition.Type), text.Quote), cfg.FlappingTransitions, text.Duration(cfg.FlappingWindow)),
 				Flapping: true, Cordon: cfg.Cordons(condition.Type), Since: own[0].Time, DueAt: own[cfg.FlappingTransitions-1].Time,
