@@ -37,7 +37,7 @@ func TestStatusShowsTheRateLimit(t *testing.T) {
 	s.says("status -o wide", "2 of 3 in 1h")
 
 	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 3, Ready: 3, Proven: 3}))
-	s.says("status", "pool has reached its rate limit of 3 Ready nodes within 1h. The next may go in 40m.", "Hold")
+	s.says("status", "pool has reached its rate limit of 3 nodes within 1h. The next may go in 40m.", "Hold")
 	s.says("status -o yaml", "obstacle: rate_limit", `
   rateLimit:
     allowed: 3

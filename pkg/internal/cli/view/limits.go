@@ -47,7 +47,7 @@ func chainsOf(steps []decide.Step) []Chain {
 func drawLimits(s *screen.Screen, p Pool) {
 	if r := p.RateLimit; r != nil && r.Used >= r.Allowed {
 		next := lo.Ternary(r.Until.IsZero(), "", " The next may go "+s.Relative(r.Until)+".")
-		s.Line(screen.Yellow, fmt.Sprintf("%s has reached its rate limit of %s within %s.%s", p.Name, text.Count(r.Allowed, "Ready node"), r.Window, next))
+		s.Line(screen.Yellow, fmt.Sprintf("%s has reached its rate limit of %s within %s.%s", p.Name, text.Count(r.Allowed, "node"), r.Window, next))
 	}
 	if p.Unproven > 0 {
 		s.Line("", fmt.Sprintf("%s has %s with no healthy replacement yet. Each counts toward a storm until it has one, or for backoff.max.", p.Name, text.Count(p.Unproven, "repair")))
