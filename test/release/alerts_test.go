@@ -67,15 +67,17 @@ func expectQueriesAnswered(controller *sim.Controller) {
 		scrape := must(controller.Metrics(ctx))
 		for _, query := range queries {
 			names := metricName.FindAllString(query.Expr, -1)
-			g.Expect(names).To(HaveLen(1), query.Expr)
-			name, bucket := strings.CutSuffix(names[0], "_bucket")
-			g.Expect(lo.Keys(scrape)).To(ContainElement(name))
-			labels := lo.Map(scrape[name].GetMetric()[0].GetLabel(), func(l *dto.LabelPair, _ int) string { return l.GetName() })
-			if bucket {
-				labels = append(labels, "le")
-			}
-			for _, use := range labelUse.FindAllStringSubmatch(query.Expr, -1) {
-				g.Expect(labels).To(ContainElements(strings.Split(use[1]+use[2], ", ")), query.Expr)
+			g.Expect(names).NotTo(BeEmpty(), query.Expr)
+			for _, full := range names {
+				name, bucket := strings.CutSuffix(full, "_bucket")
+				g.Expect(lo.Keys(scrape)).To(ContainElement(name))
+				labels := lo.Map(scrape[name].GetMetric()[0].GetLabel(), func(l *dto.LabelPair, _ int) string { return l.GetName() })
+				if bucket {
+					labels = append(labels, "le")
+				}
+				for _, use := range labelUse.FindAllStringSubmatch(query.Expr, -1) {
+					g.Expect(labels).To(ContainElements(strings.Split(use[1]+use[2], ", ")), query.Expr)
+				}
 			}
 		}
 	}).Should(Succeed())

@@ -50,7 +50,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: NodePool {{ $labels.nodepool }} has reached its rate limit, and {{ $value }} more Ready nodes are due. A detector may be wrong.
+          summary: NodePool {{ $labels.nodepool }} has reached its rate limit, and {{ $value }} more nodes are due. A detector may be wrong.
 
       - alert: KarpenterRepairChainSlowed
         # A chain is held for only minutes at first, and not at all between its links.
@@ -60,9 +60,35 @@ groups:
         annotations:
           summary: Machines of NodePool {{ $labels.nodepool }} keep failing soon after they take over. A workload may be the cause.
 
+      - alert: KarpenterRepairDeadNodeHeld
+        # The other causes are someone's choice to stop repair, or pass by themselves, or page as a storm.
+        expr: max by (nodepool, cause) (karpenter_repair_held_dead_nodes{cause=~"local_volume|replicas|rate_limit|cordon|invalid"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value }} dead nodes of NodePool {{ $labels.nodepool }} wait for a person, held by: {{ $labels.cause }}.'
+
+      - alert: KarpenterRepairLocalVolumeHeld
+        expr: >-
+          max by (nodepool) (karpenter_repair_blocked_nodes{cause="local_volume"})
+          - max by (nodepool) (karpenter_repair_held_dead_nodes{cause="local_volume"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value }} sick nodes of NodePool {{ $labels.nodepool }} are kept for their local volumes. Copy the data while they run.'
+
+      - alert: KarpenterRepairCordoned
+        expr: >-
+          max by (nodepool) (karpenter_repair_blocked_nodes{cause="cordon"})
+          - max by (nodepool) (karpenter_repair_held_dead_nodes{cause="cordon"}) > 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ $value }} nodes of NodePool {{ $labels.nodepool }} are cordoned by policy, until their pods finish or a person requests the repair.'
+
       - alert: KarpenterRepairBlocked
         # A veto is someone's choice, and the others that are left out have alerts of their own.
-        expr: max by (nodepool, cause) (karpenter_repair_blocked_nodes{cause!~"veto|paused|disabled|invalid|rate_limit|chain"}) > 0
+        expr: max by (nodepool, cause) (karpenter_repair_blocked_nodes{cause!~"veto|paused|disabled|invalid|rate_limit|chain|local_volume|cordon"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -54,6 +54,50 @@ tests:
         eval_time: 40m
         exp_samples: [{labels: '{alertname="KarpenterRepairRateLimited",nodepool="a"}', value: 1}]
 
+  - name: dead nodes that wait for a person, that someone has vetoed or paused, and that wait briefly for a replica
+    interval: 1m
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="local_volume"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="replicas"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="rate_limit"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="cordon"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="invalid"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="veto"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="paused"}', values: 1+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="a",cause="local_volume"}', values: 1+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="a",cause="cordon"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="b",cause="replicas"}', values: 1+0x3 0+0x56}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: count by (alertname, nodepool, severity, cause) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="KarpenterRepairDeadNodeHeld",nodepool="a",severity="critical",cause="local_volume"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairDeadNodeHeld",nodepool="a",severity="critical",cause="replicas"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairDeadNodeHeld",nodepool="a",severity="critical",cause="rate_limit"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairDeadNodeHeld",nodepool="a",severity="critical",cause="cordon"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairDeadNodeHeld",nodepool="a",severity="critical",cause="invalid"}', value: 1}
+
+  - name: a sick node that is kept for its disk, and one that its policy cordons, which never becomes a warning
+    interval: 1m
+    input_series:
+      - {series: 'karpenter_repair_record_failures_total', values: 0+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="a",cause="local_volume"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="a",cause="local_volume"}', values: 0+0x60}
+      - {series: 'karpenter_repair_blocked_nodes{nodepool="b",cause="cordon"}', values: 1+0x60}
+      - {series: 'karpenter_repair_held_dead_nodes{nodepool="b",cause="cordon"}', values: 0+0x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: count by (alertname, nodepool, severity, cause) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples: &sick
+          - {labels: '{alertname="KarpenterRepairLocalVolumeHeld",nodepool="a",severity="warning"}', value: 1}
+          - {labels: '{alertname="KarpenterRepairCordoned",nodepool="b",severity="info"}', value: 1}
+      - expr: count by (alertname, nodepool, severity, cause) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples: *sick
+
   - name: five nodes lost in an hour, which is not more than five
     interval: 70s
     input_series:
