@@ -20,7 +20,7 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 
 	// unblocked is a pool that repairs all of its nodes at once.
 	unblocked := func(zones ...string) sim.Pool {
-		block := quick(func(r *v1alpha1.Repair) { r.StormThreshold = new(intstr.FromString("100%")) })
+		block := quick(rateLimitOf(50), func(r *v1alpha1.Repair) { r.StormThreshold = new(intstr.FromString("100%")) })
 		return sim.Pool{Repair: block, Budgets: budget("100%"), Zones: zones}
 	}
 	terminations := func(h sim.Host) []ec2.Call {

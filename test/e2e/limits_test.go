@@ -35,7 +35,7 @@ var _ = Describe("Bounded loss:", func() {
 		Eventually(func() int { return alive(hosts...) }).Should(Equal(1))
 		last, _ := lo.Find(hosts, func(h sim.Host) bool { return alive(h) == 1 })
 		expectGone(lo.Without(hosts, last)...)
-		expectNamed(last, v1alpha1.EventBlocked, "the rate limit of 3 Ready nodes within 1h is reached, until 20", "kubectl repair retry default")
+		expectNamed(last, v1alpha1.EventBlocked, "the rate limit of 3 nodes within 1h is reached, until 20", "kubectl repair retry default")
 		do(controller.Restart(ctx))
 		expectHeld("rate_limit", 4+3)
 		Expect(repairMetric("rate_limit_remaining")()).To(BeZero())

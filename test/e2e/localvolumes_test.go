@@ -59,10 +59,10 @@ var _ = Describe("A local volume", func() {
 		Expect(cluster.Fleet.LostVolumes()).To(HaveLen(1))
 	})
 
-	It("of a dead node is named, across a restart, until the printed command has freed its claim", func() {
+	It("of a terminated machine is named, across a restart, until the printed command has freed its claim", func() {
 		h := localDatabase(sim.Pool{Repair: quick()}, 1)[0]
 		claim := volumeClaim("data-db-0")
-		kill(h)
+		do(cluster.EC2.Terminate(h.Machine.Instance.ID))
 		expectGone(h)
 		do(controller.Restart(ctx))
 		var status struct{ StrandedClaims []struct{ Command string } }
@@ -84,27 +84,31 @@ var _ = Describe("A local volume", func() {
 		}).ShouldNot(HaveKey(v1alpha1.StrandedAnnotationKey))
 	})
 
-	It("is released from a sick node, past no PDB, and a zonal one is left alone", func() {
+	It("is released from a sick node only while its other replica is Ready, and a zonal one is left alone", func() {
 		// The NodeClaim's own grace period is a deadline that stock sets.
 		do(cluster.CreatePool(ctx, sim.Pool{Repair: quick(releases)}))
 		do(cluster.EditPool(ctx, sim.Default, func(p *karpv1.NodePool) {
 			p.Spec.Template.Spec.TerminationGracePeriod = &metav1.Duration{Duration: 3 * time.Second}
 		}))
-		do(cluster.CreateStatefulSet(ctx, sim.Workload{Name: "db", LocalVolume: true, Customize: stopsAtOnce}))
+		setLicence(true)
+		do(cluster.CreateStatefulSet(ctx, sim.Workload{Name: "db", LocalVolume: true, OnePerNode: true, Customize: needsLicence}))
 		h := hostsOf("db", 1)[0]
 		do(cluster.CreateStatefulSet(ctx, sim.Workload{Name: "zonal", ZonalVolume: true, Customize: stopsAtOnce}))
 		Expect(hostsOf("zonal", 1)[0].NodeClaim.Name).To(Equal(h.NodeClaim.Name))
 		do(cluster.CreatePDB(ctx, "db", 0))
 		do(cluster.CreatePDB(ctx, "zonal", 0))
 		local, zonal := volumeClaim("data-db-0"), volumeClaim("data-zonal-0")
+		setLicence(false)
+		must(cluster.Kubectl(ctx, "scale", "statefulset/db", "--replicas=2"))
+		must(cluster.WaitForNodes(ctx, 2))
 
 		sicken(h)
 		expectMoved("zonal", 1, h)
-		expectEvent(h.NodeClaim, v1alpha1.EventTerminationWaiting, "default/db-0 (PodDisruptionBudget db), with no deadline")
+		expectSpared(h, "the PodDisruptionBudget default/db has a replica down", "until the pod db-1 is Ready")
 		Expect(cluster.ReadyPods(ctx, "db")).To(ConsistOf(And(HaveField("Spec.NodeName", h.Node.Name), HaveField("DeletionTimestamp", BeNil()))))
 		Expect(volumeClaim(local.Name).DeletionTimestamp).To(BeNil())
-		must(cluster.Kubectl(ctx, "delete", "pdb", "db"))
-		expectMoved("db", 1, h)
+		setLicence(true)
+		expectMoved("db", 2, h)
 		confirmed := expectEvent(h.NodeClaim, v1alpha1.EventInstanceTerminated)
 		Expect(expectEvent(poolNamed(sim.Default), v1alpha1.EventClaimReleased, "default/data-db-0")).To(BeTemporally(">=", confirmed))
 		Expect(volumeClaim(zonal.Name)).To(And(HaveField("UID", zonal.UID), HaveField("DeletionTimestamp", BeNil())))
@@ -126,6 +130,8 @@ var _ = Describe("A local volume", func() {
 		h := localDatabase(sim.Pool{Repair: quick()}, 1)[0]
 		claim := volumeClaim("data-db-0")
 		kill(h)
+		expectSpared(h, "the local volumes of default/data-db-0")
+		must(kubectlRepair("request", h.Node.Name, "--reason", "it is not coming back"))
 		expectGone(h)
 		heir := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "heir", Labels: map[string]string{corev1.LabelHostname: h.Node.Labels[corev1.LabelHostname]}}}
 		heir.Spec.Unschedulable = true

@@ -67,7 +67,7 @@ var _ = Describe("Shared evidence:", func() {
 	})
 
 	It("nodes that are cut off one by one become a storm after two, when no new one joins", SpecPriority(1), func() {
-		hosts := web(sim.Pool{Budgets: budget("100%"), Repair: quick()}, 6)
+		hosts := web(sim.Pool{Budgets: budget("100%"), Repair: quick(rateLimitOf(6))}, 6)
 		cluster.Fleet.SetBoot(kubelet.Always(kubelet.Boot{NeverJoins: true}))
 		for _, h := range hosts[:2] {
 			kill(h)

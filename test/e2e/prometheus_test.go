@@ -61,8 +61,8 @@ var _ = Describe("A real Prometheus", func() {
 		Eventually(shown("Due and held")).Should(HaveKeyWithValue(`{cause="rate_limit"}`, 2.0))
 		Eventually(query).WithArguments(`ALERTS{alertname="KarpenterRepairRateLimited",nodepool="default"}`).ShouldNot(BeEmpty())
 		held, _ := lo.Find(hosts, func(h sim.Host) bool { return instanceOf(h).Live() })
-		expectEvent(held.NodeClaim, v1alpha1.EventBlocked, "the rate limit of 8 Ready nodes within 1h is reached, until 20")
-		expectPrinted("status", "default has reached its rate limit of 8 Ready nodes within 1h. The next may go in 5[0-9]m")
+		expectEvent(held.NodeClaim, v1alpha1.EventBlocked, "the rate limit of 8 nodes within 1h is reached, until 20")
+		expectPrinted("status", "default has reached its rate limit of 8 nodes within 1h. The next may go in 5[0-9]m")
 
 		By("starting the window anew")
 		must(kubectlRepair("retry", sim.Default))

@@ -46,8 +46,8 @@ var _ = Describe("Termination records", func() {
 
 		r = o.expect(hosts[1], v1alpha1.ReasonUnhealthy, "repair", "Ready is Unknown")
 		Expect(stepNames(r)).To(And(ContainElements(v1alpha1.StepInstanceGone, v1alpha1.StepPodsReleased), Not(ContainElement(v1alpha1.StepDrained))))
-		o.expect(hosts[2], v1alpha1.ReasonRebootFailed, "nodeclaim.reboot", "could not be issued, which was for: KernelReady")
-		Eventually(repairMetric("recovery_duration_seconds")).Should(Equal(2.0))
+		o.expect(hosts[2], v1alpha1.ReasonRebootFailed, "repair", "could not be issued, which was for: KernelReady")
+		Eventually(repairMetric("recovery_duration_seconds")).Should(Equal(3.0))
 		Expect(repairMetric("terminations_total", "reason", "unhealthy")()).To(Equal(2.0))
 		Expect(repairMetric("record_failures_total")()).To(BeZero())
 	})

@@ -39,7 +39,7 @@ var _ = Describe("An unfit replacement", func() {
 		Entry("with no block", nil),
 	)
 
-	It("whose fault is tolerated for 24 h makes way for a dead node, and is not waited for beyond probation", func() {
+	It("whose fault is tolerated for 24 h does not hold up a dead node, and is not waited for beyond probation", func() {
 		const noisy corev1.NodeConditionType = "FanReady"
 		tolerant := func(r *v1alpha1.Repair) {
 			r.Policies = append(r.Policies, v1alpha1.Policy{ConditionType: noisy, ConditionStatus: corev1.ConditionFalse, Toleration: "24h"})
@@ -56,7 +56,8 @@ var _ = Describe("An unfit replacement", func() {
 		launch(5)
 		kill(dead)
 		expectGone(dead)
-		expectEvent(sick.NodeClaim, v1alpha1.EventCalledOff, "a dead node needs its budget slot")
+		Expect(said(sick.NodeClaim, v1alpha1.EventCalledOff)).To(BeEmpty())
+		Expect(claimOf(sick).Annotations).To(HaveKey(v1alpha1.RepairAnnotationKey), "the repair that holds the one slot")
 		expectEvent(alone.NodeClaim, v1alpha1.EventCalledOff, "its replacement "+unfit.NodeClaim.Name)
 		expectGone(unfit)
 	})

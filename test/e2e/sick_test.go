@@ -31,7 +31,7 @@ var _ = Describe("A sick node", func() {
 		expectKept(h)
 
 		cluster.Fleet.Machines()[1].FinishBoot()
-		drainBegan := expectEvent(h.NodeClaim, v1alpha1.EventDraining, "is ready", "at most 10s")
+		drainBegan := expectEvent(h.NodeClaim, v1alpha1.EventDraining, "is ready", "forced after 10s")
 		expectMoved("db", 1, h)
 		expectMoved("job", 1, h)
 		Expect(must(cluster.Pods(ctx, "db"))[0].CreationTimestamp.Time).To(BeTemporally(">", drainBegan.Add(7*time.Second)))

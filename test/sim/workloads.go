@@ -43,6 +43,8 @@ type Workload struct {
 	ZonalVolume bool
 	// LocalVolume puts a StatefulSet's volumes on their machines' own disks. See Fleet.LostVolumes.
 	LocalVolume bool
+	// Ordered gives a StatefulSet Kubernetes' default policy, OrderedReady: no pod is made while a lower one is down.
+	Ordered bool
 	// Customize changes anything else about the pods.
 	Customize func(*corev1.PodTemplateSpec)
 }
@@ -126,7 +128,7 @@ func (c *Cluster) CreateJob(ctx context.Context, w Workload, customize func(*bat
 	return c.Client.Create(ctx, &batchv1.Job{ObjectMeta: w.meta(), Spec: spec})
 }
 
-// CreateStatefulSet creates a StatefulSet whose pods start together and have one ReadWriteOnce volume each.
+// CreateStatefulSet creates a StatefulSet whose pods have one ReadWriteOnce volume each, and by default start together.
 func (c *Cluster) CreateStatefulSet(ctx context.Context, w Workload) error {
 	template, err := w.template()
 	if err != nil {
@@ -141,13 +143,17 @@ func (c *Cluster) CreateStatefulSet(ctx context.Context, w Workload) error {
 	case w.ZonalVolume:
 		class = kubelet.ZonalClass
 	}
+	policy := appsv1.ParallelPodManagement
+	if w.Ordered {
+		policy = appsv1.OrderedReadyPodManagement
+	}
 	return c.Client.Create(ctx, &appsv1.StatefulSet{
 		ObjectMeta: w.meta(),
 		Spec: appsv1.StatefulSetSpec{
 			Replicas:            new(cmp.Or(w.Replicas, 1)),
 			Selector:            selector(w.Name),
 			Template:            template,
-			PodManagementPolicy: appsv1.ParallelPodManagement,
+			PodManagementPolicy: policy,
 			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{
 				ObjectMeta: metav1.ObjectMeta{Name: "data"},
 				Spec: corev1.PersistentVolumeClaimSpec{
