@@ -44,68 +44,12 @@ spec:
       name: Image
       priority: 1
       type: string
-    - jsonPath: .spec.capacityType
-      name: Capacity
-      priority: 1
-      type: string
-    - jsonPath: .spec.beganAt
-      name: Began
-      priority: 1
-      type: string
-    - jsonPath: .spec.dueAt
-      name: Due
-      priority: 1
-      type: string
-    - jsonPath: .spec.endedAt
-      name: Ended
-      priority: 1
-      type: string
-    - jsonPath: .spec.wouldHaveBeen
-      name: WouldHaveBeen
-      priority: 1
-      type: string
-    - jsonPath: .spec.spells
-      name: Spells
-      priority: 1
-      type: integer
-    - jsonPath: .spec.longestHealed
-      name: Healed
-      priority: 1
-      type: string
     - jsonPath: .spec.reason
       name: Reason
       priority: 1
       type: string
-    - jsonPath: .spec.condition
-      name: Condition
-      priority: 1
-      type: string
-    - jsonPath: .spec.conditionStatus
-      name: Status
-      priority: 1
-      type: string
-    - jsonPath: .spec.nodeClaim
-      name: NodeClaim
-      priority: 1
-      type: string
-    - jsonPath: .spec.providerID
-      name: ProviderID
-      priority: 1
-      type: string
-    - jsonPath: .spec.machine
-      name: Machine
-      priority: 1
-      type: string
     - jsonPath: .spec.detail
       name: Detail
-      priority: 1
-      type: string
-    - jsonPath: .spec.holds
-      name: Holds
-      priority: 1
-      type: string
-    - jsonPath: .spec.workloads
-      name: Workloads
       priority: 1
       type: string
     name: v1alpha1

@@ -55,30 +55,6 @@ spec:
       name: Detail
       priority: 1
       type: string
-    - jsonPath: .spec.time
-      name: Time
-      priority: 1
-      type: string
-    - jsonPath: .spec.nodeClaim
-      name: NodeClaim
-      priority: 1
-      type: string
-    - jsonPath: .spec.providerID
-      name: ProviderID
-      priority: 1
-      type: string
-    - jsonPath: .spec.capacityType
-      name: Capacity
-      priority: 1
-      type: string
-    - jsonPath: .spec.podCount
-      name: PodCount
-      priority: 1
-      type: integer
-    - jsonPath: .spec.pods
-      name: Pods
-      priority: 1
-      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:

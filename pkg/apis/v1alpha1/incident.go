@@ -19,22 +19,8 @@ const OpenLabelKey = Group + "/open"
 // +kubebuilder:printcolumn:name="Type",type=string,JSONPath=".spec.instanceType",priority=1
 // +kubebuilder:printcolumn:name="Zone",type=string,JSONPath=".spec.zone",priority=1
 // +kubebuilder:printcolumn:name="Image",type=string,JSONPath=".spec.imageID",priority=1
-// +kubebuilder:printcolumn:name="Capacity",type=string,JSONPath=".spec.capacityType",priority=1
-// +kubebuilder:printcolumn:name="Began",type=string,JSONPath=".spec.beganAt",priority=1
-// +kubebuilder:printcolumn:name="Due",type=string,JSONPath=".spec.dueAt",priority=1
-// +kubebuilder:printcolumn:name="Ended",type=string,JSONPath=".spec.endedAt",priority=1
-// +kubebuilder:printcolumn:name="WouldHaveBeen",type=string,JSONPath=".spec.wouldHaveBeen",priority=1
-// +kubebuilder:printcolumn:name="Spells",type=integer,JSONPath=".spec.spells",priority=1
-// +kubebuilder:printcolumn:name="Healed",type=string,JSONPath=".spec.longestHealed",priority=1
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=".spec.reason",priority=1
-// +kubebuilder:printcolumn:name="Condition",type=string,JSONPath=".spec.condition",priority=1
-// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=".spec.conditionStatus",priority=1
-// +kubebuilder:printcolumn:name="NodeClaim",type=string,JSONPath=".spec.nodeClaim",priority=1
-// +kubebuilder:printcolumn:name="ProviderID",type=string,JSONPath=".spec.providerID",priority=1
-// +kubebuilder:printcolumn:name="Machine",type=string,JSONPath=".spec.machine",priority=1
 // +kubebuilder:printcolumn:name="Detail",type=string,JSONPath=".spec.detail",priority=1
-// +kubebuilder:printcolumn:name="Holds",type=string,JSONPath=".spec.holds",priority=1
-// +kubebuilder:printcolumn:name="Workloads",type=string,JSONPath=".spec.workloads",priority=1
 // +kubebuilder:selectablefield:JSONPath=".spec.node"
 // +kubebuilder:selectablefield:JSONPath=".spec.nodeClaim"
 type NodeIncident struct {

@@ -36,12 +36,6 @@ const InitiatorExternal = "external"
 // +kubebuilder:printcolumn:name="Zone",type=string,JSONPath=".spec.zone",priority=1
 // +kubebuilder:printcolumn:name="Image",type=string,JSONPath=".spec.imageID",priority=1
 // +kubebuilder:printcolumn:name="Detail",type=string,JSONPath=".spec.detail",priority=1
-// +kubebuilder:printcolumn:name="Time",type=string,JSONPath=".spec.time",priority=1
-// +kubebuilder:printcolumn:name="NodeClaim",type=string,JSONPath=".spec.nodeClaim",priority=1
-// +kubebuilder:printcolumn:name="ProviderID",type=string,JSONPath=".spec.providerID",priority=1
-// +kubebuilder:printcolumn:name="Capacity",type=string,JSONPath=".spec.capacityType",priority=1
-// +kubebuilder:printcolumn:name="PodCount",type=integer,JSONPath=".spec.podCount",priority=1
-// +kubebuilder:printcolumn:name="Pods",type=string,JSONPath=".spec.pods",priority=1
 // +kubebuilder:selectablefield:JSONPath=".spec.node"
 // +kubebuilder:selectablefield:JSONPath=".spec.nodeClaim"
 // +kubebuilder:selectablefield:JSONPath=".spec.reason"

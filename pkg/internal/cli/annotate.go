@@ -58,9 +58,11 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 		return nil, fmt.Errorf("%s is out of service and preserved for debugging; delete NodeClaim %s to end it", name, m.Claim.Name)
 	}
 	// A request that is held would fire whenever the hold is lifted, perhaps weeks later.
-	if why := heldBy(m, state.Pools[m.PoolName()]); why != "" && !o.force {
+	why := heldBy(m, state.Pools[m.PoolName()])
+	if why != "" && !o.force {
 		return nil, fmt.Errorf("%s would not be repaired: %s. Nothing was changed; --force leaves the request to wait", name, why)
-	} else if why != "" {
+	}
+	if why != "" {
 		c.Warn("the request will wait: " + why)
 	}
 	result := view.Annotated{

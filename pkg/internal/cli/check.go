@@ -11,24 +11,20 @@ import (
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/mistakes"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 func (a *app) check() *cobra.Command {
 	return &cobra.Command{
-		Use:               "check",
-		Short:             "Check that repair would work if a node died now, and exit with 1 if it would not",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "check",
+		Short: "Check that repair would work if a node died now, and exit with 1 if it would not",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var result view.Checkup
 			err := a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
@@ -74,13 +70,9 @@ func (k *checker) all(ctx context.Context) error {
 		k.add(nodepool.CheckNodePools, false, "no NodePool has a repair block, so none is repaired", "Add `repair: {}` under a NodePool's spec.disruption.")
 	}
 	for _, name := range ours {
-		k.findings = append(k.findings, mistakes.In(state.Pools[name], nodesOf(state))...)
+		k.findings = append(k.findings, mistakes.In(state.Pools[name], cluster.Nodes(state.World))...)
 	}
 	return nil
-}
-
-func nodesOf(state *cluster.State) []*corev1.Node {
-	return append(lo.FilterMap(state.Machines, func(m machine.Machine, _ int) (*corev1.Node, bool) { return m.Node, m.Node != nil }), state.OtherNodes...)
 }
 
 // controller asks the leader. An answer shows more than its Lease does: that it is ours, and that it works.

@@ -16,7 +16,7 @@ import (
 func TestCheckComparesReleases(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", "{}", "Enabled")
-	answering := interceptor.NewClient(s.client().(tables).Client.(client.WithWatch), interceptor.Funcs{
+	answering := interceptor.NewClient(s.client(), interceptor.Funcs{
 		Patch: func(context.Context, client.WithWatch, client.Object, client.Patch, ...client.PatchOption) error {
 			return nil
 		},
@@ -26,7 +26,7 @@ func TestCheckComparesReleases(t *testing.T) {
 		},
 	})
 	for _, version := range []string{"1.15.3-repair.0.2.0", "v0.2.0", "1.15.2-repair.0.1.0"} {
-		k := &checker{Cluster: &cluster.Cluster{Client: tables{Client: answering}}, version: version}
+		k := &checker{Cluster: &cluster.Cluster{Client: answering}, version: version}
 		k.controller(t.Context(), "pool")
 		want := BeEmpty()
 		if strings.HasSuffix(version, "0.1.0") {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,25 +30,26 @@ func (o *filter) windowFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.until, "until", "", "Only up to this time, or up to this long ago")
 }
 
-// window returns zero for an end that is open.
+// never stands for an end that is open.
+var never = time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)
+
 func (o *filter) window(now time.Time) (since, until time.Time, err error) {
 	since, sinceErr := parseTime("since", o.since, now)
 	until, untilErr := parseTime("until", o.until, now)
-	if err = errors.Join(sinceErr, untilErr); err == nil && !until.IsZero() && until.Before(since) {
-		err = errors.New("--until is earlier than --since")
+	until = cmp.Or(until, never)
+	if until.Before(since) {
+		return since, until, errors.New("--until is earlier than --since")
 	}
-	return since, until, err
+	return since, until, errors.Join(sinceErr, untilErr)
 }
 
 func (a *app) history() *cobra.Command {
 	var o filter
 	cmd := &cobra.Command{
-		Use:               "history",
-		Short:             "List the nodes that were ended, newest first",
-		Example:           "  kubectl repair history --pool gpu --reason Unhealthy,Interrupted --since 2d",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.run(o.history),
+		Use:     "history",
+		Short:   "List the nodes that were ended, newest first",
+		Example: "  kubectl repair history --pool gpu --reason Unhealthy,Interrupted --since 2d",
+		RunE:    a.run(o.history),
 	}
 	a.poolFlag(cmd, &o.pool)
 	cmd.Flags().StringSliceVar(&o.reasons, "reason", nil, "Only these reasons")
@@ -67,8 +69,8 @@ func (o *filter) history(ctx context.Context, c *cluster.Cluster, _ []string) (a
 	}
 	wanted, err := parseReasons(o.reasons, records)
 	return view.History{Terminations: view.Terminations(slices.DeleteFunc(records, func(r *v1alpha1.NodeTermination) bool {
-		at := r.Spec.Time.Time
-		return at.Before(since) || !until.IsZero() && at.After(until) || len(wanted) > 0 && !slices.Contains(wanted, r.Spec.Reason)
+		unwanted := len(wanted) > 0 && !slices.Contains(wanted, r.Spec.Reason)
+		return unwanted || r.Spec.Time.Time.Before(since) || r.Spec.Time.After(until)
 	}))}, err
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -33,21 +34,24 @@ func (o *filter) incidents(ctx context.Context, c *cluster.Cluster, args []strin
 	if err != nil {
 		return nil, err
 	}
-	all, err := c.Incidents(ctx, o.pool)
-	inNamespace := func(w v1alpha1.Workload) bool { return w.Namespace == o.namespace }
-	return view.ByNode(view.IncidentsOf(slices.DeleteFunc(all, func(i *v1alpha1.NodeIncident) bool {
-		return !overlaps(i, since, until) || o.namespace != "" && !slices.ContainsFunc(i.Spec.Workloads, inNamespace) ||
-			len(args) > 0 && !cluster.Matches(bare(args[0]), i.Spec.Node, i.Spec.NodeClaim, i.Spec.ProviderID)
-	}), c.Now)), err
+	all, err := c.Incidents(ctx, o.pool, nil)
+	all = overlapping(all, since, until)
+	if o.namespace != "" {
+		all = slices.DeleteFunc(all, func(i *v1alpha1.NodeIncident) bool {
+			return !slices.ContainsFunc(i.Spec.Workloads, func(w v1alpha1.Workload) bool { return w.Namespace == o.namespace })
+		})
+	}
+	if len(args) > 0 {
+		all = slices.DeleteFunc(all, func(i *v1alpha1.NodeIncident) bool {
+			return !cluster.Matches(bare(args[0]), i.Spec.Node, i.Spec.NodeClaim, i.Spec.ProviderID)
+		})
+	}
+	return view.ByNode(view.IncidentsOf(all, c.Now)), err
 }
 
-// overlaps reports whether any of the incident lies in the window, whose ends may be zero.
-func overlaps(i *v1alpha1.NodeIncident, since, until time.Time) bool {
-	return (i.Spec.EndedAt.IsZero() || !i.Spec.EndedAt.Time.Before(since)) && (until.IsZero() || !i.Spec.BeganAt.After(until))
-}
-
-// recovering lists for `status` the workloads that have outlasted their incident.
-func recovering(ctx context.Context, c *cluster.Cluster, pool string) ([]view.Recovering, error) {
-	open, err := c.OpenIncidents(ctx, pool)
-	return view.RecoveringOf(view.IncidentsOf(open, c.Now)), c.Tolerate(err)
+// overlapping keeps the incidents of which any part lies in the window.
+func overlapping(all []*v1alpha1.NodeIncident, since, until time.Time) []*v1alpha1.NodeIncident {
+	return slices.DeleteFunc(all, func(i *v1alpha1.NodeIncident) bool {
+		return cmp.Or(i.Spec.EndedAt.Time, never).Before(since) || i.Spec.BeganAt.After(until)
+	})
 }

@@ -198,10 +198,10 @@ func TestStatusKeepsAWorkloadThatHasNotRecovered(t *testing.T) {
 	s.says("status --pool other", "!db")
 }
 
-func TestCommandsWorkWithoutIncidentsAndWithTheFirstCRD(t *testing.T) {
+func TestCommandsWorkWithoutIncidents(t *testing.T) {
 	for warning, refusal := range map[string]error{
-		"NodeIncident CRD is not installed": apierrors.NewNotFound(schema.GroupResource{}, ""),
-		"you may not list nodeincidents":    apierrors.NewForbidden(schema.GroupResource{}, "", nil),
+		"nodeincidents.repair.karpenter.sh CRD is not installed": apierrors.NewNotFound(schema.GroupResource{}, ""),
+		"you may not list nodeincidents":                         apierrors.NewForbidden(schema.GroupResource{}, "", nil),
 	} {
 		s := newScene(t)
 		s.pool("pool", "{}", "Enabled")
@@ -212,11 +212,5 @@ func TestCommandsWorkWithoutIncidentsAndWithTheFirstCRD(t *testing.T) {
 		s.says("status", warning, "No node is unhealthy")
 		s.says("why db-0", warning, "gone was ended", "Probable cause: Storage")
 		s.says("report", warning, "1 of 1 node failed")
-		for _, command := range []string{"history -o json", "why db-0 -o json", "report -o json"} {
-			s.oldColumns = false
-			want := s.run(command)
-			s.oldColumns = true
-			s.prints(command, want)
-		}
 	}
 }

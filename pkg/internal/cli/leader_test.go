@@ -24,17 +24,20 @@ func (s *scene) lease(namespace, holder string, renewed time.Duration) *coordina
 
 func TestLeader(t *testing.T) {
 	g, s := NewWithT(t), newScene(t)
-	leader := func() (*cluster.Leader, error) {
-		return (&cluster.Cluster{Client: s.client(), Now: testutil.Now}).Leader(t.Context())
+	c := &cluster.Cluster{Now: testutil.Now}
+	leader := func() *cluster.Leader {
+		c.Client = s.client()
+		return c.Leader(t.Context())
 	}
 	s.lease("kube-system", "scheduler", 0).Name = "kube-scheduler"
 	g.Expect(leader()).To(BeNil())
 	s.lease("a", "crashed", 16*time.Second)
-	g.Expect(leader()).To(And(HaveField("Live", false), HaveField("Holder", "crashed")))
+	g.Expect(leader()).To(And(HaveField("Running", false), HaveField("Holder", "crashed")))
 	lease := s.lease("b", "", 2*time.Second)
-	g.Expect(leader()).To(And(HaveField("Live", false), HaveField("Namespace", "b")))
+	g.Expect(leader()).To(And(HaveField("Running", false), HaveField("Holder", "")))
 	lease.Spec.HolderIdentity = new("pod")
-	g.Expect(leader()).To(HaveField("Live", true))
+	g.Expect(leader()).To(HaveField("Running", true))
 	s.forbid("Lease")
-	g.Expect(leader()).Error().To(MatchError(ContainSubstring("you may not list leases")))
+	g.Expect(leader()).To(BeNil())
+	g.Expect(c.Warnings).To(ConsistOf(ContainSubstring("you may not list leases")))
 }

@@ -31,14 +31,13 @@ type pauseOptions struct {
 func (a *app) pause() *cobra.Command {
 	var o pauseOptions
 	cmd := &cobra.Command{
-		Use:               "pause --reason TEXT",
-		Short:             "Stop all repair in the cluster, or in one pool, in a way that applying the NodePools cannot undo",
-		Example:           "  kubectl repair pause --reason \"network maintenance\" --for 2h\n  kubectl repair pause --reason \"bad detector\" --pool gpu",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:     "pause --reason TEXT",
+		Short:   "Stop all repair in the cluster, or in one pool, in a way that applying the NodePools cannot undo",
+		Example: "  kubectl repair pause --reason \"network maintenance\" --for 2h\n  kubectl repair pause --reason \"bad detector\" --pool gpu",
 	}
 	cmd.RunE = a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
-		switch o.reason = text.Clean(o.reason, text.Quote); {
+		o.reason = text.Clean(o.reason, text.Quote)
+		switch {
 		case o.reason == "":
 			return nil, errors.New("--reason must say why, for whoever finds the pause")
 		case cmd.Flags().Changed("for") && o.length < time.Second:
@@ -60,13 +59,12 @@ func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, e
 	}
 	if err != nil {
 		return nil, err
-	} else if name != "" && pools[name] == nil {
+	}
+	if name != "" && pools[name] == nil {
 		return nil, fmt.Errorf("there is no NodePool %q; nothing was paused", name)
 	}
 	user, err := c.User(ctx)
-	if err != nil {
-		c.Warn("the pause will not say who set it: " + err.Error())
-	}
+	c.Without(err, "the pause will not say who set it")
 	object := &v1alpha1.RepairPause{ObjectMeta: metav1.ObjectMeta{Name: lo.Ternary(name == "", "cluster", "nodepool-"+name)}}
 	if _, err := controllerutil.CreateOrUpdate(ctx, c.Client, object, func() error {
 		if earlier := nodepool.PausesOf([]v1alpha1.RepairPause{*object}, c.Now); object.ResourceVersion != "" && len(earlier) > 0 {
@@ -92,10 +90,10 @@ func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, e
 func awaitPaused(ctx context.Context, c *cluster.Cluster, names []string) error {
 	confirmed := cluster.Await(ctx, func(ctx context.Context) bool {
 		pools, err := c.Pools(ctx)
+		if err != nil {
+			return false
+		}
 		names = lo.Filter(names, func(name string, _ int) bool {
-			if err != nil {
-				return true
-			}
 			if pools[name] == nil || pools[name].Deleted {
 				return false
 			}
@@ -113,10 +111,8 @@ func awaitPaused(ctx context.Context, c *cluster.Cluster, names []string) error 
 func (a *app) resume() *cobra.Command {
 	var pool string
 	cmd := &cobra.Command{
-		Use:               "resume",
-		Short:             "Lift the cluster's pause, or one pool's, and show what fell due meanwhile",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "resume",
+		Short: "Lift the cluster's pause, or one pool's, and show what fell due meanwhile",
 		RunE: a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
 			return resume(ctx, c, bare(pool))
 		}),
@@ -140,9 +136,8 @@ func resume(ctx context.Context, c *cluster.Cluster, pool string) (answer, error
 	if pool != "" && len(lifted) == 0 && state.Pools[pool] == nil {
 		return nil, fmt.Errorf("there is no NodePool %q", pool)
 	}
-	if err := state.Incomplete(); err != nil {
-		c.Warn("what fell due cannot be told: " + err.Error())
-	} else {
+	c.Without(state.Incomplete(), "what fell due cannot be told")
+	if state.Incomplete() == nil {
 		result.Due = fellDue(ctx, c, state.World, result)
 	}
 	for _, pause := range lifted {

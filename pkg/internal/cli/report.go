@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -28,12 +29,10 @@ var failureReasons = []string{
 func (a *app) report() *cobra.Command {
 	var o filter
 	cmd := &cobra.Command{
-		Use:               "report",
-		Short:             "Sum up failures by cause, workload, image, instance type and zone",
-		Example:           "  kubectl repair report --since 24h\n  kubectl repair report --reason Interrupted",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.run(o.report),
+		Use:     "report",
+		Short:   "Sum up failures by cause, workload, image, instance type and zone",
+		Example: "  kubectl repair report --since 24h\n  kubectl repair report --reason Interrupted",
+		RunE:    a.run(o.report),
 	}
 	a.poolFlag(cmd, &o.pool)
 	cmd.Flags().StringVar(&o.since, "since", "7d", "The start of the window: a time, or how long ago")
@@ -47,7 +46,7 @@ func (o *filter) report(ctx context.Context, c *cluster.Cluster, _ []string) (an
 	if err != nil {
 		return nil, err
 	}
-	listed := lo.Async2(func() ([]*v1alpha1.NodeIncident, error) { return c.Incidents(ctx, o.pool) })
+	listed := lo.Async2(func() ([]*v1alpha1.NodeIncident, error) { return c.Incidents(ctx, o.pool, nil) })
 	state, err := c.WholeState(ctx) // without the survivors every rate would be wrong
 	if err != nil {
 		return nil, err
@@ -64,12 +63,12 @@ func (o *filter) report(ctx context.Context, c *cluster.Cluster, _ []string) (an
 	if err := c.Tolerate(err); err != nil {
 		return nil, err
 	}
-	all = slices.DeleteFunc(all, func(i *v1alpha1.NodeIncident) bool { return !overlaps(i, since, time.Time{}) })
+	all = overlapping(all, since, never)
 	byMachine := lo.GroupBy(all, func(i *v1alpha1.NodeIncident) string { return i.Spec.Machine })
 	var nodes []rates.Node
 	observe := func(key string, m view.Machine, reason v1alpha1.TerminationReason, last *v1alpha1.ProbableCause) {
 		causes := append(lo.Map(byMachine[key], func(i *v1alpha1.NodeIncident, _ int) *v1alpha1.ProbableCause { return i.Spec.ProbableCause }), last)
-		if m.ProviderID != "" && m.NodeClaim != "" && (o.pool == "" || m.NodePool == o.pool) {
+		if m.ProviderID != "" && m.NodeClaim != "" && m.NodePool == cmp.Or(o.pool, m.NodePool) {
 			nodes = append(nodes, rates.Node{
 				Image: m.ImageID, InstanceType: m.InstanceType, Zone: m.Zone, Failed: slices.Contains(failures, reason), Causes: knownClasses(causes),
 			})
@@ -77,7 +76,8 @@ func (o *filter) report(ctx context.Context, c *cluster.Cluster, _ []string) (an
 	}
 	recorded := map[string]bool{}
 	for _, r := range records {
-		if recorded[r.Name] = true; !r.Spec.Time.Time.Before(since) {
+		recorded[r.Name] = true
+		if !r.Spec.Time.Time.Before(since) {
 			observe(r.Name, view.Recorded(r), r.Spec.Reason, r.Spec.ProbableCause)
 		}
 	}

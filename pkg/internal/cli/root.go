@@ -11,8 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
@@ -24,7 +26,7 @@ var formats = []string{"json", "yaml", "wide"}
 
 // app is what the commands share.
 type app struct {
-	connect func() (cluster.Client, error)
+	connect func() (client.Client, error)
 	// namespace returns that of the kubeconfig's context.
 	namespace func() string
 	now       func() time.Time
@@ -42,7 +44,7 @@ func New(version string) *cobra.Command {
 		name, _, _ := flags.ToRawKubeConfigLoader().Namespace() // connect reports a bad kubeconfig
 		return name
 	}
-	root := (&app{now: time.Now, namespace: namespace, connect: func() (cluster.Client, error) {
+	root := (&app{now: time.Now, namespace: namespace, connect: func() (client.Client, error) {
 		config, err := flags.ToRESTConfig()
 		if err != nil {
 			return nil, err
@@ -65,6 +67,12 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().StringVarP(&a.output, "output", "o", "", "Output format: "+strings.Join(formats, ", "))
 	completeFlag(root, "output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(a.status(), a.why(), a.incidents(), a.history(), a.report(), a.plan(), a.request(), a.retry(), a.pause(), a.resume(), a.check())
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	for _, cmd := range root.Commands() {
+		if cmd.Args == nil {
+			cmd.Args = cobra.NoArgs
+		}
+	}
 	return root
 }
 
@@ -84,7 +92,7 @@ func (a *app) run(ask func(ctx context.Context, c *cluster.Cluster, args []strin
 		if err == nil {
 			result, err = ask(cmd.Context(), c, args)
 		}
-		for _, warning := range c.Warnings {
+		for _, warning := range lo.Uniq(c.Warnings) {
 			cmd.PrintErrln("Warning:", warning)
 		}
 		if err != nil {

@@ -29,7 +29,6 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
@@ -42,10 +41,8 @@ type scene struct {
 	objects []client.Object
 	// refused fails the lists of a kind.
 	refused map[string]error
-	// oldColumns serves the tables of the first release.
-	oldColumns bool
-	stdin      string
-	patches    []string
+	stdin   string
+	patches []string
 }
 
 func newScene(tb testing.TB) *scene { return &scene{TB: tb, refused: map[string]error{}} }
@@ -95,7 +92,7 @@ func (s *scene) event(kind string, about client.Object, reason, message string, 
 	})
 }
 
-func (s *scene) client() cluster.Client {
+func (s *scene) client() client.WithWatch {
 	kinds := runtime.NewScheme()
 	lo.Must0(errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)))
 	kinds.AddKnownTypes(nodepool.Kind.GroupVersion(), &v1.NodeClaim{}, &v1.NodeClaimList{})
@@ -111,7 +108,7 @@ func (s *scene) client() cluster.Client {
 	} {
 		b.WithIndex(&corev1.Event{}, field, func(o client.Object) []string { return []string{value(o.(*corev1.Event))} })
 	}
-	return tables{scene: s, Client: b.WithInterceptorFuncs(interceptor.Funcs{
+	return b.WithInterceptorFuncs(interceptor.Funcs{
 		List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
 			if err := s.refused[strings.TrimSuffix(lo.Must(c.GroupVersionKindFor(list)).Kind, "List")]; err != nil {
 				return err
@@ -123,11 +120,11 @@ func (s *scene) client() cluster.Client {
 			s.patches = append(s.patches, o.GetName()+" "+string(data))
 			return json.Unmarshal(data, o)
 		},
-	}).Build()}
+	}).Build()
 }
 
-func (s *scene) runOn(c cluster.Client, args ...string) (stdout, stderr string, err error) {
-	root := (&app{now: func() time.Time { return testutil.Now }, namespace: func() string { return "default" }, connect: func() (cluster.Client, error) { return c, nil }}).root()
+func (s *scene) runOn(c client.Client, args ...string) (stdout, stderr string, err error) {
+	root := (&app{now: func() time.Time { return testutil.Now }, namespace: func() string { return "default" }, connect: func() (client.Client, error) { return c, nil }}).root()
 	var out, errOut strings.Builder
 	if slices.Contains(args, "-") { // kubectl's reader takes the process's own
 		path := filepath.Join(s.TempDir(), "stdin")

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/manifest"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/mistakes"
@@ -19,20 +20,15 @@ import (
 func (a *app) status() *cobra.Command {
 	var pool string
 	cmd := &cobra.Command{
-		Use:               "status",
-		Short:             "Show each pool's repair state, and what happens next to each node that is not well",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "status",
+		Short: "Show each pool's repair state, and what happens next to each node that is not well",
 		RunE: a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
-			status, err := statusOf(ctx, c)
-			if err == nil {
-				status = status.Under(controllerOf(ctx, c))
-				status.Recovering, err = recovering(ctx, c, pool)
-			}
-			if status.Pauses = c.Pauses; err != nil || pool == "" {
+			status, err := statusOf(ctx, c, pool)
+			if err != nil || pool == "" {
 				return status, err
 			}
-			if status = status.Only(pool); len(status.Pools) == 0 {
+			status = status.Only(pool)
+			if len(status.Pools) == 0 {
 				return nil, fmt.Errorf("there is no NodePool %q", pool)
 			}
 			return status, nil
@@ -47,51 +43,43 @@ func (a *app) poolFlag(cmd *cobra.Command, pool *string) {
 	completeFlag(cmd, "pool", a.complete(poolNames))
 }
 
-func statusOf(ctx context.Context, c *cluster.Cluster) (view.Status, error) {
+func statusOf(ctx context.Context, c *cluster.Cluster, pool string) (view.Status, error) {
 	state, err := c.State(ctx)
-	switch {
-	case err != nil:
-		return view.Status{}, err
-	case state.NoPools != nil:
-		return view.Status{}, state.NoPools
-	case state.NoMachines != nil:
-		return view.PoolsOnly(state.Pools, c.Now).WithStranded(c.Stranded(ctx, state.Pools)), c.Tolerate(state.NoMachines)
-	}
-	return view.NewStatus(state.World, c.Decide(ctx, state.World), c.Now).WithStranded(c.Stranded(ctx, state.Pools)), nil
-}
-
-// controllerOf returns nil if nothing is known of the controller.
-func controllerOf(ctx context.Context, c *cluster.Cluster) *view.Controller {
-	leader, err := c.Leader(ctx)
 	if err != nil {
-		c.Warn(err.Error() + "; whether the controller is running is not known")
+		return view.Status{}, err
 	}
-	if leader == nil {
-		return nil
+	if state.NoPools != nil {
+		return view.Status{}, state.NoPools
 	}
-	return &view.Controller{Running: leader.Live, Leader: leader.Holder, RenewedAt: leader.RenewedAt}
+	c.Without(state.NoMachines, "only the pools are shown")
+	status := view.PoolsOnly(state.Pools, c.Now)
+	if state.NoMachines == nil {
+		status = view.NewStatus(state.World, c.Decide(ctx, state.World), c.Now)
+	}
+	open, err := c.Incidents(ctx, pool, map[string]string{v1alpha1.OpenLabelKey: "true"})
+	status.Pauses, status.Recovering = c.Pauses, view.RecoveringOf(view.IncidentsOf(open, c.Now))
+	return status.WithStranded(c.Stranded(ctx, state.Pools)).Under(c.Leader(ctx)), c.Tolerate(err)
 }
 
 func (a *app) plan() *cobra.Command {
 	var paths []string
 	var recursive bool
 	cmd := &cobra.Command{
-		Use:               "plan -f FILE",
-		Short:             "Show what the NodePools in a file would do to the cluster now, and change nothing",
-		Example:           "  kubectl repair plan -f nodepool.yaml\n  kustomize build . | kubectl repair plan -f -",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:     "plan -f FILE",
+		Short:   "Show what the NodePools in a file would do to the cluster now, and change nothing",
+		Example: "  kubectl repair plan -f nodepool.yaml\n  kustomize build . | kubectl repair plan -f -",
 	}
 	cmd.RunE = a.run(func(ctx context.Context, c *cluster.Cluster, _ []string) (answer, error) {
 		objects, err := manifest.Read(paths, recursive, c.Warn)
 		if err != nil {
 			return nil, err
-		} else if len(objects) == 0 {
+		}
+		if len(objects) == 0 {
 			return nil, errors.New("the input has no NodePool")
 		}
 		return planOf(ctx, c, objects)
 	})
-	cmd.Flags().StringSliceVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, a URL, or - for standard input; may be repeated")
+	cmd.Flags().StringSliceVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, or - for standard input; may be repeated")
 	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "Also read the directories within a directory")
 	lo.Must0(cmd.MarkFlagRequired("filename"))
 	lo.Must0(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))
@@ -119,7 +107,7 @@ func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Uns
 			change.From = view.ModeOf(live)
 			pool = pool.WithState(live.State)
 		}
-		result.Findings = append(result.Findings, view.Findings(mistakes.In(pool, nodesOf(state)))...)
+		result.Findings = append(result.Findings, view.Findings(mistakes.In(pool, cluster.Nodes(state.World)))...)
 		pool.Pause = c.Pauses.Of(pool.Name)
 		state.Pools[pool.Name], result.Changes = pool, append(result.Changes, change)
 	}

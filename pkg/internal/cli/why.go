@@ -47,14 +47,12 @@ type archive struct {
 }
 
 func archiveOf(ctx context.Context, c *cluster.Cluster) (archive, error) {
-	listed := lo.Async2(func() ([]*v1alpha1.NodeIncident, error) { return c.Incidents(ctx, "") })
+	listed := lo.Async2(func() ([]*v1alpha1.NodeIncident, error) { return c.Incidents(ctx, "", nil) })
 	state, err := c.State(ctx)
 	if err != nil {
 		return archive{}, err
 	}
-	if err := state.Incomplete(); err != nil {
-		c.Warn(err.Error() + "; what happens next is not known")
-	}
+	c.Without(state.Incomplete(), "what happens next is not known")
 	// After the machines, so that one which goes in between is found here.
 	records, recordsErr := c.Records(ctx, "")
 	incidents, incidentsErr := (<-listed).Unpack()
@@ -68,47 +66,30 @@ func storyOf(ctx context.Context, c *cluster.Cluster, q question) (answer, error
 	}
 	name := bare(q.name)
 	subjects, foreign := known.named(name), unmanaged(name, known.State)
-	switch {
-	case len(subjects) == 0 && foreign != nil:
+	if len(subjects) == 0 && foreign != nil {
 		return nil, foreign
-	case len(subjects) == 0:
-		return workloadStory(ctx, c, known, q)
-	case foreign != nil:
-		c.Warn(foreign.Error() + "; this is the last recorded machine of that name")
 	}
-	story, err := tell(ctx, c, known.State, subjects[0])
+	if len(subjects) == 0 {
+		return workloadStory(ctx, c, known, q)
+	}
+	c.Without(foreign, "this is the last recorded machine of that name")
+	story := tell(ctx, c, known.State, subjects[0])
 	story.Older = lo.Map(subjects[1:], func(s view.Subject, _ int) view.Machine { return s.Identity() })
-	return story, err
+	return story, nil
 }
 
 // tell reads the rest of what is known of one machine.
-func tell(ctx context.Context, c *cluster.Cluster, state *cluster.State, subject view.Subject) (story view.Story, err error) {
-	if subject.Record != nil {
-		err = c.Fill(ctx, subject.Record)
-	}
-	if subject.Incident != nil && err == nil {
-		err = c.Fill(ctx, subject.Incident)
-	}
-	if err != nil {
-		return story, err
-	}
-	story = view.NewStory(subject, c.Now)
-	if m := subject.Machine; m != nil && m.Node != nil && subject.Record == nil {
-		if story.Pods, err = c.Workload(ctx, m.Node.Name); c.Tolerate(err) != nil {
-			return story, err
-		}
+func tell(ctx context.Context, c *cluster.Cluster, state *cluster.State, subject view.Subject) view.Story {
+	story := view.NewStory(subject, c.Now)
+	if node := lo.FromPtr(subject.Machine).Node; node != nil && subject.Record == nil {
+		story.Pods = c.Workload(ctx, node.Name)
 		story.PodCount = len(story.Pods)
 	}
 	if subject.Machine != nil && state.Incomplete() == nil {
 		story.Next = outlook(ctx, c, state.World, story.NodeClaim)
 	}
-	claimEvents, err := c.Events(ctx, "NodeClaim", story.NodeClaim)
-	if err != nil {
-		return story, err
-	}
-	nodeEvents, err := c.Events(ctx, "Node", story.Node)
-	story.Timeline = view.Timeline(subject, slices.Concat(claimEvents, nodeEvents))
-	return story, err
+	story.Timeline = view.Timeline(subject, slices.Concat(c.Events(ctx, "NodeClaim", story.NodeClaim), c.Events(ctx, "Node", story.Node)))
+	return story
 }
 
 // named returns the live machines of that name and then the ended ones, each newest first.
@@ -122,7 +103,8 @@ func (a archive) named(name string) []view.Subject {
 	for _, i := range a.incidents {
 		if name == i.Name {
 			return []view.Subject{a.subject(i.Spec.Machine, i)}
-		} else if cluster.Matches(name, i.Spec.Node, i.Spec.NodeClaim, i.Spec.ProviderID) {
+		}
+		if cluster.Matches(name, i.Spec.Node, i.Spec.NodeClaim, i.Spec.ProviderID) {
 			keys = append(keys, i.Spec.Machine)
 		}
 	}
@@ -132,7 +114,7 @@ func (a archive) named(name string) []view.Subject {
 // subject gathers what is known of the machine whose record has that name. Its latest incident is told, unless one is given.
 func (a archive) subject(key string, incident *v1alpha1.NodeIncident) view.Subject {
 	own := lo.Filter(a.incidents, func(i *v1alpha1.NodeIncident, _ int) bool { return i.Spec.Machine == key })
-	s := view.Subject{Incident: cmp.Or(incident, lo.FirstOrEmpty(own))}
+	s := view.Subject{Key: key, Incident: cmp.Or(incident, lo.FirstOrEmpty(own))}
 	s.Others = lo.Without(own, s.Incident)
 	s.Record, _ = lo.Find(a.records, func(r *v1alpha1.NodeTermination) bool { return r.Name == key })
 	if m, ok := lo.Find(a.Machines, func(m machine.Machine) bool { return record.Name(m.Claim) == key }); ok {
@@ -155,5 +137,5 @@ func outlook(ctx context.Context, c *cluster.Cluster, world decide.World, claim 
 	if !found {
 		return nil
 	}
-	return new(node.Under(controllerOf(ctx, c), c.Now))
+	return new(node.Under(c.Leader(ctx), c.Now))
 }

@@ -40,8 +40,13 @@ func (q question) readings() []target {
 }
 
 func (t target) matches(w v1alpha1.Workload) bool {
-	return (t.namespace == "" || t.namespace == w.Namespace) &&
-		(t.kind == "pod" && slices.Contains(w.Pods, t.name) || t.name == w.Name && (t.kind == "" || strings.EqualFold(t.kind, w.Kind)))
+	if cmp.Or(t.namespace, w.Namespace) != w.Namespace {
+		return false
+	}
+	if t.kind == "pod" && slices.Contains(w.Pods, t.name) {
+		return true
+	}
+	return t.name == w.Name && strings.EqualFold(cmp.Or(t.kind, w.Kind), w.Kind)
 }
 
 // mention is a record that names the target.
@@ -60,15 +65,18 @@ func (a archive) mentions(t target) []mention {
 	told := map[string]bool{}
 	for _, i := range a.incidents {
 		for _, w := range i.Spec.Workloads {
-			if t.matches(w) {
-				all = append(all, mention{view.OwnerOf(w), i.Spec.Machine, i, i.Spec.BeganAt.Time, !w.DownAt.IsZero()})
-				told[i.Spec.Machine] = told[i.Spec.Machine] || !w.DownAt.IsZero() && view.Fatal(i.Spec.Outcome)
+			if !t.matches(w) {
+				continue
+			}
+			all = append(all, mention{view.OwnerOf(w), i.Spec.Machine, i, i.Spec.BeganAt.Time, !w.DownAt.IsZero()})
+			if !w.DownAt.IsZero() && view.Fatal(i.Spec.Outcome) {
+				told[i.Spec.Machine] = true
 			}
 		}
 	}
 	for _, r := range lo.Ternary(t.kind == "pod", a.records, nil) {
 		for _, pod := range r.Spec.Pods {
-			if namespace, name, _ := strings.Cut(pod, "/"); name == t.name && (t.namespace == "" || t.namespace == namespace) && !told[r.Name] {
+			if namespace, name, _ := strings.Cut(pod, "/"); name == t.name && cmp.Or(t.namespace, namespace) == namespace && !told[r.Name] {
 				all = append(all, mention{view.OwnerOf(v1alpha1.Workload{Kind: "Pod", Namespace: namespace, Name: name}), r.Name, nil, r.Spec.Time.Time, true})
 			}
 		}
@@ -83,13 +91,10 @@ func workloadStory(ctx context.Context, c *cluster.Cluster, known archive, q que
 		found := known.mentions(t)
 		if t.kind == "pod" && t.name != "" && !slices.ContainsFunc(found, in(cmp.Or(t.namespace, q.home))) {
 			// A pod that took the place of a lost one is on no record, but its owner is.
-			pod, err := c.Pod(ctx, cmp.Or(t.namespace, q.home), t.name)
-			if err != nil {
-				return nil, err
-			}
-			if pod != nil {
+			if pod := c.Pod(ctx, cmp.Or(t.namespace, q.home), t.name); pod != nil {
 				owner := machine.OwnerOf(pod)
-				if found = known.mentions(target{owner.Kind, owner.Namespace, owner.Name}); len(found) == 0 {
+				found = known.mentions(target{owner.Kind, owner.Namespace, owner.Name})
+				if len(found) == 0 {
 					return hostStory(ctx, c, known, pod.Namespace+"/"+pod.Name, pod.Spec.NodeName)
 				}
 			}
@@ -101,7 +106,7 @@ func workloadStory(ctx context.Context, c *cluster.Cluster, known archive, q que
 		case len(namespaces) > 1:
 			return nil, fmt.Errorf("%q is in the namespaces %s; choose one with --namespace", q.name, text.List(namespaces))
 		case len(namespaces) == 1:
-			return mentionedStory(ctx, c, known, found)
+			return mentionedStory(ctx, c, known, found), nil
 		}
 	}
 	return nil, fmt.Errorf("found no machine and no record named %q; give %s, or a pod or a workload that was on a node that failed", q.name, machineNames)
@@ -111,13 +116,13 @@ func in(namespace string) func(mention) bool {
 	return func(m mention) bool { return m.owner.Namespace == namespace }
 }
 
-func mentionedStory(ctx context.Context, c *cluster.Cluster, known archive, found []mention) (answer, error) {
+func mentionedStory(ctx context.Context, c *cluster.Cluster, known archive, found []mention) view.Story {
 	chosen := lo.FindOrElse(found, found[0], func(m mention) bool { return m.lost })
 	subject := known.subject(chosen.machine, chosen.incident)
 	subject.Others = lo.Without(lo.UniqMap(found, func(m mention, _ int) *v1alpha1.NodeIncident { return m.incident }), nil, subject.Incident)
-	story, err := tell(ctx, c, known.State, subject)
+	story := tell(ctx, c, known.State, subject)
 	story.Workload = &chosen.owner
-	return story, err
+	return story
 }
 
 // hostStory answers for a pod that no failure has touched.
@@ -126,5 +131,5 @@ func hostStory(ctx context.Context, c *cluster.Cluster, known archive, pod, node
 		return nil, fmt.Errorf("no record names the pod %s or its owner, and it is on no node of Karpenter's", pod)
 	}
 	c.Warn(fmt.Sprintf("no record names the pod %s or its owner; this is the node that it is on", pod))
-	return tell(ctx, c, known.State, known.named(node)[0])
+	return tell(ctx, c, known.State, known.named(node)[0]), nil
 }

@@ -5,21 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/samber/lo"
-	appsv1 "k8s.io/api/apps/v1"
-	authenticationv1 "k8s.io/api/authentication/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -31,41 +26,28 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// Connect returns a client that knows its few kinds in advance, and so spends no round trips on discovery.
-func Connect(config *rest.Config) (Client, error) {
+// clusterScoped lists the kinds of Kubernetes' own that we use and that have no namespace. None of Karpenter's has one.
+var clusterScoped = []string{"Node", "PersistentVolume", "VolumeAttachment", "SelfSubjectReview"}
+
+// Connect returns a client that knows every kind in advance, and so spends no round trips on discovery.
+func Connect(config *rest.Config) (client.Client, error) {
 	// Upstream registers its own kinds in this scheme.
 	if err := v1alpha1.AddToScheme(scheme.Scheme); err != nil {
 		return nil, err
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
-	for _, kind := range []schema.GroupVersionKind{
-		nodepool.Kind, nodepool.Kind.GroupVersion().WithKind("NodeClaim"), v1alpha1.GroupVersion.WithKind("NodeTermination"),
-		v1alpha1.GroupVersion.WithKind("NodeIncident"), corev1.SchemeGroupVersion.WithKind("Node"), storagev1.SchemeGroupVersion.WithKind("VolumeAttachment"),
-		corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
-	} {
-		mapper.Add(kind, meta.RESTScopeRoot)
+	for kind := range scheme.Scheme.AllKnownTypes() {
+		scope := meta.RESTScopeNamespace
+		if strings.HasSuffix(kind.Group, nodepool.Kind.Group) || slices.Contains(clusterScoped, kind.Kind) {
+			scope = meta.RESTScopeRoot
+		}
+		mapper.Add(kind, scope)
 	}
-	mapper.Add(v1alpha1.GroupVersion.WithKind("RepairPause"), meta.RESTScopeRoot)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("RepairState"), meta.RESTScopeRoot)
-	mapper.Add(policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), meta.RESTScopeNamespace)
-	mapper.Add(appsv1.SchemeGroupVersion.WithKind("StatefulSet"), meta.RESTScopeNamespace)
 	mapper.Add(crdKind, meta.RESTScopeRoot)
-	mapper.Add(authenticationv1.SchemeGroupVersion.WithKind("SelfSubjectReview"), meta.RESTScopeRoot)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
-	mapper.Add(coordinationv1.SchemeGroupVersion.WithKind("Lease"), meta.RESTScopeNamespace)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), meta.RESTScopeNamespace)
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 	config.WarningHandler = rest.NoWarnings{}
-	config.NegotiatedSerializer = scheme.Codecs.WithoutConversion()
-	raw, err := rest.UnversionedRESTClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	config.NegotiatedSerializer = nil
-	typed, err := client.New(config, client.Options{Mapper: mapper})
-	return connection{typed, raw}, err
+	return client.New(config, client.Options{Mapper: mapper})
 }
 
 // Unavailable is a resource that is not installed, or that the user may not read. Other errors end a command.
@@ -80,10 +62,8 @@ func listError(resource string, err error) error {
 		return nil
 	case apierrors.IsForbidden(err):
 		return &Unavailable{fmt.Sprintf("you may not list %s; ask for get and list on it", resource)}
-	case apierrors.IsNotFound(err) && resource == terminations:
-		return &Unavailable{"the NodeTermination CRD is not installed, so ended nodes are not recorded; apply karpenter-repair's install.yaml"}
-	case apierrors.IsNotFound(err) && resource == incidents:
-		return &Unavailable{"the NodeIncident CRD is not installed, so causes and downtime are not recorded; apply karpenter-repair's install.yaml"}
+	case apierrors.IsNotFound(err) && strings.HasSuffix(resource, v1alpha1.Group):
+		return &Unavailable{fmt.Sprintf("the %s CRD is not installed; apply karpenter-repair's install.yaml", resource)}
 	case apierrors.IsNotFound(err):
 		return &Unavailable{fmt.Sprintf("this cluster has no %s; check the context, and that Karpenter is installed", resource)}
 	}
@@ -92,7 +72,7 @@ func listError(resource string, err error) error {
 
 // Cluster is one command's connection. It is not safe for concurrent use.
 type Cluster struct {
-	Client Client
+	Client client.Client
 	// Now is the one instant that the whole command speaks of.
 	Now time.Time
 	// Pauses are those that were in force when the pools were last read.
@@ -101,9 +81,9 @@ type Cluster struct {
 	Warnings []string
 }
 
-// Warn adds a warning, once.
+// Warn adds a warning.
 func (c *Cluster) Warn(message string) {
-	c.Warnings = lo.Uniq(append(c.Warnings, text.Clean(message, text.Message)))
+	c.Warnings = append(c.Warnings, text.Clean(message, text.Message))
 }
 
 // Tolerate turns an Unavailable into a warning, and returns any other error.
@@ -115,15 +95,26 @@ func (c *Cluster) Tolerate(err error) error {
 	return err
 }
 
+// Without warns of what follows from a failure to read something that the command can do without. It passes over nil.
+func (c *Cluster) Without(err error, consequence string) {
+	if err != nil {
+		c.Warn(err.Error() + "; " + consequence)
+	}
+}
+
+func (c *Cluster) list(ctx context.Context, resource string, into client.ObjectList, options ...client.ListOption) error {
+	return listError(resource, c.Client.List(ctx, into, options...))
+}
+
 // Events lists the events of every cluster-scoped object that has had that name.
-func (c *Cluster) Events(ctx context.Context, kind, name string) ([]corev1.Event, error) {
+func (c *Cluster) Events(ctx context.Context, kind, name string) []corev1.Event {
 	if name == "" {
-		return nil, nil
+		return nil
 	}
 	fields := client.MatchingFields{"involvedObject.kind": kind, "involvedObject.name": name}
 	var list corev1.EventList
-	err := c.Client.List(ctx, &list, client.InNamespace(metav1.NamespaceDefault), fields)
-	return list.Items, c.Tolerate(listError("events", err))
+	c.Without(c.list(ctx, "events", &list, client.InNamespace(metav1.NamespaceDefault), fields), "the timeline has none")
+	return list.Items
 }
 
 // FirstSeen returns when an event first happened. Its timestamps are whole seconds, but client-go ends its name with
@@ -138,17 +129,18 @@ func FirstSeen(e *corev1.Event) time.Time {
 }
 
 // Workload names a node's pods, as its record would.
-func (c *Cluster) Workload(ctx context.Context, node string) ([]string, error) {
+func (c *Cluster) Workload(ctx context.Context, node string) []string {
 	pods, err := lookup.Pods(ctx, c.Client, node)
-	return record.Workload(pods), listError("pods", err)
+	c.Without(listError("pods", err), "the node's are not shown")
+	return record.Workload(pods)
 }
 
-// Pod returns nil if there is none of that name, or if the user may not look.
-func (c *Cluster) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
+// Pod returns nil if there is none of that name, or if it cannot be read.
+func (c *Cluster) Pod(ctx context.Context, namespace, name string) *corev1.Pod {
 	if len(rest.IsValidPathSegmentName(namespace)) > 0 {
-		return nil, nil
+		return nil
 	}
 	var list corev1.PodList
-	err := c.Client.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{"metadata.name": name})
-	return lo.FirstOrEmpty(lo.ToSlicePtr(list.Items)), c.Tolerate(listError("pods", err))
+	c.Without(c.list(ctx, "pods", &list, client.InNamespace(namespace), client.MatchingFields{"metadata.name": name}), "only the records are searched")
+	return lo.FirstOrEmpty(lo.ToSlicePtr(list.Items))
 }

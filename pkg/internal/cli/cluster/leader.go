@@ -16,27 +16,29 @@ const LeaseName = "karpenter-leader-election"
 
 // Leader is what the controller's Lease says. Stock's controller holds the same one.
 type Leader struct {
-	Namespace string
+	// Running is set while the Lease is held and has not run out.
+	Running bool `json:"running"`
 	// Holder is empty once the last leader has stepped down.
-	Holder    string
-	RenewedAt time.Time
-	// Live is set while the Lease is held and has not run out.
-	Live bool
+	Holder    string    `json:"leader,omitempty"`
+	RenewedAt time.Time `json:"renewedAt"`
 }
 
-// Leader reads the Lease, in whichever namespace it was last renewed. It returns nil if there is none: no controller
-// has ever led, or leader election is off.
-func (c *Cluster) Leader(ctx context.Context) (*Leader, error) {
+// Down is false of nil, as then nothing is known.
+func (l *Leader) Down() bool { return l != nil && !l.Running }
+
+// Leader reads the Lease, in whichever namespace it was last renewed. It returns nil if it cannot, or if there is none: no
+// controller has ever led, or leader election is off.
+func (c *Cluster) Leader(ctx context.Context) *Leader {
 	var list coordinationv1.LeaseList
-	if err := c.Client.List(ctx, &list, client.MatchingFields{"metadata.name": LeaseName}); err != nil || len(list.Items) == 0 {
-		return nil, listError("leases.coordination.k8s.io", err)
+	c.Without(c.list(ctx, "leases.coordination.k8s.io", &list, client.MatchingFields{"metadata.name": LeaseName}), "whether the controller is running is not known")
+	if len(list.Items) == 0 {
+		return nil
 	}
 	renewedAt := func(l coordinationv1.Lease) time.Time {
 		return lo.CoalesceOrEmpty(lo.FromPtr(l.Spec.RenewTime).Time, l.CreationTimestamp.Time)
 	}
 	lease := lo.LatestBy(list.Items, renewedAt)
-	leader := &Leader{Namespace: lease.Namespace, Holder: text.Clean(lo.FromPtr(lease.Spec.HolderIdentity), text.Quote), RenewedAt: renewedAt(lease)}
-	lasts := time.Duration(lo.FromPtr(lease.Spec.LeaseDurationSeconds)) * time.Second
-	leader.Live = leader.Holder != "" && leader.RenewedAt.Add(lasts).After(c.Now)
-	return leader, nil
+	holder := text.Clean(lo.FromPtr(lease.Spec.HolderIdentity), text.Quote)
+	expires := renewedAt(lease).Add(time.Duration(lo.FromPtr(lease.Spec.LeaseDurationSeconds)) * time.Second)
+	return &Leader{Running: holder != "" && expires.After(c.Now), Holder: holder, RenewedAt: renewedAt(lease).UTC().Truncate(time.Second)}
 }

@@ -15,6 +15,11 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
+// Nodes lists every Node, Karpenter's or not.
+func Nodes(world decide.World) []*corev1.Node {
+	return slices.Concat(world.OtherNodes, lo.FilterMap(world.Machines, func(m machine.Machine, _ int) (*corev1.Node, bool) { return m.Node, m.Node != nil }))
+}
+
 // storage is a machine.Storage that lists each kind once, when it is first asked.
 type storage struct {
 	nodes   []*corev1.Node
@@ -23,16 +28,12 @@ type storage struct {
 }
 
 func (c *Cluster) storage(ctx context.Context, world decide.World) storage {
-	list := func(resource string, into client.ObjectList) {
-		if err := listError(resource, c.Client.List(ctx, into)); err != nil {
-			c.Warn(err.Error() + "; a node that is held for its local volumes is not shown as held")
-		}
-	}
+	const consequence = "a node that is held for its local volumes is not shown as held"
 	return storage{
-		nodes: slices.Concat(world.OtherNodes, lo.FilterMap(world.Machines, func(m machine.Machine, _ int) (*corev1.Node, bool) { return m.Node, m.Node != nil })),
+		nodes: Nodes(world),
 		volumes: sync.OnceValue(func() map[string][]*corev1.PersistentVolume {
 			var all corev1.PersistentVolumeList
-			list("persistentvolumes", &all)
+			c.Without(c.list(ctx, "persistentvolumes", &all), consequence)
 			pinned := map[string][]*corev1.PersistentVolume{}
 			for _, volume := range lo.ToSlicePtr(all.Items) {
 				for _, pin := range machine.Pins(volume) {
@@ -43,7 +44,7 @@ func (c *Cluster) storage(ctx context.Context, world decide.World) storage {
 		}),
 		claims: sync.OnceValue(func() map[client.ObjectKey]*corev1.PersistentVolumeClaim {
 			var all corev1.PersistentVolumeClaimList
-			list("persistentvolumeclaims", &all)
+			c.Without(c.list(ctx, "persistentvolumeclaims", &all), consequence)
 			return lo.KeyBy(lo.ToSlicePtr(all.Items), func(claim *corev1.PersistentVolumeClaim) client.ObjectKey { return client.ObjectKeyFromObject(claim) })
 		}),
 	}
@@ -65,8 +66,8 @@ func (c *Cluster) Stranded(ctx context.Context, pools map[string]*nodepool.Pool)
 		return nil
 	}
 	var claims corev1.PersistentVolumeClaimList
-	if err := listError("persistentvolumeclaims", c.Client.List(ctx, &claims)); err != nil {
-		c.Warn(err.Error() + "; a claim that is shown as stranded may have been made anew since")
+	if err := c.list(ctx, "persistentvolumeclaims", &claims); err != nil {
+		c.Without(err, "a claim that is shown as stranded may have been made anew since")
 		return stored
 	}
 	return lo.Filter(stored, func(s machine.Stranded, _ int) bool {

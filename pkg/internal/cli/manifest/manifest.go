@@ -4,6 +4,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,89 +21,88 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
-
-const maxNotes = 50
 
 // reader gathers the NodePools, and what there is to say of the input.
 type reader struct {
-	pools          []*unstructured.Unstructured
-	notes, skipped []string
+	pools []*unstructured.Unstructured
+	// size is that of all the sources so far, with their aliases expanded.
+	size                       int
+	skipped, repeated, unknown []string
+	note                       func(string)
 }
 
-func (r *reader) note(message string) { r.notes = append(r.notes, message) }
-
-// Read takes what `kubectl apply -f` takes. note is told what was skipped, or may not mean what its author thinks.
+// Read takes the files that `kubectl apply -f` takes. note is told what was skipped, or may not mean what its author thinks.
 func Read(paths []string, recursive bool, note func(string)) ([]*unstructured.Unstructured, error) {
-	var r reader
-	err := r.read(paths, recursive)
-	name := (*unstructured.Unstructured).GetName
-	for _, twice := range lo.FindDuplicatesBy(r.pools, name) {
-		r.note(fmt.Sprintf("NodePool %s is given more than once, and the last is used", name(twice)))
-	}
-	notes := slices.Concat(r.notes, r.skipped)
-	if len(notes) > maxNotes {
-		notes = append(notes[:maxNotes], fmt.Sprintf("left out %d more notes on the input", len(notes)-maxNotes))
-	}
-	for _, message := range notes {
-		note(message)
-	}
+	r := reader{note: note}
+	sources, err := lo.FlatMapErr(paths, func(path string, _ int) ([]string, error) { return expand(path, recursive) })
 	if err != nil {
 		return nil, err
 	}
+	for _, source := range sources {
+		if err := r.read(source); err != nil {
+			return nil, fmt.Errorf("%s: %w", lo.Ternary(source == stdin, "standard input", source), err)
+		}
+	}
+	name := (*unstructured.Unstructured).GetName
+	r.list("NodePool %s is given more than once, and the last is used", lo.FindDuplicates(lo.Map(r.pools, func(p *unstructured.Unstructured, _ int) string { return name(p) })))
+	r.list("the input repeats a key, and the last value is used: %s", r.repeated)
+	r.list("ignored the unknown field %s", r.unknown)
+	r.list("skipped %s: only Karpenter's NodePools are read", r.skipped)
 	last := lo.KeyBy(r.pools, name)
 	return slices.DeleteFunc(r.pools, func(pool *unstructured.Unstructured) bool { return last[name(pool)] != pool }), nil
 }
 
-func (r *reader) read(paths []string, recursive bool) error {
-	documents := splitter{note: r.note}
-	for _, path := range paths {
-		sources, err := expand(path, recursive)
-		if err != nil {
-			return err
-		}
-		for _, source := range sources {
-			if err := documents.split(source, r.add); err != nil {
-				return fmt.Errorf("%s: %w", nameOf(source), err)
-			}
-		}
+// list makes one note for all of a kind, so that no kind crowds out another.
+func (r *reader) list(format string, items []string) {
+	if len(items) > 0 {
+		r.note(fmt.Sprintf(format, text.List(lo.Uniq(items))))
 	}
-	return nil
 }
 
-// add takes the NodePools of a JSON document, which may be a List.
-func (r *reader) add(document []byte) error {
-	infos, err := resource.NewLocalBuilder().Unstructured().Stream(bytes.NewReader(document), "a document").Flatten().Do().Infos()
+func (r *reader) read(source string) error {
+	data, err := load(source)
 	if err != nil {
 		return err
 	}
-	for _, info := range infos {
-		object := info.Object.(*unstructured.Unstructured)
-		switch kind := object.GroupVersionKind(); {
-		case kind.Kind != nodepool.Kind.Kind || kind.Group != "" && kind.Group != nodepool.Kind.Group:
-			r.skipped = append(r.skipped, fmt.Sprintf("skipped %s %s, which is not a Karpenter NodePool", kind.Kind, info.Name))
-		case len(validation.IsDNS1123Subdomain(info.Name)) > 0:
-			return fmt.Errorf("a NodePool needs a metadata.name of up to 253 lowercase letters, digits, dashes and dots, not %s", describeValue(info.Name))
-		default:
-			if err := admit(object, r.note); err != nil {
-				return fmt.Errorf("NodePool %s: %w", info.Name, err)
-			}
-			r.pools = append(r.pools, object)
-		}
+	if err := r.check(data); err != nil {
+		return err
 	}
+	return resource.NewLocalBuilder().Unstructured().Stream(bytes.NewReader(data), "a document").Flatten().Do().Visit(r.add)
+}
+
+func (r *reader) add(info *resource.Info, err error) error {
+	if err != nil {
+		return err
+	}
+	object := info.Object.(*unstructured.Unstructured)
+	kind := object.GroupVersionKind()
+	// One with no group is taken for a mistake, and one of another group for some other project's.
+	if kind.Kind != nodepool.Kind.Kind || cmp.Or(kind.Group, nodepool.Kind.Group) != nodepool.Kind.Group {
+		r.skipped = append(r.skipped, kind.Kind+" "+info.Name)
+		return nil
+	}
+	if len(validation.IsDNS1123Subdomain(info.Name)) > 0 {
+		return fmt.Errorf("a NodePool needs a metadata.name of up to 253 lowercase letters, digits, dashes and dots, not %s", describeValue(info.Name))
+	}
+	if err := r.admit(object); err != nil {
+		return fmt.Errorf("NodePool %s: %w", info.Name, err)
+	}
+	r.pools = append(r.pools, object)
 	return nil
 }
 
 const defaultBudget = "10%"
 
 // admit checks a NodePool, and fills in its defaults.
-func admit(object *unstructured.Unstructured, note func(string)) error {
+func (r *reader) admit(object *unstructured.Unstructured) error {
 	if object.GroupVersionKind() != nodepool.Kind {
 		return fmt.Errorf("apiVersion must be %s, not %q", nodepool.Kind.GroupVersion(), object.GetAPIVersion())
 	}
 	block, found, _ := unstructured.NestedFieldNoCopy(object.Object, strings.Split(nodepool.Path, ".")...)
 	if found && block == nil {
-		note(fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", object.GetName(), nodepool.Path))
+		r.note(fmt.Sprintf("NodePool %s: %s has no value, which is the same as no block; write repair: {} to opt in", object.GetName(), nodepool.Path))
 	}
 	dropNulls(object.Object)
 	var pool v1.NodePool
@@ -112,11 +112,13 @@ func admit(object *unstructured.Unstructured, note func(string)) error {
 	}
 	// These may belong to a later Karpenter, or be a repair block at the wrong depth.
 	for _, field := range lo.Without(unknown, nodepool.Path) {
-		note(fmt.Sprintf("NodePool %s: ignored the unknown field %s", pool.Name, field))
+		r.unknown = append(r.unknown, field+" of NodePool "+pool.Name)
 	}
-	if unknown, err = unknownFields(nodepool.Path, block, &v1alpha1.Repair{}); err != nil {
+	unknown, err = unknownFields(nodepool.Path, block, &v1alpha1.Repair{})
+	if err != nil {
 		return err
-	} else if len(unknown) > 0 {
+	}
+	if len(unknown) > 0 {
 		return fmt.Errorf("unknown field %s", strings.Join(unknown, ", "))
 	}
 	return defaultBudgets(object, pool.Spec.Disruption.Budgets)
@@ -125,7 +127,8 @@ func admit(object *unstructured.Unstructured, note func(string)) error {
 // unknownFields decodes the value at a path as the API server does, minding case.
 func unknownFields[T v1.NodePool | v1alpha1.Repair](path string, value any, into *T) ([]string, error) {
 	// Only the standard decoder's type errors can be taken apart.
-	if decode := func(v any) error { return json.Unmarshal(lo.Must(json.Marshal(v)), new(T)) }; decode(value) != nil {
+	decode := func(v any) error { return json.Unmarshal(lo.Must(json.Marshal(v)), new(T)) }
+	if decode(value) != nil {
 		return nil, explain(path, value, decode)
 	}
 	problems, err := strictjson.UnmarshalStrict(lo.Must(json.Marshal(value)), into, strictjson.DisallowUnknownFields)
@@ -142,7 +145,8 @@ func dropNulls(value any) {
 	switch value := value.(type) {
 	case map[string]any:
 		for key, field := range value {
-			if dropNulls(field); field == nil {
+			dropNulls(field)
+			if field == nil {
 				delete(value, key)
 			}
 		}

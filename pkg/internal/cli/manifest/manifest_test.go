@@ -55,7 +55,7 @@ func TestFindsWhatKubectlFinds(t *testing.T) {
 	write(t, dir, "README.md", "not: [yaml")
 	lo.Must0(os.Mkdir(dir+"/sub", 0o700))
 	write(t, dir, "sub/c.yaml", named("c"))
-	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Error("fetched", r.URL) }))
 	defer server.Close()
 	for _, c := range []struct {
 		paths     []string
@@ -65,8 +65,7 @@ func TestFindsWhatKubectlFinds(t *testing.T) {
 		{[]string{dir, write(t, t.TempDir(), "d.txt", named("d"))}, false, "[a b d] <nil>"},
 		{[]string{dir}, true, "[a b c] <nil>"},
 		{[]string{dir + "/*.yml"}, false, "[b] <nil>"},
-		{[]string{server.URL + "/a.yaml"}, false, "[a] <nil>"},
-		{[]string{server.URL + "/z.yaml"}, false, "z.yaml: the server answered 404"},
+		{[]string{server.URL + "/a.yaml"}, false, "give a file, a directory, or - for standard input"},
 		{[]string{dir + "/z.yaml"}, false, `z.yaml" does not exist`},
 	} {
 		pools, err := Read(c.paths, c.recursive, func(note string) { t.Error(note) })
@@ -82,20 +81,21 @@ func TestRefusesInputPastALimit(t *testing.T) {
 	for i := range 20 {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 9))
 	}
-	longAlias := "&a " + strings.Repeat("x", mebibyte) + "\nb: [" + strings.Repeat("*a,", 10000) + "]"
+	longAlias := "&a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 10000) + "]"
 	for name, c := range map[string]struct{ content, want string }{
 		"nested arrays":            {pool + "x: [" + strings.Repeat(nested(9000)+",", 29) + "]", errDepth.Error()},
 		"nested arrays in JSON":    {`{"x":` + nested(maxDepth+1) + "}", errDepth.Error()},
 		"a long file":              {strings.Repeat("\n", maxInput+1), errInput.Error()},
-		"a long document":          {pool + "#" + strings.Repeat(" ", maxDocument), errDocument.Error()},
-		"many documents":           {strings.Repeat("#\n---\n", maxDocuments+1), errDocuments.Error()},
-		"many values":              {strings.Repeat(`{"kind":"A","x":[`+strings.Repeat("0,", maxValues/2)+"0]}", 2), errValues.Error()},
-		"aliases of aliases":       {pool + laughs, errValues.Error()},
+		"nested block sequences":   {pool + "x:\n" + strings.Repeat("- ", maxDepth+1), errDepth.Error()},
+		"many documents":           {strings.Repeat("#\n---\n", maxInput/5), errInput.Error()},
+		"many values":              {strings.Repeat(`{"kind":"A","x":[`+strings.Repeat("0,", maxInput/4)+"0]}", 2), errInput.Error()},
+		"aliases of aliases":       {pool + laughs, errInput.Error()},
 		"an alias of itself":       {pool + "a: &a [*a]", errDepth.Error()},
-		"aliases of binary data":   {pool + "a: !!binary " + longAlias, errAliases.Error()},
-		"aliases of a long string": {pool + "a: " + longAlias, errAliases.Error()},
-		"those in a repeated key":  {pool + "b: 1\na: " + longAlias, errAliases.Error()},
-		"those after JSON":         {`{"kind":"A"}` + "\na: " + longAlias, errAliases.Error()},
+		"aliases of binary data":   {pool + "a: !!binary " + longAlias, errInput.Error()},
+		"aliases of a long string": {pool + "a: " + longAlias, errInput.Error()},
+		"those in a repeated key":  {pool + "b: 1\na: " + longAlias, errInput.Error()},
+		"those after JSON":         {`{"kind":"A"}` + "\n---\na: " + longAlias, errInput.Error()},
+		"those right after JSON":   {`{"kind":"A"}` + "\na: " + longAlias, "yaml: "},
 	} {
 		if _, _, err := read(t, c.content); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %.200v, want %s", name, err, c.want)
@@ -107,8 +107,8 @@ func TestRefusesInputPastALimit(t *testing.T) {
 }
 
 func TestSkippedObjectsCrowdOutNoOtherNote(t *testing.T) {
-	_, notes, err := read(t, strings.Repeat("kind: Secret\n---\n", 60)+pool+"x: 1")
-	if err != nil || len(notes) != maxNotes+1 || !strings.Contains(notes[0], "unknown field x") || !strings.Contains(notes[maxNotes], "11 more") {
+	_, notes, err := read(t, strings.Join(lo.Times(60, func(i int) string { return fmt.Sprintf("kind: Kind%d\n---\n", i) }), "")+pool+"x: 1")
+	if err != nil || len(notes) != 2 || !strings.Contains(notes[0], "unknown field x") || !strings.Contains(notes[1], "55 more") {
 		t.Errorf("got %q, %v", notes, err)
 	}
 }

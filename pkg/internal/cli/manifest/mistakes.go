@@ -39,7 +39,8 @@ func explain(path string, value any, decode func(any) error) error {
 			break
 		}
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			if branch := func(v any) error { return decode(map[string]any{key: v}) }; branch(value[key]) != nil {
+			branch := func(v any) error { return decode(map[string]any{key: v}) }
+			if branch(value[key]) != nil {
 				return explain(strings.TrimPrefix(path+"."+key, "."), value[key], branch)
 			}
 		}
@@ -47,8 +48,9 @@ func explain(path string, value any, decode func(any) error) error {
 		if decode([]any{}) != nil {
 			break
 		}
+		branch := func(v any) error { return decode([]any{v}) }
 		for i, item := range value {
-			if branch := func(v any) error { return decode([]any{v}) }; branch(item) != nil {
+			if branch(item) != nil {
 				return explain(fmt.Sprintf("%s[%d]", path, i), item, branch)
 			}
 		}

@@ -75,12 +75,13 @@ func (f *finder) policy(field string, p nodepool.Policy, nodes []*corev1.Node) {
 		}
 	}
 	name := text.Clean(string(p.Type), text.Quote)
+	ours := p.Type == v1alpha1.NodeInstanceHealthy || p.Type == v1alpha1.NodePodsCanStart
 	switch meant := nearest(name, append(lo.Keys(reported), wellKnown...)); {
 	case !reported[p.Type] && meant != "" && meant != name:
 		f.add(true, fmt.Sprintf("%s.conditionType is %q, which no node reports, so it never matches", field, name), fmt.Sprintf("Did you mean %q? Case counts.", meant))
 	case !reported[p.Type] && len(nodes) > 0:
 		f.add(false, fmt.Sprintf("%s.conditionType is %q, which no node reports now", field, name), "Check its spelling, and that the agent that writes it is running.")
-	case p.Status == corev1.ConditionFalse && (p.Type == v1alpha1.NodeInstanceHealthy || p.Type == v1alpha1.NodePodsCanStart):
+	case p.Status == corev1.ConditionFalse && ours:
 		// Only nodes that have had the fault report these, so all of those may well match.
 	case members > 1 && matched == members:
 		f.add(true, fmt.Sprintf("%s matches all %d nodes of the pool that report %s, although they are Ready", field, members, name),
@@ -106,13 +107,15 @@ func (f *finder) budget(field string, b v1.Budget) {
 		if err != nil { // stock then allows no disruption, whatever the budget's reasons
 			f.add(true, fmt.Sprintf("%s.schedule cannot be read, which holds every repair: %s", field, text.Error(err)), `Write it as five cron fields, such as "0 9 * * mon-fri".`)
 			return
-		} else if schedule.Next(time.Unix(0, 0)).IsZero() {
+		}
+		if schedule.Next(time.Unix(0, 0)).IsZero() {
 			f.add(true, fmt.Sprintf("%s.schedule is %q, a date that never comes", field, *b.Schedule), "Correct the day or the month.")
 			return
 		}
 		when = fmt.Sprintf("for %s from each %q", text.Duration(lo.FromPtr(b.Duration).Duration), *b.Schedule)
 	}
-	if strings.Trim(b.Nodes, "0%") == "" && (named || b.Reasons == nil) {
+	binds := named || b.Reasons == nil
+	if binds && strings.Trim(b.Nodes, "0%") == "" {
 		// A schedule that names Unhealthy is a choice. One that names nothing was most likely written for consolidation.
 		f.add(!named || b.Schedule == nil, fmt.Sprintf("%s is zero, so no node is repaired %s, not even a dead one", field, when),
 			lo.Ternary(named, "Take Unhealthy out of its reasons.", "Give it reasons: [Drifted, Empty, Underutilized]."))

@@ -35,8 +35,10 @@ func Recurring(nodes []Node) []Recurrence {
 		}
 	}
 	found := lo.Filter(all, func(r Recurrence, _ int) bool {
-		return r.Failed >= minRecurrence && r.Rate() >= minCauseRatio*r.Others.Rate() &&
-			(r.Failed > 2*r.Others.Failed || excess(stratum{r.Count, r.Others})*float64(len(all)) <= alpha)
+		if r.Failed < minRecurrence || r.Rate() < minCauseRatio*r.Others.Rate() {
+			return false
+		}
+		return r.Failed > 2*r.Others.Failed || excess(stratum{r.Count, r.Others})*float64(len(all)) <= alpha
 	})
 	slices.SortFunc(found, func(a, b Recurrence) int {
 		return cmp.Or(cmp.Compare(b.Failed, a.Failed), cmp.Compare(a.InstanceType, b.InstanceType), cmp.Compare(a.Cause, b.Cause))

@@ -115,7 +115,8 @@ func Analyze(nodes []Node) Analysis {
 			continue
 		}
 		p := min(excess(stratum{r.Count, r.Others})*float64(tests), 1)
-		if a.Rates[i].P = &p; p <= alpha && r.Failed >= minCount && r.Rate() >= minRatio*r.Others.Rate() {
+		a.Rates[i].P = &p
+		if p <= alpha && r.Failed >= minCount && r.Rate() >= minRatio*r.Others.Rate() {
 			suspects = append(suspects, Finding{Group: r.Group, Count: r.Count, Others: r.Others, P: p})
 		}
 	}

@@ -3,7 +3,6 @@ package screen
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -74,10 +73,22 @@ func (s *Screen) Gap() {
 	}
 }
 
-// Table aligns rows under a header, which may be nil. text/tabwriter would count a colour's bytes as width.
+// Limit returns how much to show: the first, or in wide output the second.
+func (s *Screen) Limit(narrow, wide int) int {
+	if s.Wide {
+		return wide
+	}
+	return narrow
+}
+
+// Table aligns rows, if there are any, under a header, which may be nil. A column whose name begins with + is only for
+// wide output. text/tabwriter would count a colour's bytes as width.
 func (s *Screen) Table(header []string, rows [][]Cell) {
-	if header != nil {
-		rows = append([][]Cell{Cells(header...)}, rows...)
+	if header != nil && len(rows) > 0 {
+		names := lo.Map(header, func(name string, _ int) Cell { return Cell{Text: strings.TrimPrefix(name, "+")} })
+		rows = lo.Map(append([][]Cell{names}, rows...), func(row []Cell, _ int) []Cell {
+			return lo.Filter(row, func(_ Cell, i int) bool { return s.Wide || header[i] == names[i].Text })
+		})
 	}
 	widths := map[int]int{}
 	for _, row := range rows {
@@ -105,7 +116,7 @@ func (s *Screen) Relative(t time.Time) string {
 	case t.After(s.Now):
 		return "in " + duration.HumanDuration(t.Sub(s.Now))
 	}
-	return fmt.Sprintf("%s ago", duration.HumanDuration(s.Now.Sub(t)))
+	return duration.HumanDuration(s.Now.Sub(t)) + " ago"
 }
 
 // Bar draws a share from 0 to 1. Anything above zero shows.

@@ -44,8 +44,11 @@ func (c Checkup) Draw(s *screen.Screen) {
 func drawFindings(s *screen.Screen, findings []nodepool.Finding) {
 	for _, f := range findings {
 		s.Gap()
-		s.Line(lo.Ternary(f.Fault, screen.Red, screen.Yellow),
-			lo.Ternary(f.Fault, "FAULT: ", "warning: ")+lo.Ternary(f.NodePool == "", string(f.Check), "NodePool "+f.NodePool)+": "+f.Problem)
+		color, kind := screen.Yellow, "warning: "
+		if f.Fault {
+			color, kind = screen.Red, "FAULT: "
+		}
+		s.Line(color, kind+lo.Ternary(f.NodePool == "", string(f.Check), "NodePool "+f.NodePool)+": "+f.Problem)
 		s.Line("", "Remedy: "+f.Remedy)
 	}
 	s.Gap()

@@ -134,22 +134,18 @@ func ByNode(all []Incident) Incidents {
 func (list Incidents) Draw(s *screen.Screen) {
 	if len(list.Incidents) == 0 {
 		s.Line("", "No recorded incident matches.")
-		return
 	}
 	drawIncidents(s, list.Incidents)
 }
 
 func drawIncidents(s *screen.Screen, all []Incident) {
-	header := []string{"NODE", "NODEPOOL", "BEGAN", "LASTED", "SPELLS", "DUE", "HELD", "CAUSE", "OUTCOME", "DOWN"}
-	if s.Wide {
-		header = append(header, "INSTANCE", "TYPE", "ZONE", "RECORD", "DETAIL")
-	}
+	header := []string{"NODE", "NODEPOOL", "BEGAN", "LASTED", "SPELLS", "DUE", "HELD", "CAUSE", "OUTCOME", "DOWN", "+INSTANCE", "+TYPE", "+ZONE", "+RECORD", "+DETAIL"}
 	s.Table(header, lo.Map(all, func(i Incident, _ int) []screen.Cell {
-		outcome := cmp.Or(i.Outcome, "Ongoing") + lo.Ternary(i.WouldHaveBeen == "", "", " (DryRun: would have been "+strings.ToLower(i.WouldHaveBeen)+")")
+		outcome := cmp.Or(i.Outcome, "Ongoing") + onlyIf(i.WouldHaveBeen != "", " (DryRun: would have been "+strings.ToLower(i.WouldHaveBeen)+")")
 		row := screen.Cells(i.Name(), i.NodePool, text.Time(i.BeganAt), span(cmp.Or(i.EndedAt, s.Now).Sub(i.BeganAt)), fmt.Sprint(i.Spells),
-			lo.Ternary(i.DueAt.IsZero(), "", after(i.DueAt.Sub(i.BeganAt))), strings.Join(i.HeldBy, ","), i.Cause, outcome, i.worst(),
+			onlyIf(!i.DueAt.IsZero(), after(i.DueAt.Sub(i.BeganAt))), strings.Join(i.HeldBy, ","), i.Cause, outcome, i.worst(),
 			record.InstanceID(i.ProviderID), i.InstanceType, i.Zone, i.Record, i.Detail)
 		row[8].Color = lo.Ternary(i.Outcome == "", screen.Yellow, "")
-		return row[:len(header)]
+		return row
 	}))
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -81,6 +80,9 @@ func cleanAll(items []string) []string {
 	return lo.Map(items, func(item string, _ int) string { return clean(item) })
 }
 
+// onlyIf is for the part of a sentence that does not always apply.
+func onlyIf(applies bool, words string) string { return lo.Ternary(applies, words, "") }
+
 func instant(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
 
 // History answers `history`.
@@ -107,15 +109,10 @@ func Terminations(records []*v1alpha1.NodeTermination) []Termination {
 func (h History) Draw(s *screen.Screen) {
 	if len(h.Terminations) == 0 {
 		s.Line("", "No recorded termination matches.")
-		return
 	}
-	header := []string{"TIME", "NODE", "NODEPOOL", "REASON", "LIVED"}
-	if s.Wide {
-		header = append(header, "INITIATOR", "PODS", "NODECLAIM", "INSTANCE", "TYPE", "ZONE", "IMAGE")
-	}
-	s.Table(append(header, "DETAIL"), lo.Map(h.Terminations, func(t Termination, _ int) []screen.Cell {
-		row := screen.Cells(text.Time(t.Time), t.Name(), t.NodePool, t.Reason, duration.HumanDuration(time.Duration(t.AgeSeconds)*time.Second),
-			t.Initiator, fmt.Sprint(t.PodCount), t.NodeClaim, record.InstanceID(t.ProviderID), t.InstanceType, t.Zone, t.ImageID)
-		return append(row[:len(header)], screen.Cell{Text: text.Clean(t.Detail, lo.Ternary(s.Wide, text.Message, 80))})
+	header := []string{"TIME", "NODE", "NODEPOOL", "REASON", "LIVED", "+INITIATOR", "+PODS", "+NODECLAIM", "+INSTANCE", "+TYPE", "+ZONE", "+IMAGE", "DETAIL"}
+	s.Table(header, lo.Map(h.Terminations, func(t Termination, _ int) []screen.Cell {
+		return screen.Cells(text.Time(t.Time), t.Name(), t.NodePool, t.Reason, seconds(t.AgeSeconds), t.Initiator, fmt.Sprint(t.PodCount),
+			t.NodeClaim, record.InstanceID(t.ProviderID), t.InstanceType, t.Zone, t.ImageID, text.Clean(t.Detail, s.Limit(80, text.Message)))
 	}))
 }

@@ -53,9 +53,9 @@ func NodesOf(world decide.World, decided decide.Plan, now time.Time) []Node {
 		o.step, o.expectedAt = &step, expectedAt(step, machines)
 		return Node{Live(step.Machine), o}
 	})
-	planned := lo.Keyify(lo.Map(decided.Steps, func(step decide.Step, _ int) string { return step.Claim.Name }))
+	planned := lo.KeyBy(decided.Steps, func(step decide.Step) string { return step.Claim.Name })
 	for _, m := range world.Machines {
-		if _, ok := planned[m.Claim.Name]; ok || m.Deleting() {
+		if lo.HasKey(planned, m.Claim.Name) || m.Deleting() {
 			continue
 		}
 		if outlook, ok := unplanned(m, world.Pools[m.PoolName()], now); ok {
@@ -121,7 +121,7 @@ func cannotStartPods(node *corev1.Node) (Outlook, bool) {
 }
 
 func (o Outlook) next() string {
-	return o.Action + lo.Ternary(o.Preserve, " and preserve", "") + lo.Ternary(o.DryRun, " (dry run)", "")
+	return o.Action + onlyIf(o.Preserve, " and preserve") + onlyIf(o.DryRun, " (dry run)")
 }
 
 func (o Outlook) color() screen.Color {
@@ -132,19 +132,15 @@ func (o Outlook) color() screen.Color {
 func drawNodes(s *screen.Screen, nodes []Node) {
 	if len(nodes) == 0 {
 		s.Line("", "No node is unhealthy, stuck or preserved.")
-		return
 	}
-	header := []string{"NODE", "NODEPOOL", "STATE", "NEXT", "WHEN"}
-	if s.Wide {
-		header = append(header, "SINCE", "NODECLAIM", "TYPE", "ZONE", "IMAGE")
-	}
-	s.Table(append(header, "WHY"), lo.Map(nodes, func(n Node, _ int) []screen.Cell {
-		row := screen.Cells(n.Name(), n.NodePool, n.State, n.next(), "", s.Relative(n.Since), n.NodeClaim, n.InstanceType, n.Zone, n.ImageID)
-		row[2].Color, row[4] = n.color(), n.when(s)
-		why := n.Why
-		if n.Detail != "" {
-			why = text.Clean(n.Detail, lo.Ternary(s.Wide, text.Message, 80)) + "; " + why
+	header := []string{"NODE", "NODEPOOL", "STATE", "NEXT", "WHEN", "+SINCE", "+NODECLAIM", "+TYPE", "+ZONE", "+IMAGE", "WHY"}
+	s.Table(header, lo.Map(nodes, func(n Node, _ int) []screen.Cell {
+		why := onlyIf(n.Detail != "", text.Clean(n.Detail, s.Limit(80, text.Message))+"; ") + n.Why
+		row := screen.Cells(n.Name(), n.NodePool, n.State, n.next(), s.Relative(n.At), s.Relative(n.Since), n.NodeClaim, n.InstanceType, n.Zone, n.ImageID, why)
+		row[2].Color = n.color()
+		if n.OverdueSeconds > 0 {
+			row[4] = screen.Cell{Text: "overdue", Color: screen.Red}
 		}
-		return append(row[:len(header)], screen.Cell{Text: why})
+		return row
 	}))
 }

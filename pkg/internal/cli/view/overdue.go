@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
@@ -17,28 +17,9 @@ import (
 // grace is how long a controller that is running may take over a step.
 const grace = 10 * time.Second
 
-// Controller is what the leader's Lease says.
-type Controller struct {
-	Running   bool      `json:"running"`
-	Leader    string    `json:"leader,omitempty"`
-	RenewedAt time.Time `json:"renewedAt"`
-}
-
-// down is false if nothing is known.
-func (c *Controller) down() bool { return c != nil && !c.Running }
-
-func (c *Controller) draw(s *screen.Screen) {
-	if c.down() {
-		s.Line(screen.Red, "The controller is down: its lease was last renewed "+s.Relative(c.RenewedAt)+". No node is repaired or launched until it is back.")
-		s.Gap()
-	}
-}
-
 // Under returns the status as it stands under that controller, which is nil if nothing is known of it.
-func (st Status) Under(c *Controller) Status {
-	if st.Controller = c; c != nil {
-		c.RenewedAt = instant(c.RenewedAt)
-	}
+func (st Status) Under(c *cluster.Leader) Status {
+	st.Controller = c
 	for i := range st.Nodes {
 		st.Nodes[i].Outlook = st.Nodes[i].Under(c, st.Time)
 	}
@@ -46,16 +27,16 @@ func (st Status) Under(c *Controller) Status {
 }
 
 // Under returns the outlook as it stands under that controller.
-func (o Outlook) Under(c *Controller, now time.Time) Outlook {
+func (o Outlook) Under(c *cluster.Leader, now time.Time) Outlook {
 	switch late := now.Sub(o.expectedAt); {
 	case o.step == nil || o.step.Action == decide.Wait:
-	case !o.expectedAt.IsZero() && late >= lo.Ternary(c.down(), time.Second, grace):
-		step, lead := *o.step, "overdue by "+duration.HumanDuration(late)+lo.Ternary(c.down(), ", as the controller is down: ", ": ")
+	case !o.expectedAt.IsZero() && late >= lo.Ternary(c.Down(), time.Second, grace):
+		step, lead := *o.step, "overdue by "+duration.HumanDuration(late)+onlyIf(c.Down(), ", as the controller is down")+": "
 		if step.Action != decide.Leave {
 			step.Note = "this has not begun"
 		}
 		o.OverdueSeconds, o.Why = int64(late.Seconds()), clean(lead+step.Why())
-	case c.down():
+	case c.Down():
 		o.Why = clean("stalled until the controller is back: " + o.Why)
 	}
 	return o
@@ -86,12 +67,4 @@ func expectedAt(step decide.Step, machines map[string]machine.Machine) (at time.
 	case decide.Wait, decide.Hold, decide.Prewarm, decide.Await, decide.CallOff, decide.GiveBack, decide.Keep, decide.Force, decide.Terminate, decide.Release:
 	}
 	return time.Time{}
-}
-
-// when fills the column of that name.
-func (o Outlook) when(s *screen.Screen) screen.Cell {
-	if o.OverdueSeconds > 0 {
-		return screen.Cell{Text: "overdue", Color: screen.Red}
-	}
-	return screen.Cell{Text: s.Relative(o.At)}
 }

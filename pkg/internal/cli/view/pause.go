@@ -42,14 +42,15 @@ type Resumed struct {
 // Draw says what fell due.
 func (r Resumed) Draw(s *screen.Screen) {
 	for _, p := range r.Lifted {
-		s.Line("", "Lifted the pause of "+p.Scope()+", set "+s.Relative(p.Since)+lo.Ternary(p.By == "", "", " by "+p.By)+" ("+p.Reason+").")
+		s.Line("", "Lifted the pause of "+p.Scope()+", set "+s.Relative(p.Since)+onlyIf(p.By != "", " by "+p.By)+" ("+p.Reason+").")
 	}
 	if len(r.Lifted) == 0 {
 		s.Line("", "There was no pause to lift.")
 	} else if r.Due != nil {
 		s.Line("", text.Count(len(r.Due), "node")+" fell due meanwhile"+lo.Ternary(len(r.Due) > 0, ":", "."))
 	}
-	if s.Gap(); len(r.Due) > 0 {
+	s.Gap()
+	if len(r.Due) > 0 {
 		drawNodes(s, r.Due)
 		s.Gap()
 	}

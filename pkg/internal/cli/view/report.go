@@ -39,22 +39,19 @@ func recurrence(r rates.Recurrence) string {
 	if r.Cause == string(v1alpha1.CauseOutOfMemory) {
 		what, advice = "running out of memory ("+r.Cause+")", " Use a larger type, or reserve more memory for the system."
 	}
-	against := lo.Ternary(r.Others.Nodes == 0, "", fmt.Sprintf(", against %d of the other %d", r.Others.Failed, r.Others.Nodes))
+	against := onlyIf(r.Others.Nodes > 0, fmt.Sprintf(", against %d of the other %d", r.Others.Failed, r.Others.Nodes))
 	return fmt.Sprintf("The instance type %s keeps %s: %d of its %d nodes%s.%s", r.InstanceType, what, r.Failed, r.Nodes, against, advice)
 }
 
 // Draw writes the report for people.
 func (r Report) Draw(s *screen.Screen) {
-	for _, found := range lo.Slice(r.Recurring, 0, lo.Ternary(s.Wide, len(r.Recurring), 3)) {
+	for _, found := range lo.Slice(r.Recurring, 0, s.Limit(3, len(r.Recurring))) {
 		s.Line(screen.Red, recurrence(found))
 	}
 	s.Line("", fmt.Sprintf("%d of %s failed since %s (%s).", r.Failed, text.Count(r.Nodes, "node"), text.Time(r.Since), strings.Join(r.Reasons, ", ")))
 	r.draw(s)
 	for _, dimension := range rates.Dimensions {
-		header := []string{strings.ToUpper(dimensionNames[dimension]), "FAILED", "NODES", "RATE", "0-100%"}
-		if s.Wide {
-			header = append(header, "P")
-		}
+		header := []string{strings.ToUpper(dimensionNames[dimension]), "FAILED", "NODES", "RATE", "0-100%", "+P"}
 		rows := lo.FilterMap(r.Rates, func(rate rates.Rate, _ int) ([]screen.Cell, bool) {
 			row := screen.Cells(rate.Value, fmt.Sprint(rate.Failed), fmt.Sprint(rate.Nodes), percent(rate.Count), screen.Bar(rate.Rate()), "")
 			if rate.P != nil {
@@ -63,12 +60,10 @@ func (r Report) Draw(s *screen.Screen) {
 			if lo.ContainsBy(r.Findings, func(f rates.Finding) bool { return f.Group == rate.Group }) {
 				row[0].Color, row[4].Color = screen.Red, screen.Red
 			}
-			return row[:len(header)], rate.Dimension == dimension
+			return row, rate.Dimension == dimension
 		})
-		if len(rows) > 0 {
-			s.Gap()
-			s.Table(header, rows)
-		}
+		s.Gap()
+		s.Table(header, rows)
 	}
 	s.Gap()
 	r.drawVerdict(s)

@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -24,7 +25,7 @@ type Status struct {
 	// Recovering lists the workloads that are still down after their node's incident has ended.
 	Recovering []Recovering `json:"recovering,omitempty"`
 	// Controller is unset if its Lease cannot be read, and in a plan.
-	Controller     *Controller     `json:"controller,omitempty"`
+	Controller     *cluster.Leader `json:"controller,omitempty"`
 	StrandedClaims []StrandedClaim `json:"strandedClaims,omitempty"`
 }
 
@@ -56,7 +57,10 @@ func (st Status) Only(pools ...string) Status {
 // Draw writes the status for people.
 func (st Status) Draw(s *screen.Screen) {
 	drawPauses(s, st.Pauses)
-	st.Controller.draw(s)
+	if st.Controller.Down() {
+		s.Line(screen.Red, "The controller is down: its lease was last renewed "+s.Relative(st.Controller.RenewedAt)+". No node is repaired or launched until it is back.")
+		s.Gap()
+	}
 	if len(st.Pools) == 0 {
 		s.Line("", "There is no NodePool.")
 	} else {

@@ -43,22 +43,13 @@ type Story struct {
 
 // Subject is one machine: whichever of its objects, its record and its incidents there are.
 type Subject struct {
+	// Key is the name that the machine's record has or will have.
+	Key     string
 	Machine *machine.Machine
 	Record  *v1alpha1.NodeTermination
 	// Incident is the one that is asked about, and Others are the machine's other ones.
 	Incident *v1alpha1.NodeIncident
 	Others   []*v1alpha1.NodeIncident
-}
-
-// Key is the name that the machine's record has or will have.
-func (s Subject) Key() string {
-	switch {
-	case s.Record != nil:
-		return s.Record.Name
-	case s.Machine != nil:
-		return record.Name(s.Machine.Claim)
-	}
-	return s.Incident.Spec.Machine
 }
 
 // Identity names the machine.
@@ -148,16 +139,16 @@ func (st Story) Draw(s *screen.Screen) {
 	s.Gap()
 	var facts [][]screen.Cell
 	fact := func(name string, values ...string) {
-		if values = lo.Compact(values); len(values) > 0 {
-			facts = append(facts, screen.Cells(name+":", strings.Join(values, ", ")))
+		if value := strings.Join(lo.Compact(values), ", "); value != "" {
+			facts = append(facts, screen.Cells(name+":", value))
 		}
 	}
 	fact("Initiator", lo.FromPtr(st.Ended).Initiator)
 	fact("NodeClaim", st.NodeClaim)
 	fact("NodePool", st.NodePool)
 	fact("Instance", record.InstanceID(st.ProviderID), st.InstanceType, st.CapacityType, st.Zone, st.ImageID)
-	pods := lo.Slice(st.Pods, 0, lo.Ternary(s.Wide, 50, 5))
-	fact("Pods", strings.Join(pods, ", "), lo.Ternary(st.PodCount > len(pods), fmt.Sprintf("and %d more", st.PodCount-len(pods)), ""))
+	pods := lo.Slice(st.Pods, 0, s.Limit(5, 50))
+	fact("Pods", strings.Join(pods, ", "), onlyIf(st.PodCount > len(pods), fmt.Sprintf("and %d more", st.PodCount-len(pods))))
 	for _, o := range st.Overrides {
 		fact("Overridden", fmt.Sprintf("%s (%s) at %s", o.Pod, o.Protection, text.Time(o.Time.Time)))
 	}
@@ -169,9 +160,9 @@ func (st Story) Draw(s *screen.Screen) {
 	fact("Not read", strings.Join(st.Missing, "; "))
 	s.Table(nil, facts)
 	if others := st.OtherIncidents; len(others) > 0 {
-		shown := lo.Slice(others, 0, lo.Ternary(s.Wide, len(others), 5))
+		shown := lo.Slice(others, 0, s.Limit(5, len(others)))
 		s.Gap()
-		s.Line("", text.Count(len(others), "other incident")+lo.Ternary(len(shown) < len(others), ", of which the latest:", ":"))
+		s.Line("", text.Count(len(others), "other incident")+onlyIf(len(shown) < len(others), ", of which the latest")+":")
 		drawIncidents(s, shown)
 	}
 	if len(st.Older) > 0 {

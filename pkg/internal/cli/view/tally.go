@@ -67,7 +67,9 @@ func TallyOf(incidents []Incident) Tally {
 				sum = WorkloadTally{Owner: w.Owner, Causes: map[string]int{}}
 			}
 			sum.Causes[i.Cause]++
-			sum.Incidents, sum.DowntimeSeconds, sum.LongestSeconds = sum.Incidents+1, sum.DowntimeSeconds+w.DowntimeSeconds, max(sum.LongestSeconds, w.DowntimeSeconds)
+			sum.Incidents++
+			sum.DowntimeSeconds += w.DowntimeSeconds
+			sum.LongestSeconds = max(sum.LongestSeconds, w.DowntimeSeconds)
 			byOwner[w.Owner] = sum
 		}
 	}
@@ -93,28 +95,25 @@ func healedTally(fault string, all []Incident) HealedTally {
 }
 
 func (t Tally) draw(s *screen.Screen) {
-	table := func(header []string, rows [][]screen.Cell) {
-		if len(rows) > 0 {
-			s.Gap()
-			s.Table(header, rows)
-		}
-	}
-	table([]string{"CAUSE", "INCIDENTS", "MOST OFTEN ON"}, lo.Map(t.Causes, func(c CauseTally, _ int) []screen.Cell {
+	s.Gap()
+	s.Table([]string{"CAUSE", "INCIDENTS", "MOST OFTEN ON"}, lo.Map(t.Causes, func(c CauseTally, _ int) []screen.Cell {
 		return screen.Cells(c.Class, fmt.Sprint(c.Incidents), commonest(c.InstanceTypes))
 	}))
-	shown := lo.Slice(t.Workloads, 0, lo.Ternary(s.Wide, len(t.Workloads), 10))
-	table([]string{"WORKLOAD", "INCIDENTS", "DOWN", "LONGEST", "MOST OFTEN OF"}, lo.Map(shown, func(w WorkloadTally, _ int) []screen.Cell {
+	shown := lo.Slice(t.Workloads, 0, s.Limit(10, len(t.Workloads)))
+	s.Gap()
+	s.Table([]string{"WORKLOAD", "INCIDENTS", "DOWN", "LONGEST", "MOST OFTEN OF"}, lo.Map(shown, func(w WorkloadTally, _ int) []screen.Cell {
 		return screen.Cells(w.String(), fmt.Sprint(w.Incidents), seconds(w.DowntimeSeconds), seconds(w.LongestSeconds), commonest(w.Causes))
 	}))
 	if more := len(t.Workloads) - len(shown); more > 0 {
 		s.Line("", "-o wide shows "+text.Count(more, "more workload")+".")
 	}
-	table([]string{"HEALED BY ITSELF", "INCIDENTS", "MEDIAN", "90%", "LONGEST", "FELL DUE"}, lo.Map(t.Healed, func(h HealedTally, _ int) []screen.Cell {
+	s.Gap()
+	s.Table([]string{"HEALED BY ITSELF", "INCIDENTS", "MEDIAN", "90%", "LONGEST", "FELL DUE"}, lo.Map(t.Healed, func(h HealedTally, _ int) []screen.Cell {
 		return screen.Cells(h.Fault, fmt.Sprint(h.Incidents), seconds(h.MedianSeconds), seconds(h.P90Seconds), seconds(h.LongestSeconds), fmt.Sprint(h.FellDue))
 	}))
 }
 
 func commonest(counts map[string]int) string {
-	most := lo.MaxBy(lo.Entries(counts), func(a, b lo.Entry[string, int]) bool { return a.Value > b.Value || a.Value == b.Value && a.Key < b.Key })
-	return lo.Ternary(most.Key == "", "", fmt.Sprintf("%s (%d)", most.Key, most.Value))
+	most := lo.MaxBy(lo.Entries(counts), func(a, b lo.Entry[string, int]) bool { return cmp.Or(a.Value-b.Value, cmp.Compare(b.Key, a.Key)) > 0 })
+	return onlyIf(most.Key != "", fmt.Sprintf("%s (%d)", most.Key, most.Value))
 }

@@ -100,20 +100,19 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 	events = lo.Filter(events, func(e corev1.Event, _ int) bool { return subject.owns(&e, steps) })
 	taken := func(name v1alpha1.StepName) bool { return !record.TimeOf(steps, name).IsZero() }
 	for _, step := range steps {
-		entries = append(entries, Entry{
-			Time: instant(step.Time.Time), Source: "step", Name: clean(string(step.Name)), Message: stepMeanings[step.Name],
-			Routine: taken(v1alpha1.StepInitialized) && slices.Contains(startUp, step.Name) ||
-				slices.ContainsFunc(events, func(e corev1.Event) bool { return stepToldBy[e.Reason] == step.Name }),
-		})
+		passed := taken(v1alpha1.StepInitialized) && slices.Contains(startUp, step.Name)
+		told := slices.ContainsFunc(events, func(e corev1.Event) bool { return stepToldBy[e.Reason] == step.Name })
+		entries = append(entries, Entry{Time: instant(step.Time.Time), Source: "step", Name: word(step.Name), Message: stepMeanings[step.Name], Routine: passed || told})
 	}
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return cluster.FirstSeen(&a).Compare(cluster.FirstSeen(&b)) })
 	conditions := subject.conditionTypes(evidence)
 	// Most events are written on both the NodeClaim and the Node.
 	for _, e := range lo.UniqBy(events, func(e corev1.Event) string { return e.Reason + "/" + e.Message }) {
+		echo := e.Source.Component == "karpenter" && slices.Contains(conditions, e.Reason)
 		entries = append(entries, Entry{
 			Time: instant(cluster.FirstSeen(&e)), Source: "event", Name: clean(e.Reason), Message: quote(e.Message),
 			Warning: e.Type == corev1.EventTypeWarning, Count: lo.Ternary(e.Count > 1, e.Count, 0),
-			Routine: slices.Contains(routine, e.Reason) || taken(eventToldBy[e.Reason]) || e.Source.Component == "karpenter" && slices.Contains(conditions, e.Reason),
+			Routine: slices.Contains(routine, e.Reason) || taken(eventToldBy[e.Reason]) || echo,
 		})
 	}
 	entries = append(entries, incidentEntries(spec, events)...)
@@ -172,16 +171,16 @@ func (s Subject) owns(e *corev1.Event, steps []v1alpha1.Step) bool {
 	switch {
 	case about.Kind == "Node":
 		at, removed := instant(cluster.FirstSeen(e)), record.TimeOf(steps, v1alpha1.StepRemoved)
-		return !at.Before(record.TimeOf(steps, v1alpha1.StepCreated)) && (removed.IsZero() || !at.After(removed))
+		return !at.Before(record.TimeOf(steps, v1alpha1.StepCreated)) && !at.After(cmp.Or(removed, at))
 	case s.Machine != nil:
 		return about.UID == s.Machine.Claim.UID
 	}
-	return s.Key() == record.Name(&v1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: about.Name, UID: about.UID}})
+	return s.Key == record.Name(&v1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: about.Name, UID: about.UID}})
 }
 
 func drawTimeline(s *screen.Screen, entries []Entry) {
 	s.Table([]string{"TIME", "SOURCE", "WHAT", "DETAIL"}, lo.FilterMap(entries, func(e Entry, _ int) ([]screen.Cell, bool) {
-		row := screen.Cells(text.Time(e.Time), e.Source, e.Name, e.Message+lo.Ternary(e.Count > 0, fmt.Sprintf(" (x%d)", e.Count), ""))
+		row := screen.Cells(text.Time(e.Time), e.Source, e.Name, e.Message+onlyIf(e.Count > 0, fmt.Sprintf(" (x%d)", e.Count)))
 		if e.Warning {
 			row[2].Color = screen.Yellow
 		}
