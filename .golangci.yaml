@@ -33,6 +33,13 @@ linters:
           deny:
             - pkg: sigs.k8s.io/karpenter/pkg/controllers
             - pkg: github.com/aws/karpenter-provider-aws/pkg/controllers
+        # Only a provider's own package and its program know it. The plugin learns its policies from the controller.
+        neutral:
+          list-mode: lax
+          files: ["**/pkg/**", "!**/pkg/providers/**", "**/cmd/kubectl-repair/*.go", "!$test"]
+          deny:
+            - pkg: github.com/aws/karpenter-provider-aws
+            - pkg: github.com/karpenter-repair/karpenter-repair/pkg/providers
         # Decisions, and what they are made from, do no I/O.
         pure:
           list-mode: lax

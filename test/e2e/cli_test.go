@@ -63,6 +63,15 @@ var _ = Describe("kubectl repair", func() {
 		expectPrinted("status --as=reader", "No node is unhealthy")
 	})
 
+	It("plans a first block with the policies that the controller has published", func() {
+		h := web(sim.Pool{}, 1)[0]
+		sicken(h)
+		pool := must(cluster.Kubectl(ctx, "patch", "nodepool", sim.Default, "--type=merge", "--dry-run=client", "-o=json", `-p={"spec":{"disruption":{"repair":{}}}}`))
+		file := filepath.Join(GinkgoT().TempDir(), "pool.json")
+		do(os.WriteFile(file, []byte(pool), 0o600))
+		expectPrinted("plan -f "+file, "from Stock to Enabled", h.Node.Name+` +default +Unhealthy +Wait .*KernelReady is False`)
+	})
+
 	It("shows a backoff, and clears it", func() {
 		breakImage(ec2.ImageA)
 		do(cluster.CreatePool(ctx, sim.Pool{Repair: quick(initializesWithin("5s"), backsOff("1h"))}))

@@ -63,6 +63,9 @@ func (k *checker) all(ctx context.Context) error {
 	ours := lo.Filter(names, func(name string, _ int) bool { return state.Pools[name].OptedIn() })
 	k.controller(ctx, lo.FirstOrEmpty(slices.Concat(ours, names)))
 	k.crds(ctx)
+	if _, err := k.PauseObjects(ctx); err != nil {
+		k.add(nodepool.CheckPauses, false, err.Error(), "Check again once the pauses can be read.")
+	}
 	for _, pause := range k.Pauses {
 		k.add(nodepool.CheckPauses, true, pause.String(), "Run "+pause.ResumeCommand()+" once its reason has passed.")
 	}

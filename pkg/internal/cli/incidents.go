@@ -43,7 +43,7 @@ func (o *filter) incidents(ctx context.Context, c *cluster.Cluster, args []strin
 	}
 	if len(args) > 0 {
 		all = slices.DeleteFunc(all, func(i *v1alpha1.NodeIncident) bool {
-			return !cluster.Matches(bare(args[0]), i.Spec.Node, i.Spec.NodeClaim, i.Spec.ProviderID)
+			return !cluster.Matches(bare(args[0]), i.Spec.ProviderID, i.Spec.Node, i.Spec.NodeClaim)
 		})
 	}
 	return view.ByNode(view.IncidentsOf(all, c.Now)), err

@@ -54,9 +54,6 @@ func (a *app) pause() *cobra.Command {
 func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, error) {
 	name := bare(o.pool)
 	pools, err := c.Pools(ctx)
-	if err == nil {
-		_, err = c.PauseObjects(ctx)
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +73,7 @@ func (o *pauseOptions) pause(ctx context.Context, c *cluster.Cluster) (answer, e
 		}
 		return nil
 	}); err != nil {
-		return nil, fmt.Errorf("nothing was paused: %w", err)
+		return nil, fmt.Errorf("nothing was paused: %w; setting a NodePool's repair mode to Disabled also stops its repairs", err)
 	}
 	covered := lo.Filter(slices.Sorted(maps.Keys(pools)), func(pool string, _ int) bool { return name == "" || pool == name })
 	result := view.Paused{

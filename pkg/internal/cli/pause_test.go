@@ -28,6 +28,8 @@ func TestPausesAreShownAndLifted(t *testing.T) {
 	s.says("resume", "no pause to lift", "`kubectl repair resume --pool pool`")
 	s.says("resume --pool pool", "1 node fell due meanwhile", "Fence")
 	s.fails("resume --pool other", `no NodePool "other"`)
+	s.forbid("RepairPause")
+	s.says("status", "you may not list repairpauses", "a pause is not shown")
 }
 
 func TestPauseRefusesBadInput(t *testing.T) {

@@ -27,6 +27,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -43,9 +44,14 @@ type scene struct {
 	refused map[string]error
 	stdin   string
 	patches []string
+	// defaults are the controller's.
+	defaults nodepool.Defaults
 }
 
-func newScene(tb testing.TB) *scene { return &scene{TB: tb, refused: map[string]error{}} }
+func newScene(tb testing.TB) *scene {
+	kernel := cloudprovider.RepairPolicy{ConditionType: "KernelReady", ConditionStatus: corev1.ConditionFalse, TolerationDuration: 30 * time.Minute}
+	return &scene{TB: tb, refused: map[string]error{}, defaults: nodepool.Defaults{Policies: []cloudprovider.RepairPolicy{kernel}}}
+}
 
 func (s *scene) forbid(kind string) {
 	s.refused[kind] = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no"))
@@ -92,11 +98,27 @@ func (s *scene) event(kind string, about client.Object, reason, message string, 
 	})
 }
 
+// states are the RepairStates that a controller would have made for the pools that have none.
+func (s *scene) states() []client.Object {
+	stored := lo.FilterMap(s.objects, func(o client.Object, _ int) (string, bool) {
+		_, ok := o.(*v1alpha1.RepairState)
+		return o.GetName(), ok
+	})
+	return lo.FilterMap(s.objects, func(o client.Object, _ int) (client.Object, bool) {
+		object, ok := o.(*unstructured.Unstructured)
+		if !ok || slices.Contains(stored, o.GetName()) {
+			return nil, false
+		}
+		pool := lo.Must(nodepool.Parse(object, s.defaults))
+		return &v1alpha1.RepairState{ObjectMeta: metav1.ObjectMeta{Name: pool.Name}, Spec: nodepool.Record{Seen: pool.Seen(), State: pool.State}.Spec()}, true
+	})
+}
+
 func (s *scene) client() client.WithWatch {
 	kinds := runtime.NewScheme()
 	lo.Must0(errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)))
 	kinds.AddKnownTypes(nodepool.Kind.GroupVersion(), &v1.NodeClaim{}, &v1.NodeClaimList{})
-	b := fake.NewClientBuilder().WithScheme(kinds).WithObjects(lo.Map(s.objects, func(o client.Object, _ int) client.Object {
+	b := fake.NewClientBuilder().WithScheme(kinds).WithObjects(lo.Map(slices.Concat(s.objects, s.states()), func(o client.Object, _ int) client.Object {
 		return o.DeepCopyObject().(client.Object)
 	})...).WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} })
 	b.WithIndex(&coordinationv1.Lease{}, "metadata.name", func(o client.Object) []string { return []string{o.GetName()} })

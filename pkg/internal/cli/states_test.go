@@ -8,14 +8,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 func TestStoredStateIsShownEvenOfADeletedPool(t *testing.T) {
 	s := newScene(t)
-	pool := lo.Must(cluster.ParsePool(s.pool("pool", "{}", "Enabled"), false))
+	pool := lo.Must(nodepool.Parse(s.pool("pool", "{}", "Enabled"), s.defaults))
 	s.live("a", testutil.Silent(time.Hour))
 	s.says("status", "Fence", "!next attempt")
 

@@ -93,7 +93,11 @@ func planOf(ctx context.Context, c *cluster.Cluster, objects []*unstructured.Uns
 	}
 	var result view.Plan
 	for _, object := range objects {
-		pool, err := cluster.ParsePool(object, state.AllNodePools)
+		defaults, published := c.Defaults(object)
+		if !published {
+			c.Warn("no controller has published the policies of NodePool " + object.GetName() + "'s provider, so the plan leaves them out")
+		}
+		pool, err := nodepool.Parse(object, defaults)
 		if err == nil {
 			err = pool.Invalid
 		}

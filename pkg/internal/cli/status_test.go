@@ -4,9 +4,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -61,6 +64,7 @@ time: "2030-01-07T12:00:00Z"
 func TestStatusInfersWhatOnlyTheControllerKnows(t *testing.T) {
 	s := newScene(t)
 	s.pool("pool", "null", v1alpha1.RepairDefaulted)
+	s.defaults.AllNodePools = true
 	m := s.live("sick", testutil.Condition("KernelReady", corev1.ConditionFalse, "Oops", time.Hour))
 	s.says("status", "Enabled (defaulted)", "Replace", "KernelReady is False")
 
@@ -139,6 +143,17 @@ func TestPlan(t *testing.T) {
 	if len(s.patches) > 0 {
 		t.Errorf("plan wrote %v", s.patches)
 	}
+}
+
+func TestPlanTakesTheProvidersPoliciesFromAnyOfItsPools(t *testing.T) {
+	s := newScene(t)
+	s.defaults.Policies = []cloudprovider.RepairPolicy{{ConditionType: "Custom", ConditionStatus: corev1.ConditionFalse, TolerationDuration: 2 * time.Hour}}
+	s.live("a", testutil.Condition("Custom", corev1.ConditionFalse, "Oops", time.Hour))
+	s.says("plan -f testdata/nodepool.yaml", "no controller has published", "!Custom")
+	stock := s.pool("stock", "null", "")
+	s.says("plan -f testdata/nodepool.yaml", "!no controller has published", "Custom is False", "in 60m")
+	lo.Must0(unstructured.SetNestedField(stock.Object, "example.com", "spec", "template", "spec", "nodeClassRef", "group"))
+	s.says("plan -f testdata/nodepool.yaml", "no controller has published", "!Custom")
 }
 
 func TestRequest(t *testing.T) {

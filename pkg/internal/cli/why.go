@@ -96,7 +96,7 @@ func tell(ctx context.Context, c *cluster.Cluster, state *cluster.State, subject
 func (a archive) named(name string) []view.Subject {
 	keys := lo.Map(a.Named(name), func(m machine.Machine, _ int) string { return record.Name(m.Claim) })
 	for _, r := range a.records {
-		if name == r.Name || cluster.Matches(name, r.Spec.Node, r.Spec.NodeClaim, r.Spec.ProviderID) {
+		if name == r.Name || cluster.Matches(name, r.Spec.ProviderID, r.Spec.Node, r.Spec.NodeClaim) {
 			keys = append(keys, r.Name)
 		}
 	}
@@ -104,7 +104,7 @@ func (a archive) named(name string) []view.Subject {
 		if name == i.Name {
 			return []view.Subject{a.subject(i.Spec.Machine, i)}
 		}
-		if cluster.Matches(name, i.Spec.Node, i.Spec.NodeClaim, i.Spec.ProviderID) {
+		if cluster.Matches(name, i.Spec.ProviderID, i.Spec.Node, i.Spec.NodeClaim) {
 			keys = append(keys, i.Spec.Machine)
 		}
 	}
@@ -125,7 +125,7 @@ func (a archive) subject(key string, incident *v1alpha1.NodeIncident) view.Subje
 
 // unmanaged returns an error if the name is that of a Node without a NodeClaim.
 func unmanaged(name string, state *cluster.State) error {
-	if slices.ContainsFunc(state.OtherNodes, func(n *corev1.Node) bool { return cluster.Matches(name, n.Name, "", n.Spec.ProviderID) }) {
+	if slices.ContainsFunc(state.OtherNodes, func(n *corev1.Node) bool { return cluster.Matches(name, n.Spec.ProviderID, n.Name) }) {
 		return fmt.Errorf("node %s has no NodeClaim, so Karpenter does not manage it", name)
 	}
 	return nil

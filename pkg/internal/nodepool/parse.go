@@ -17,11 +17,12 @@ import (
 // Kind identifies NodePools.
 var Kind = schema.GroupVersionKind{Group: "karpenter.sh", Version: "v1", Kind: "NodePool"}
 
-// Defaults is what the controller adds to every block.
+// Defaults is what the controller adds to every block. It publishes them in each RepairState, for the command line.
 type Defaults struct {
 	// AllNodePools treats a missing block as an empty one.
-	AllNodePools bool
-	Policies     []cloudprovider.RepairPolicy
+	AllNodePools bool `json:"allNodePools,omitempty"`
+	// Policies are the provider's, under the controller's feature gates.
+	Policies []cloudprovider.RepairPolicy `json:"policies,omitempty"`
 }
 
 // Parse reads one NodePool. A bad repair block is no error here: it makes the pool Invalid.
@@ -49,7 +50,7 @@ func Parse(object *unstructured.Unstructured, defaults Defaults) (*Pool, error) 
 
 // Configure gives a NodePool its block, which may be nil.
 func Configure(nodePool *v1.NodePool, block *json.RawMessage, defaults Defaults) *Pool {
-	pool := &Pool{NodePool: nodePool, Block: block, State: StateOf.Value(nodePool)}
+	pool := &Pool{NodePool: nodePool, Block: block, Defaults: defaults, State: StateOf.Value(nodePool)}
 	if block == nil && !defaults.AllNodePools {
 		return pool
 	}

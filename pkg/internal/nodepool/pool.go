@@ -15,6 +15,8 @@ type Pool struct {
 	*v1.NodePool
 	// Block is the repair block as it was written, or nil.
 	Block *json.RawMessage
+	// Defaults is what was added to it.
+	Defaults Defaults
 	// Config is nil for a pool that has no block.
 	Config *Config
 	// Implied is set if the pool has no block, and Config holds the defaults because all pools are to be repaired.

@@ -25,10 +25,10 @@ type Record struct {
 
 // Seen is a NodePool as it was last seen.
 type Seen struct {
-	UID     types.UID        `json:"uid"`
-	Spec    v1.NodePoolSpec  `json:"spec"`
-	Block   *json.RawMessage `json:"repair,omitempty"`
-	Implied bool             `json:"implied,omitempty"`
+	UID      types.UID        `json:"uid"`
+	Spec     v1.NodePoolSpec  `json:"spec"`
+	Block    *json.RawMessage `json:"repair,omitempty"`
+	Defaults Defaults         `json:"defaults"`
 	// Writers holds when each field manager had last written the pool.
 	Writers map[string]metav1.Time `json:"writers,omitempty"`
 }
@@ -68,7 +68,7 @@ func (s Seen) WritersSince(before Seen) []string {
 
 // Seen returns what is to be remembered of the pool.
 func (p *Pool) Seen() Seen {
-	seen := Seen{UID: p.UID, Spec: p.Spec, Block: p.Block, Implied: p.Implied, Writers: map[string]metav1.Time{}}
+	seen := Seen{UID: p.UID, Spec: p.Spec, Block: p.Block, Defaults: p.Defaults, Writers: map[string]metav1.Time{}}
 	seen.Spec.Replicas = nil // or each scaling would cost a write
 	for _, entry := range p.ManagedFields {
 		if entry.Subresource != "" || entry.Manager == ownManager {

@@ -79,6 +79,8 @@ type Cluster struct {
 	Pauses nodepool.Pauses
 	// Warnings says what the answer lacks.
 	Warnings []string
+	// defaults are those that the controllers have published, by the group of their NodeClasses.
+	defaults map[string]nodepool.Defaults
 }
 
 // Warn adds a warning.

@@ -74,6 +74,8 @@ func (c *Controller) keep(ctx context.Context, pool *nodepool.Pool) error {
 	before, exists := c.Registry.Seen(pool.Name)
 	annotated := lo.HasKey(pool.Annotations, v1alpha1.StateAnnotationKey)
 	if !exists && !annotated && !pool.OptedIn() {
+		// This one only tells the command line our defaults, and is no error in a cluster that lacks our CRDs.
+		_ = c.Registry.Remember(ctx, pool)
 		return nil
 	}
 	if before.Block != nil && pool.Block == nil {
