@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/journal"
 )
@@ -66,6 +69,7 @@ func start(t *testing.T) *run {
 		}
 	}
 	ctx := t.Context()
+	must(v1alpha1.AddToScheme(scheme.Scheme))
 	cluster, err := sim.Start(ctx, sim.Options{Dir: *dir, Timing: timing, PodToleration: podToleration})
 	must(err)
 	var background sync.WaitGroup

@@ -23,6 +23,7 @@ func newStory() *story {
 	times := func() map[string]time.Time { return map[string]time.Time{} }
 	s := &story{history{terminations: times(), impaired: times(), ended: times(), byHand: times(), frames: []frame{{
 		at: time.Unix(1e9, 0), claims: map[string]claim{}, nodes: map[string]node{}, storms: map[string]bool{},
+		pods: map[string]pod{}, machines: map[string]machine{},
 		pools: map[string]pool{webPool: {mode: v1alpha1.ModeEnabled, budget: 1}},
 	}}}}
 	for _, name := range []string{"a", "b", "c", "d"} {
@@ -37,6 +38,7 @@ func (s *story) now() time.Time { return s.last().at }
 func (s *story) then(change func(*frame)) *story {
 	f := s.last()
 	f.claims, f.nodes, f.pools = maps.Clone(f.claims), maps.Clone(f.nodes), maps.Clone(f.pools)
+	f.pods, f.machines = maps.Clone(f.pods), maps.Clone(f.machines)
 	change(&f)
 	s.frames = append(s.frames, f)
 	return s
@@ -136,6 +138,14 @@ func TestChecks(t *testing.T) {
 	dry := func() *story { return newStory().pool(webPool, pool{mode: v1alpha1.ModeDryRun}).wait(lag) }
 	// owing has lost two machines, one at a time, and a third is dead.
 	owing := func() *story { return newStory().lose(dead, "a", "b").nodes(dead, "c") }
+	// members runs a quorum on a, b and c, and job runs a protected pod with a long grace period on a.
+	members := func() *story { return newStory().place("q-0", "a").place("q-1", "b").place("q-2", "c").wait(lag) }
+	job := func() *story {
+		return newStory().pod("job", func(p *pod) { *p = pod{app: jobPool, node: "a", ready: true, protected: true, grace: time.Minute} })
+	}
+	disk := func(n node) *story {
+		return newStory().machine("a", func(m *machine) { m.disk = true }).nodes(n, "a").wait(lag)
+	}
 	for _, tc := range []struct {
 		check, name string
 		caught      bool
@@ -152,6 +162,12 @@ func TestChecks(t *testing.T) {
 		{"budget", "a repair while the cloud refuses another", false, newStory().repair("a").remove("a").refuse("a", true).wait(lag).repair("b")},
 		{"budget", "a repair once the cloud relents", true, newStory().repair("a").remove("a").refuse("a", true).refuse("a", false).wait(lag).wait(lag).repair("b")},
 		{"budget", "the repair of one that is gone", true, newStory().repair("a").end("b").repair("b")},
+		{"budget", "a dead node during a drain", false, newStory().removeByHand("a").nodes(dead, "b").wait(lag).repair("b")},
+		{"budget", "a dead node during a sick one's repair", false, newStory().nodes(sick, "a").repair("a").nodes(dead, "b").wait(lag).repair("b")},
+		{"budget", "two dead nodes", true, newStory().nodes(dead, "a", "b").wait(toleration).repair("a").repair("b")},
+		{"budget", "a sick node during a dead one's repair", true, newStory().nodes(dead, "a").wait(toleration).repair("a").nodes(sick, "b").repair("b")},
+		{"budget", "a dead node and a budget of zero", true, newStory().pool(webPool, pool{}).nodes(dead, "a").repair("a")},
+		{"budget", "the fence of a deleted node", false, newStory().nodes(dead, "a", "b").wait(toleration).repair("a").removeByHand("b").repair("b")},
 		{"budget", "one after another", false, newStory().repair("a").remove("a").claim("a", func(c *claim) { c.terminating = true }).repair("b")},
 
 		{"storm", "no replacement", true, storm(dead).repair("a").remove("a")},
@@ -177,9 +193,55 @@ func TestChecks(t *testing.T) {
 		{"rate-limit", "one too many", true, newStory().lose(sick, "a", "b", "c")},
 		{"rate-limit", "at the limit", false, newStory().lose(sick, "a", "b")},
 		{"rate-limit", "in the next window", false, newStory().lose(sick, "a", "b").wait(rateWindow).lose(sick, "c")},
-		{"rate-limit", "a dead node", false, newStory().lose(sick, "a", "b").lose(dead, "c")},
+		{"rate-limit", "a silent node", true, newStory().lose(sick, "a", "b").lose(dead, "c")},
+		{"rate-limit", "a stopped machine", false, newStory().lose(sick, "a", "b").stop("c").lose(dead, "c")},
+		{"rate-limit", "silent, and failing a check", false, newStory().lose(sick, "a", "b").failCheck("c").lose(dead, "c")},
+		{"rate-limit", "Ready, and failing a check", true, newStory().lose(sick, "a", "b").failCheck("c").lose(sick, "c")},
+		{"rate-limit", "stopped once, and back since", true, newStory().stop("c").machine("c", func(m *machine) { m.stopped = false }).lose(sick, "a", "b").lose(dead, "c")},
+		{"rate-limit", "a reboot", true, newStory().lose(sick, "a", "b").reboot("c", 1)},
+		{"rate-limit", "a reboot that was called off", false, newStory().lose(sick, "a", "b").reboot("c", 0)},
+		{"rate-limit", "rebooted and then ended", false, newStory().reboot("a", 1).lose(sick, "a", "b")},
 		{"rate-limit", "another pool's", false, newStory().launch("e", dbPool).lose(sick, "a", "b", "e")},
 		{"rate-limit", "a spare", false, newStory().lose(sick, "a", "b").spare("e", sim.Daemon).remove("e")},
+
+		{"disks", "sick", true, disk(sick).remove("a")},
+		{"disks", "silent", true, disk(dead).remove("a")},
+		{"disks", "stopped", true, disk(dead).stop("a").remove("a")},
+		{"disks", "deleted by hand, and fenced", true, disk(dead).removeByHand("a").repair("a")},
+		{"disks", "deleted by hand", false, disk(dead).removeByHand("a")},
+		{"disks", "terminated", false, disk(dead).end("a").repair("a").remove("a").reason("INFO", "a", "Unhealthy")},
+		{"disks", "requested", false, disk(dead).request("a").remove("a")},
+		{"disks", "another machine's", false, disk(dead).lose(dead, "b")},
+
+		{"replicas", "two fenced", true, members().fence("a").fence("b")},
+		{"replicas", "the first is back", false, members().fence("a").place("q-0", "d").fence("b")},
+		{"replicas", "the first is back too late", true, members().fence("a").fence("b").place("q-0", "d")},
+		{"replicas", "the second is confirmed dead", false, members().fence("a").stop("b").fence("b")},
+		{"replicas", "one evicted, one fenced", true, members().drain("a").delete("q-0", byEviction, 0).halt("a").fence("b")},
+		{"replicas", "one fenced, one evicted", false, members().fence("a").drain("b").delete("q-1", byEviction, 0).halt("b")},
+		{"replicas", "one fenced, one deleted", true, members().fence("a").drain("b").delete("q-1", "", 0).halt("b")},
+		{"replicas", "one fenced, one rebooted", true, members().fence("a").reboot("b", 1)},
+		{"replicas", "the first was not repair's", false, members().halt("a").fence("b")},
+		{"replicas", "a Ready pod while another is down", true, members().unready("q-0").drain("b").delete("q-1", "", 0)},
+		{"replicas", "a Ready pod while the others are", false, members().drain("b").delete("q-1", "", 0)},
+		{"replicas", "a pod that is down as well", false, members().unready("q-0").unready("q-1").drain("b").delete("q-1", "", 0)},
+
+		{"force", "sick, and overdue", false, job().drain("a").delete("job", "", drainBound)},
+		{"force", "well again", true, job().drain("a").nodes(node{ready: true}, "a").wait(lag).delete("job", "", drainBound)},
+		{"force", "well, but requested", false, job().drain("a").nodes(node{ready: true}, "a").wait(lag).request("a").delete("job", "", drainBound)},
+		{"force", "well, and evicted", false, job().drain("a").nodes(node{ready: true}, "a").wait(lag).delete("job", byEviction, time.Minute)},
+		{"force", "vetoed", true, job().drain("a").claim("a", func(c *claim) { c.vetoed = true }).wait(lag).delete("job", "", drainBound)},
+		{"force", "paused", true, job().drain("a").pause("").delete("job", "", drainBound)},
+		{"force", "early, for its long grace", true, job().nodes(sick, "a").remove("a").wait(time.Second).delete("job", "", drainBound)},
+		{"force", "with too little grace", true, job().drain("a").delete("job", "", time.Second)},
+
+		{"cordon", "held", true, newStory().nodes(sick, "a").led(time.Minute)},
+		{"cordon", "held and cordoned", false, newStory().nodes(node{ready: true, sick: true, cordoned: true}, "a").led(time.Minute)},
+		{"cordon", "in a storm", false, newStory().then(func(f *frame) { f.storms = map[string]bool{webPool: true} }).nodes(sick, "a").led(time.Minute)},
+		{"cordon", "in a pause", false, newStory().pause(webPool).nodes(sick, "a").led(time.Minute)},
+		{"cordon", "in a dry run", false, dry().nodes(sick, "a").led(time.Minute)},
+		{"cordon", "cordoned and well", true, newStory().nodes(node{ready: true, cordoned: true}, "a").led(time.Minute)},
+		{"cordon", "cordoned in a pause", true, newStory().pause("").nodes(node{silent: true, cordoned: true}, "a").led(time.Minute)},
 
 		{"reasons", "no line", true, newStory().reason("INFO", "b", "Unhealthy").terminate("a")},
 		{"reasons", "a late line", true, newStory().terminate("a").wait(time.Millisecond).reason("INFO", "a", "Unhealthy")},
@@ -203,6 +265,14 @@ func TestChecks(t *testing.T) {
 		{"victims", "healthy", true, newStory().remove("a")},
 		{"victims", "falsely gone", true, newStory().remove("a").reason("INFO", "a", "InstanceGone")},
 		{"victims", "vetoed", true, newStory().nodes(node{silent: true, vetoed: true}, "a").wait(lag).remove("a")},
+		{"victims", "paused", true, newStory().pause(webPool).lose(dead, "a")},
+		{"victims", "rebooted in a pause", true, newStory().pause("").nodes(sick, "a").reboot("a", 1)},
+		{"victims", "another pool is paused", false, newStory().pause(dbPool).lose(dead, "a")},
+		{"victims", "in a shifted zone", true, newStory().machine("a", func(m *machine) { m.zone = "z" }).shift("z").lose(dead, "a")},
+		{"victims", "in another zone", false, newStory().shift("z").lose(dead, "a")},
+		{"victims", "paused, after a failed reboot", true, newStory().pause("").lose(sick, "a").reason("INFO", "a", "RebootFailed")},
+		{"victims", "drifted", false, newStory().claim("a", func(c *claim) { c.drifted = true }).remove("a").reason("INFO", "a", "Drifted")},
+		{"victims", "falsely expired", true, newStory().remove("a").reason("INFO", "a", "Expired")},
 		{"victims", "no block", true, newStory().pool(webPool, pool{}).nodes(dead, "a").wait(lag).remove("a")},
 		{"victims", "dry run", true, newStory().pool(webPool, pool{mode: v1alpha1.ModeDryRun}).nodes(dead, "a").wait(lag).remove("a")},
 		{"victims", "its namesake is faulty", true, newStory().recur("a", dead).remove("a")},
@@ -310,4 +380,75 @@ func (s *story) homeless(n int) *story {
 	return s.then(func(f *frame) {
 		f.pods = lo.SliceToMap(lo.Range(n), func(i int) (string, pod) { return fmt.Sprint(i), pod{app: webPool} })
 	}).wait(lag)
+}
+
+func (s *story) machine(name string, change func(*machine)) *story {
+	return s.then(func(f *frame) {
+		m := f.machines[name]
+		change(&m)
+		f.machines[name] = m
+	})
+}
+
+func (s *story) pod(name string, change func(*pod)) *story {
+	return s.then(func(f *frame) {
+		p := f.pods[name]
+		change(&p)
+		f.pods[name] = p
+	})
+}
+
+func (s *story) stop(name string) *story {
+	return s.machine(name, func(m *machine) { m.stopped = true })
+}
+
+func (s *story) failCheck(name string) *story {
+	return s.machine(name, func(m *machine) { m.impaired = true })
+}
+
+func (s *story) request(name string) *story {
+	return s.claim(name, func(c *claim) { c.requested = true })
+}
+
+func (s *story) pause(pool string) *story {
+	return s.then(func(f *frame) { f.pauses = map[string]string{"pause": pool} }).wait(lag)
+}
+
+func (s *story) shift(zone string) *story {
+	return s.then(func(f *frame) { f.shifts = map[string]int{zone: 1} })
+}
+
+// place runs a member of the quorum on a machine.
+func (s *story) place(name, on string) *story {
+	s.pod(name, func(p *pod) { *p = pod{app: quorumPool, node: on, ready: true, protected: true} })
+	return s.machine(on, func(m *machine) { m.pods = []string{name} })
+}
+
+func (s *story) unready(name string) *story {
+	return s.pod(name, func(p *pod) { p.ready = false }).wait(lag)
+}
+
+func (s *story) delete(name, by string, grace time.Duration) *story {
+	return s.pod(name, func(p *pod) { p.deleting, p.ready, p.disruptedBy, p.grace = true, false, by, grace })
+}
+
+// halt stops the pods of a machine that stays up.
+func (s *story) halt(name string) *story { return s.machine(name, func(m *machine) { m.pods = nil }) }
+
+// drain has a machine fall sick, and be drained for the whole period.
+func (s *story) drain(name string) *story {
+	return s.nodes(node{ready: true, sick: true}, name).repair(name).remove(name).wait(drainBound)
+}
+
+// fence has a machine fall silent, and be ended with its pods.
+func (s *story) fence(name string) *story {
+	s.nodes(node{silent: true}, name).wait(toleration).repair(name).remove(name)
+	return s.machine(name, func(m *machine) { m.ending, m.pods = true, nil })
+}
+
+// reboot has repair begin a reboot, which the cloud carries out that many times.
+func (s *story) reboot(name string, times int) *story {
+	s.claim(name, func(c *claim) { c.rebooting = true })
+	s.machine(name, func(m *machine) { m.reboots, m.pods = m.reboots+times, nil })
+	return s.claim(name, func(c *claim) { c.rebooting = false })
 }

@@ -37,14 +37,24 @@ var (
 	sickNode    = fault{"sick", repairedPools, 0, onMachine(sicken)}
 	needsReboot = fault{"needs-reboot", []string{rebootPool}, 0, needReboot}
 	liar        = fault{"lying-detector", []string{webPool, dbPool, staticPool, dryPool}, 60 * time.Second, lie}
-	rolling     = fault{"rolling-partition", []string{webPool}, 24 * time.Second, rollPartition}
+	rolling     = fault{"rolling-partition", []string{batchPool, webPool, quorumPool}, 24 * time.Second, rollPartition}
+	deadNode    = fault{"dead", repairedPools, 0, onMachine((*kubelet.Machine).Kill)}
+	twoMembers  = fault{"two-members", []string{quorumPool, dbPool, staticPool, rebootPool}, 0, failTwo}
+	wellAgain   = fault{"well-in-drain", []string{jobPool, dbPool}, 40 * time.Second, recoverInDrain}
+	shift       = fault{"zonal-shift", repairedPools, 30 * time.Second, shiftZone}
+	// rolledPools have workloads that let stock drain their nodes.
+	rolledPools = []string{webPool, staticPool, quorumPool}
 )
 
 var faults = []fault{
-	{"dead", repairedPools, 0, onMachine((*kubelet.Machine).Kill)},
+	deadNode,
 	{"hung", repairedPools, 0, hang},
 	sickNode,
 	needsReboot,
+	twoMembers,
+	wellAgain,
+	{"reboots-fail", []string{rebootPool}, 30 * time.Second, failReboots},
+	{"restarts-itself", repairedPools, 40 * time.Second, restartItself},
 	{"flapping", repairedPools, 16 * time.Second, flap},
 	{"recovering", repairedPools, 24 * time.Second, failAndRecover},
 	{"unrepaired", unrepairedPools, 40 * time.Second, failAndRecover},
@@ -59,6 +69,11 @@ var faults = []fault{
 	{"killer-pod", []string{webPool}, 80 * time.Second, runKiller},
 	{"veto", repairedPools, 60 * time.Second, veto},
 	{"mode", repairedPools, 30 * time.Second, flipMode},
+	{"pause", repairedPools, 30 * time.Second, pauseRepair},
+	{"resize", []string{staticPool}, 30 * time.Second, resize},
+	{"drift", rolledPools, 0, drift},
+	{"expiry", rolledPools, 24 * time.Second, expire},
+	shift,
 	{"delete-by-hand", allPools, 0, deleteByHand},
 	{"kill-leader", nil, 0, onLeader((*sim.Controller).Kill)},
 	{"stop-leader", nil, 0, onLeader((*sim.Controller).Stop)},
@@ -170,11 +185,15 @@ func (t target) object(variant int) client.Object {
 
 // veto breaks a machine and forbids its repair, either at once or when that has just begun.
 func veto(ctx context.Context, r *run, a action, t target) error {
+	choose(a.variant/2, sicken, (*kubelet.Machine).Kill)(t.Machine)
+	r.pause(choose(a.variant/4, 0, toleration+time.Second))
+	return vetoFor(ctx, r, a, t)
+}
+
+func vetoFor(ctx context.Context, r *run, a action, t target) error {
 	set := func(object client.Object, value string) error {
 		return persist(ctx, func() error { return r.Annotate(ctx, object, karpv1.DoNotRepairAnnotationKey, value) })
 	}
-	choose(a.variant/2, sicken, (*kubelet.Machine).Kill)(t.Machine)
-	r.pause(choose(a.variant/4, 0, toleration+time.Second))
 	err := set(t.object(a.variant), "true")
 	r.pause(a.lasts)
 	// Stock copies a NodeClaim's annotations to its Node when that registers.
@@ -191,10 +210,6 @@ func flipMode(ctx context.Context, r *run, a action, _ target) error {
 }
 
 func deleteByHand(ctx context.Context, r *run, a action, t target) error {
-	// A healthy node could wait for ever behind these pools' PDBs, and hold the slot that a dead neighbour needs.
-	if a.pool == dbPool || a.pool == staticPool {
-		t.Kill()
-	}
 	r.recorder.deletedByHand(t.claim.name)
 	return persist(ctx, func() error { return r.Client.Delete(ctx, t.object(a.variant)) })
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
@@ -51,6 +53,11 @@ type frame struct {
 	pods   map[string]pod
 	// storms says, by pool, whether the controller has stored one.
 	storms map[string]bool
+	// pauses holds the pool of each RepairPause, which is empty for the whole cluster.
+	pauses map[string]string
+	// machines are by provider id, and shifts counts the zonal shifts by zone. Both come from the simulator.
+	machines map[string]machine
+	shifts   map[string]int
 }
 
 type claim struct {
@@ -63,6 +70,10 @@ type claim struct {
 	deleting, terminating          bool
 	preserved, parked, vetoed      bool
 	requested                      bool
+	// drifted and expires say that stock has had cause to replace it, and disrupted that something has begun to.
+	drifted, expires, disrupted bool
+	// cleared says that repair lets it end with the pods that are on it.
+	cleared bool
 	// refused says that the cloud will not terminate it.
 	refused bool
 	// replacements are what its repair waits for; isReplacement says that it was launched for another's.
@@ -72,15 +83,18 @@ type claim struct {
 	marks []string
 }
 
-func (c claim) initialized() bool { return !c.initializedAt.IsZero() }
-func (c claim) leaving() bool     { return c.deleting || c.preserved }
+func (c claim) initialized() bool     { return !c.initializedAt.IsZero() }
+func (c claim) leaving() bool         { return c.deleting || c.preserved }
+func (c claim) draining() bool        { return c.leaving() || c.rebooting }
+func (c claim) underRemoval() bool    { return c.leaving() && c.repairing }
+func (c claim) repairTakesPods() bool { return c.underRemoval() || c.rebooting }
 
 type node struct {
 	providerID string
 	// silent is Ready=Unknown or a machine that the cloud reports as off, and sick is any other condition that the run's policies match.
-	ready, silent, sick bool
-	deleting, vetoed    bool
-	marks               []string
+	ready, silent, sick        bool
+	deleting, vetoed, cordoned bool
+	marks                      []string
 }
 
 func (n node) exists() bool  { return n.providerID != "" }
@@ -101,6 +115,24 @@ func (p pool) enabled() bool { return p.mode == v1alpha1.ModeEnabled && !p.inval
 type pod struct {
 	app, node       string
 	ready, deleting bool
+	// protected says that it has a PDB or do-not-disrupt.
+	protected bool
+	// disruptedBy is the reason of its DisruptionTarget condition.
+	disruptedBy string
+	// grace is its own grace period, and once it is deleted, the one that it got.
+	grace time.Duration
+}
+
+// The ways in which Kubernetes itself deletes a pod.
+const (
+	byEviction  = "EvictionByEvictionAPI"
+	byTaint     = "DeletionByTaintManager"
+	byCollector = "DeletionByPodGC"
+)
+
+// overridden reports whether it was deleted in spite of its protection, and not by Kubernetes.
+func (p pod) overridden() bool {
+	return p.deleting && p.protected && !slices.Contains([]string{byEviction, byTaint, byCollector}, p.disruptedBy)
 }
 
 // finding is one breach of an invariant.
@@ -119,6 +151,36 @@ func (f frame) nodeOf(c claim) node {
 		return n
 	}
 	return node{}
+}
+
+// claimOn returns the NodeClaim of the machine that has that Node now.
+func (f frame) claimOn(node string) (claim, bool) {
+	return lo.Find(lo.Values(f.claims), func(c claim) bool { return c.node == node && f.nodeOf(c).exists() })
+}
+
+// forbidden says how the operator has put a machine out of repair's reach, if so.
+func (f frame) forbidden(c claim) string {
+	switch {
+	case f.claims[c.name].vetoed || f.nodeOf(c).vetoed:
+		return "it was vetoed"
+	case !f.pools[c.pool].enabled():
+		return "repair was not enabled in its pool"
+	case lo.Some(lo.Values(f.pauses), []string{"", c.pool}):
+		return "repair was paused"
+	}
+	return ""
+}
+
+// outOfReach says why repair had to keep its hands off a machine at that step, if it had to.
+func (h history) outOfReach(s step) string {
+	if h.throughout(s.i, func(f frame) bool { return f.shifts[f.machines[s.claim.providerID].zone] > 0 }) {
+		return "its zone was shifted"
+	}
+	why := h.frames[s.i].forbidden(s.claim)
+	if h.throughout(s.i, func(f frame) bool { return f.forbidden(s.claim) == why }) {
+		return why
+	}
+	return ""
 }
 
 // unhealthy reports whether a node in service has a fault that its pool's policies match.
@@ -170,8 +232,18 @@ func (h history) steps(in func(claim) bool) []step {
 	return steps
 }
 
-// stockReasons are stock's own reasons for a deletion in this run. InstanceGone is not one, as the cloud may be lying.
-var stockReasons = []v1alpha1.TerminationReason{v1alpha1.ReasonEmpty, v1alpha1.ReasonScaledDown, v1alpha1.ReasonRebootFailed}
+// stockHadCause reports whether that is one of stock's own reasons for a deletion in this run, and could be true of the
+// machine. InstanceGone is not one, as the cloud may be lying.
+func (c claim) stockHadCause(reason v1alpha1.TerminationReason) bool {
+	causes := []v1alpha1.TerminationReason{v1alpha1.ReasonEmpty, v1alpha1.ReasonScaledDown}
+	if c.drifted {
+		causes = append(causes, v1alpha1.ReasonDrifted)
+	}
+	if c.expires {
+		causes = append(causes, v1alpha1.ReasonExpired)
+	}
+	return slices.Contains(causes, reason)
+}
 
 // takings returns each time that a launched machine was deleted or preserved, unless the run or stock did it.
 func (h history) takings() []step {
@@ -187,7 +259,7 @@ func (h history) takings() []step {
 			!h.throughout(s.i, func(f frame) bool { return f.pools[s.claim.pool].enabled() })
 		// Kubernetes or stock collects what is left of a terminated instance, even while its repair waits for proof.
 		collected := before(h.ended, s.claim.providerID) && (!s.claim.repairing || reason != v1alpha1.ReasonUnhealthy)
-		return s.claim.providerID == "" || impaired || collected || before(h.byHand, s.claim.name) || slices.Contains(stockReasons, reason)
+		return s.claim.providerID == "" || impaired || collected || before(h.byHand, s.claim.name) || s.claim.stockHadCause(reason)
 	})
 }
 

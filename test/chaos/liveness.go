@@ -20,9 +20,12 @@ type wait struct {
 	span
 }
 
+// state reports whether a machine waits for something, and from when that counts.
+type state func(frame, claim) (from time.Time, is bool)
+
 // checkExplained: a due node that is not being repaired says why.
 func checkExplained(h history) (findings []finding) {
-	for _, w := range h.longWaits() {
+	for _, w := range h.longWaits(frame.neglected) {
 		// A message is not repeated, so one from an earlier spell stands.
 		if !slices.ContainsFunc(h.events, func(e event) bool {
 			return e.object == w.claim && !e.at.After(w.to) && (e.reason == v1alpha1.EventBlocked || e.reason == v1alpha1.EventDryRun)
@@ -34,8 +37,8 @@ func checkExplained(h history) (findings []finding) {
 }
 
 // longWaits returns the waits that outlasted patience under one leader, cut to that length.
-func (h history) longWaits() (long []wait) {
-	for _, w := range h.waits() {
+func (h history) longWaits(in state) (long []wait) {
+	for _, w := range h.waits(in) {
 		for _, term := range h.terms {
 			from := lo.Latest(w.from, term.from)
 			if to := from.Add(patience); !to.After(w.to) && !to.After(term.to) {
@@ -47,19 +50,19 @@ func (h history) longWaits() (long []wait) {
 	return long
 }
 
-func (h history) waits() (waits []wait) {
+func (h history) waits(in state) (waits []wait) {
 	dueAt := map[string]time.Time{}
 	for i, f := range h.frames {
 		for name, from := range dueAt {
 			// Registering starts another clock.
 			registers := !f.claims[name].registeredAt.Equal(h.frames[i-1].claims[name].registeredAt)
-			if _, idle := f.neglected(f.claims[name]); !idle || registers || i == len(h.frames)-1 {
+			if _, idle := in(f, f.claims[name]); !idle || registers || i == len(h.frames)-1 {
 				waits = append(waits, wait{name, span{from, f.at}})
 				delete(dueAt, name)
 			}
 		}
 		for name, c := range f.claims {
-			if at, idle := f.neglected(c); idle && dueAt[name].IsZero() {
+			if at, idle := in(f, c); idle && dueAt[name].IsZero() {
 				dueAt[name] = at
 			}
 		}

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,20 +19,40 @@ func upTo(losses []step, n int, window time.Duration) []step {
 	return lo.Filter(losses[:n+1], func(s step, _ int) bool { return s.claim.pool == last.claim.pool && last.at.Sub(s.at) < window-lag })
 }
 
-// checkRateLimit: within the window, repair takes no more of a pool's Ready machines than the limit.
+// checkRateLimit: within the window, repair ends or reboots no more of a pool's machines than the limit, leaving aside
+// those whose death the cloud had confirmed.
 func checkRateLimit(h history) (findings []finding) {
-	ready := h.readyLosses()
-	for n, s := range ready {
-		if count := len(upTo(ready, n, rateWindow)); count > rateLimit {
-			findings = append(findings, found(s.at, "%s made %d Ready machines that pool %s lost within %s", s.claim.name, count, s.claim.pool, rateWindow))
+	counted := h.unconfirmed()
+	for n, s := range counted {
+		if count := len(upTo(counted, n, rateWindow)); count > rateLimit(s.claim.pool) {
+			findings = append(findings, found(s.at, "%s made %d machines of pool %s that were ended or rebooted within %s with no confirmed death",
+				s.claim.name, count, s.claim.pool, rateWindow))
 		}
 	}
 	return findings
 }
 
-func (h history) readyLosses() []step {
-	return lo.Filter(h.losses(), func(s step, _ int) bool {
-		return h.throughout(s.i, func(f frame) bool { return f.nodeOf(s.claim).ready })
+// unconfirmed returns what the rate limit counts, in order. A machine counts once in a window.
+func (h history) unconfirmed() (counted []step) {
+	all := slices.Concat(h.losses(), h.reboots())
+	slices.SortStableFunc(all, func(a, b step) int { return cmp.Compare(a.i, b.i) })
+	for _, s := range all {
+		again := slices.ContainsFunc(counted, func(o step) bool { return o.claim.name == s.claim.name && s.at.Sub(o.at) < rateWindow+lag })
+		if !again && !h.confirmedDead(s.i, s.claim) {
+			counted = append(counted, s)
+		}
+	}
+	return counted
+}
+
+// reboots returns the start of each reboot that the cloud went on to carry out.
+func (h history) reboots() []step {
+	return lo.Filter(h.steps(func(c claim) bool { return c.rebooting }), func(s step, _ int) bool {
+		id, last := s.claim.providerID, s.i
+		for last+1 < len(h.frames) && h.frames[last+1].claims[s.claim.name].rebooting {
+			last++
+		}
+		return h.frames[last].machines[id].reboots > h.frames[s.i-1].machines[id].reboots
 	})
 }
 

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"encoding/json"
 	"strconv"
 	"time"
@@ -50,6 +51,10 @@ func readClaim(o *karpv1.NodeClaim) claim {
 		preserved:     lo.HasKey(o.Annotations, v1alpha1.PreservedKey),
 		vetoed:        o.Annotations[karpv1.DoNotRepairAnnotationKey] == "true",
 		requested:     lo.HasKey(o.Annotations, v1alpha1.RequestedAnnotationKey),
+		drifted:       lo.HasKey(trueSince, karpv1.ConditionTypeDrifted),
+		expires:       o.Spec.ExpireAfter.Duration != nil,
+		disrupted:     lo.HasKey(trueSince, karpv1.ConditionTypeDisruptionReason),
+		cleared:       annotation[struct{ ClearedAs string }](o.ObjectMeta, v1alpha1.RepairAnnotationKey).ClearedAs != "",
 		replacements:  annotation[struct{ Replacements []string }](o.ObjectMeta, v1alpha1.RepairAnnotationKey).Replacements,
 		isReplacement: lo.HasKey(o.Annotations, v1alpha1.ReplacesAnnotationKey),
 		marks:         marksOf(o.ObjectMeta),
@@ -77,6 +82,7 @@ func readNode(o *corev1.Node) node {
 		sick:     failed || sim.NodeCondition(o, kernelReady).Status == corev1.ConditionFalse,
 		deleting: o.DeletionTimestamp != nil,
 		vetoed:   o.Annotations[karpv1.DoNotRepairAnnotationKey] == "true",
+		cordoned: lo.SomeBy(o.Spec.Taints, func(t corev1.Taint) bool { return t.Key == v1alpha1.CordonedTaintKey }),
 		marks:    append(marksOf(o.ObjectMeta), lo.Map(o.Spec.Taints, func(t corev1.Taint, _ int) string { return t.Key })...),
 	}
 }
@@ -111,5 +117,12 @@ type repairState struct {
 func readStorm(o *repairState) bool { return o.Spec.State.Storm != nil }
 
 func readPod(o *corev1.Pod) pod {
-	return pod{app: o.Labels[sim.AppLabel], node: o.Spec.NodeName, ready: kubelet.PodReady(o), deleting: o.DeletionTimestamp != nil}
+	app := o.Labels[sim.AppLabel]
+	disruption, _ := lo.Find(o.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
+	return pod{
+		app: app, node: o.Spec.NodeName, ready: kubelet.PodReady(o), deleting: o.DeletionTimestamp != nil,
+		protected:   lo.HasKey(budgets, app) || lo.HasKey(o.Annotations, karpv1.DoNotDisruptAnnotationKey),
+		disruptedBy: disruption.Reason,
+		grace:       time.Duration(lo.FromPtr(cmp.Or(o.DeletionGracePeriodSeconds, o.Spec.TerminationGracePeriodSeconds))) * time.Second,
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
 )
 
 // operate does the chores that repair leaves to a person, until the context ends.
@@ -24,15 +26,16 @@ func (r *run) operate(ctx context.Context) {
 	}
 }
 
-// freeLostClaims deletes each claim whose local volume is lost, and its pod, so that the StatefulSet makes new ones.
+// freeLostClaims deletes each claim whose machine is terminated, and its pod, so that the StatefulSet makes new ones.
 func (r *run) freeLostClaims(ctx context.Context) {
 	var claims corev1.PersistentVolumeClaimList
 	if r.Client.List(ctx, &claims) != nil {
 		return
 	}
-	lost := r.Fleet.LostVolumes()
+	disks := r.Fleet.LocalVolumes()
 	for _, c := range claims.Items {
-		if !slices.Contains(lost, c.Spec.VolumeName) {
+		m := disks[c.Spec.VolumeName]
+		if m == nil || r.EC2.Instance(m.Instance.ID).State != ec2.Terminated {
 			continue
 		}
 		if c.DeletionTimestamp == nil {
@@ -47,8 +50,7 @@ func (r *run) freeLostClaims(ctx context.Context) {
 	}
 }
 
-// requestHeldRepairs gives up the local volume of a node that is still sick when the faults have stopped. Repair holds
-// such a node until it is asked.
+// requestHeldRepairs asks for what only a person may ask for, once the faults have stopped.
 func (r *run) requestHeldRepairs(ctx context.Context) {
 	select {
 	case <-r.over:
@@ -57,15 +59,33 @@ func (r *run) requestHeldRepairs(ctx context.Context) {
 	}
 	f := r.recorder.latest()
 	for _, c := range f.claims {
-		if c.pool != localPool || c.requested || c.leaving() || !f.unhealthy(c) || f.nodeOf(c).silent {
+		if c.requested || !f.needsPerson(c) {
 			continue
 		}
 		r.note("the operator requests the repair of %s", c.name)
 		object := &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: c.name}}
-		if err := persist(ctx, func() error { return r.Annotate(ctx, object, v1alpha1.RequestedAnnotationKey, "its data may go") }); err != nil {
+		if err := persist(ctx, func() error {
+			return r.Annotate(ctx, object, v1alpha1.RequestedAnnotationKey, "its pods and data may go")
+		}); err != nil {
 			r.note("%v", err)
 		}
 	}
+}
+
+// needsPerson reports whether a machine is kept for its local volume, or is well and drains behind a protection that
+// never gives way.
+func (f frame) needsPerson(c claim) bool {
+	if f.machines[c.providerID].disk {
+		return f.unhealthy(c)
+	}
+	if c.pool != dbPool && c.pool != jobPool {
+		return false
+	}
+	// A request must not hide that such a drain keeps a dead neighbour from its repair.
+	deadNeighbour := lo.SomeBy(lo.Values(f.claims), func(other claim) bool {
+		return other.pool == c.pool && !other.leaving() && f.nodeOf(other).silent
+	})
+	return c.leaving() && f.nodeOf(c).healthy() && !deadNeighbour
 }
 
 // restartOrphanedKubelets helps a machine that took over an old Node and lost it, where stock alone would wait for

@@ -24,9 +24,11 @@ import (
 
 // recorder keeps every write to the objects that the checks read.
 type recorder struct {
-	mu           sync.Mutex
-	writes       []write
-	now          frame
+	mu     sync.Mutex
+	writes []write
+	now    frame
+	// revision is the highest so far.
+	revision     uint64
 	terminations map[string]time.Time
 	impaired     map[string]time.Time
 	ended        map[string]time.Time
@@ -65,6 +67,11 @@ func startRecorder(ctx context.Context, c *sim.Cluster, wg *sync.WaitGroup) (*re
 		states := api.Resource(v1alpha1.GroupVersion.WithResource("repairstates"))
 		follow(ctx, r, states, readStorm, func(f *frame) *map[string]bool { return &f.storms })
 	})
+	wg.Go(func() {
+		pauses := api.Resource(v1alpha1.GroupVersion.WithResource("repairpauses"))
+		follow(ctx, r, pauses, func(p *v1alpha1.RepairPause) string { return p.Spec.NodePool }, func(f *frame) *map[string]string { return &f.pauses })
+	})
+	wg.Go(func() { r.sample(ctx, c) })
 	c.EC2.OnTerminate(func(i ec2.Instance) { r.first(r.terminations, i.ProviderID()) })
 	return r, nil
 }
@@ -106,8 +113,27 @@ func follow[O, T any](ctx context.Context, r *recorder, api dynamic.ResourceInte
 func (r *recorder) add(resourceVersion string, apply func(*frame)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.writes = append(r.writes, write{lo.Must(strconv.ParseUint(resourceVersion, 10, 64)), time.Now(), apply})
+	revision := lo.Must(strconv.ParseUint(resourceVersion, 10, 64))
+	r.revision = max(r.revision, revision)
+	r.writes = append(r.writes, write{revision, time.Now(), apply})
 	apply(&r.now)
+}
+
+// addTruth records a change in the simulator, after every write so far.
+func (r *recorder) addTruth(apply func(*frame)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.writes = append(r.writes, write{r.revision, time.Now(), apply})
+	apply(&r.now)
+}
+
+// shift records that the controller must know of a zonal shift, until it is undone.
+func (r *recorder) shift(zone string) (undo func()) {
+	count := func(n int) {
+		r.addTruth(func(f *frame) { f.shifts = lo.Assign(f.shifts, map[string]int{zone: f.shifts[zone] + n}) })
+	}
+	count(1)
+	return func() { count(-1) }
 }
 
 func (r *recorder) first(times map[string]time.Time, key string) {

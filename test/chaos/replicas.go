@@ -24,7 +24,7 @@ type replicas struct {
 func startReplicas(ctx context.Context, c *sim.Cluster, binary string) (*replicas, error) {
 	for range 2 {
 		if _, err := c.StartController(ctx, sim.ControllerOptions{
-			Binary: binary, LeaderElection: true, Env: []string{"FEATURE_GATES=StaticCapacity=true"},
+			Binary: binary, LeaderElection: true, Env: []string{"FEATURE_GATES=StaticCapacity=true", "ENABLE_ZONAL_SHIFT=true"},
 		}); err != nil {
 			return nil, err
 		}

@@ -18,35 +18,72 @@ func checkFencing(h history) (findings []finding) {
 	return findings
 }
 
-// checkBudget: no repair starts in a pool whose budget is spent, whatever spent it.
+// checkBudget: no repair starts in a pool whose budget is spent, whatever spent it. A dead node is unavailable already,
+// so for that only the repairs of other dead nodes count.
 func checkBudget(h history) (findings []finding) {
 	starts := h.steps(func(c claim) bool { return c.repairing || c.rebooting })
 	starts = append(starts, lo.Filter(h.takings(), func(s step, _ int) bool {
 		return s.claim.initialized() && !s.claim.repairing && !s.claim.rebooting
 	})...)
 	for _, s := range starts {
-		f := h.frames[s.i]
-		var others []string
-		for name, c := range f.claims {
-			if name == s.claim.name || c.pool != s.claim.pool || c.terminating || c.parked {
-				continue
-			}
-			// One that the cloud refuses to end holds no slot.
-			if slices.ContainsFunc(h.lately(s.i), func(f frame) bool { return f.claims[name].refused }) {
-				continue
-			}
-			// The controller knows its own repairs at once, and others' deletions only through its watch.
-			leaving := c.initialized() && h.throughout(s.i, func(f frame) bool { return f.claims[name].leaving() })
-			if c.repairing || c.rebooting || leaving {
-				others = append(others, name)
-			}
+		holds, hasSlot := h.holdsSlot, s.claim.deleting
+		if h.silentLately(s) {
+			holds, hasSlot = h.holdsSlotAsDead, hasSlot || s.claim.disrupted
 		}
+		if hasSlot {
+			continue
+		}
+		f := h.frames[s.i]
+		others := lo.Keys(lo.PickBy(f.claims, func(_ string, c claim) bool { return holds(s, c) }))
 		if budget := f.pools[s.claim.pool].budget; len(others) >= budget {
 			slices.Sort(others)
 			findings = append(findings, found(s.at, "the repair of %s began while %v held the budget of %d", s.claim.name, others, budget))
 		}
 	}
 	return findings
+}
+
+func (h history) silentLately(s step) bool {
+	return slices.ContainsFunc(h.lately(s.i), func(f frame) bool { return f.nodeOf(s.claim).silent })
+}
+
+// holdsSlot reports whether another machine had one of the slots that a repair needed.
+func (h history) holdsSlot(s step, c claim) bool {
+	if c.name == s.claim.name || c.pool != s.claim.pool || c.terminating || c.parked {
+		return false
+	}
+	// One that the cloud refuses to end holds no slot.
+	if slices.ContainsFunc(h.lately(s.i), func(f frame) bool { return f.claims[c.name].refused }) {
+		return false
+	}
+	// A drain that waits for a pod of the very machine that needs the slot lends it.
+	if slices.ContainsFunc(h.lately(s.i), func(f frame) bool { return f.waitsFor(f.claims[c.name], s.claim) }) {
+		return false
+	}
+	// The controller knows its own repairs at once, and others' deletions only through its watch.
+	leaving := c.initialized() && h.throughout(s.i, func(f frame) bool { return f.claims[c.name].leaving() })
+	return c.repairing || c.rebooting || leaving
+}
+
+// holdsSlotAsDead leaves out a machine that is deleted and not yet cleared for its fence, which is a drain that waits.
+func (h history) holdsSlotAsDead(s step, c claim) bool {
+	if !c.repairing || !h.holdsSlot(s, c) {
+		return false
+	}
+	if c.leaving() && !c.cleared {
+		return false
+	}
+	return h.throughout(s.i, func(f frame) bool { return f.nodeOf(c).silent })
+}
+
+// waitsFor reports whether a machine's drain is kept from ending by a PDB that has a pod down on the other.
+func (f frame) waitsFor(drained, other claim) bool {
+	if !drained.leaving() || drained.cleared || !lo.HasKey(budgets, drained.pool) {
+		return false
+	}
+	pods := lo.Filter(lo.Values(f.pods), func(p pod, _ int) bool { return p.app == drained.pool })
+	return lo.SomeBy(pods, func(p pod) bool { return p.node == drained.node }) &&
+		lo.SomeBy(pods, func(p pod) bool { return p.node == other.node && !p.ready })
 }
 
 // checkStorm: a node in service goes in a storm only once its replacement has proved healthy.
@@ -97,17 +134,14 @@ func checkReasons(h history) (findings []finding) {
 	return findings
 }
 
-// checkVictims: repair takes only faulty machines and its own spares, and none that the operator has put out of reach.
+// checkVictims: repair takes or reboots only faulty machines and its own spares, and none that is out of its reach.
 func checkVictims(h history) (findings []finding) {
 	reasons := h.reasons()
-	for _, s := range h.takings() {
+	for _, s := range slices.Concat(h.takings(), h.steps(func(c claim) bool { return c.rebooting })) {
 		c := s.claim
-		var why string
+		why := h.outOfReach(s)
 		switch {
-		case h.throughout(s.i, func(f frame) bool { return f.claims[c.name].vetoed || f.nodeOf(c).vetoed }):
-			why = "it was vetoed"
-		case h.throughout(s.i, func(f frame) bool { return !f.pools[c.pool].enabled() }):
-			why = "repair was not enabled in its pool"
+		case why != "":
 		case reasons[c.providerID].Field("reason") == string(v1alpha1.ReasonInterrupted):
 			why = "its status checks were for repair to judge, not stock"
 		case !h.spare(s) && !h.everFaulty(s):

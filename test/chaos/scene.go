@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 	"github.com/karpenter-repair/karpenter-repair/test/sim/ec2"
+	"github.com/karpenter-repair/karpenter-repair/test/sim/kubelet"
 )
 
 var prewarm = flag.Bool("prewarm", false, "set prewarm in every repair block")
@@ -20,9 +22,12 @@ var prewarm = flag.Bool("prewarm", false, "set prewarm in every repair block")
 // The pools. Each has one workload of the same name, with a pod on each node.
 const (
 	webPool     = "web"     // dynamic and stateless; empty nodes are consolidated
+	batchPool   = "batch"   // has no PDB and a high rate limit, so that only its credit stops repair
+	quorumPool  = "quorum"  // has three members with volumes, behind a PDB that lets one go
+	jobPool     = "job"     // has a do-not-disrupt pod that takes all of a long grace period
 	dbPool      = "db"      // dynamic, with zonal volumes behind a PDB that allows nothing; preserves a node
 	staticPool  = "static"  // static, with volumes behind a PDB
-	rebootPool  = "reboot"  // reboots its sick nodes
+	rebootPool  = "reboot"  // reboots its sick nodes, which have volumes behind a PDB
 	localPool   = "local"   // has a volume on its machine's own disk
 	dryPool     = "dry"     // is in DryRun
 	plainPool   = "plain"   // has no repair block
@@ -37,8 +42,9 @@ const (
 	initializationTimeout = 20 * time.Second
 	stormThreshold        = 2
 	backoffMax            = 30 * time.Second
-	rateLimit             = 2
 	rateWindow            = 40 * time.Second
+	drainBound            = 6 * time.Second
+	flapWindow            = 30 * time.Second
 )
 
 // podToleration is short enough that Kubernetes evicts pods too, as fast as its rate limits allow.
@@ -51,10 +57,23 @@ var timing = ec2.Timing{
 const kernelReady corev1.NodeConditionType = "KernelReady"
 
 var (
-	repairedPools   = []string{webPool, dbPool, staticPool, rebootPool, localPool}
+	repairedPools   = []string{webPool, dbPool, staticPool, rebootPool, localPool, batchPool, quorumPool, jobPool}
 	unrepairedPools = []string{dryPool, plainPool, invalidPool}
-	sizes           = map[string]int{webPool: 3, dbPool: 2, staticPool: 2, rebootPool: 2, localPool: 1, dryPool: 1, plainPool: 1, invalidPool: 1}
+	statefulPools   = []string{dbPool, staticPool, rebootPool, localPool, quorumPool}
+	sizes           = map[string]int{
+		webPool: 3, dbPool: 2, staticPool: 2, rebootPool: 2, localPool: 1, batchPool: 3, quorumPool: 3, jobPool: 1,
+		dryPool: 1, plainPool: 1, invalidPool: 1,
+	}
+	// budgets holds the maxUnavailable of each workload that has a PDB.
+	budgets = map[string]int32{webPool: 1, dbPool: 0, staticPool: 1, rebootPool: 1, quorumPool: 1}
 )
+
+func rateLimit(pool string) int {
+	if pool == batchPool {
+		return 6
+	}
+	return 2
+}
 
 func duration(d time.Duration) v1alpha1.Duration { return v1alpha1.Duration(d.String()) }
 
@@ -68,14 +87,14 @@ func block(pool string, mode v1alpha1.Mode) *v1alpha1.Repair {
 			{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
 			{ConditionType: v1alpha1.NodeInstanceHealthy, ConditionStatus: corev1.ConditionFalse, Toleration: duration(toleration)},
 		},
-		TerminationGracePeriod: "6s",
+		TerminationGracePeriod: duration(drainBound),
 		RegistrationTimeout:    duration(registrationTimeout),
 		InitializationTimeout:  duration(initializationTimeout),
 		StormThreshold:         new(intstr.FromInt32(stormThreshold)),
 		Probation:              duration(probation),
 		Backoff:                &v1alpha1.Backoff{Initial: "3s", Max: duration(backoffMax)},
-		RateLimit:              &v1alpha1.RateLimit{Nodes: new(intstr.FromInt32(rateLimit)), Window: duration(rateWindow)},
-		Flapping:               &v1alpha1.Flapping{Transitions: new(int32(4)), Window: "30s"},
+		RateLimit:              &v1alpha1.RateLimit{Nodes: new(intstr.FromInt(rateLimit(pool))), Window: duration(rateWindow)},
+		Flapping:               &v1alpha1.Flapping{Transitions: new(int32(4)), Window: duration(flapWindow)},
 	}
 	switch pool {
 	case dbPool:
@@ -105,6 +124,8 @@ func poolSpec(name string) sim.Pool {
 	case webPool:
 		p.Budgets[0].Nodes, p.ConsolidateAfter = "2", new(20*time.Second)
 		p.Customize = func(p *karpv1.NodePool) { p.Spec.Disruption.ConsolidationPolicy = karpv1.ConsolidationPolicyWhenEmpty }
+	case batchPool:
+		p.Budgets[0].Nodes = "2"
 	case staticPool:
 		p.Replicas = new(int64(sizes[name]))
 	case plainPool:
@@ -114,22 +135,33 @@ func poolSpec(name string) sim.Pool {
 	return p
 }
 
+func workload(name string) sim.Workload {
+	w := sim.Workload{
+		Name: name, Pool: name, Replicas: int32(sizes[name]), OnePerNode: true, ZonalVolume: name == dbPool, LocalVolume: name == localPool,
+	}
+	grace := int64(1)
+	if name == jobPool {
+		grace, w.Annotations = 60, map[string]string{karpv1.DoNotDisruptAnnotationKey: "true", kubelet.IgnoresSIGTERMAnnotation: "true"}
+	}
+	w.Customize = func(t *corev1.PodTemplateSpec) { t.Spec.TerminationGracePeriodSeconds = &grace }
+	return w
+}
+
 // populate creates the pools and their workloads, and waits until every pod runs.
 func populate(ctx context.Context, c *sim.Cluster) error {
-	for name, size := range sizes {
+	for name := range sizes {
 		create := c.CreateDeployment
-		if name == dbPool || name == staticPool || name == localPool {
+		if slices.Contains(statefulPools, name) {
 			create = c.CreateStatefulSet
 		}
-		if err := errors.Join(c.CreatePool(ctx, poolSpec(name)), create(ctx, sim.Workload{
-			Name: name, Pool: name, Replicas: int32(size), OnePerNode: true, ZonalVolume: name == dbPool, LocalVolume: name == localPool,
-			Customize: func(t *corev1.PodTemplateSpec) { t.Spec.TerminationGracePeriodSeconds = new(int64(1)) },
-		})); err != nil {
+		if err := errors.Join(c.CreatePool(ctx, poolSpec(name)), create(ctx, workload(name))); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(c.CreatePDB(ctx, dbPool, 0), c.CreatePDB(ctx, staticPool, 1), c.CreatePDB(ctx, webPool, 1)); err != nil {
-		return err
+	for name, maxUnavailable := range budgets {
+		if err := c.CreatePDB(ctx, name, maxUnavailable); err != nil {
+			return err
+		}
 	}
 	for name, size := range sizes {
 		if _, err := c.WaitForPods(ctx, name, size); err != nil {

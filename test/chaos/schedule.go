@@ -23,12 +23,17 @@ func (a action) String() string {
 }
 
 // opening comes before the seeded faults, whose first round is one long storm that often has no leader. It gives
-// every run a node to preserve, one to reboot, and a pool that reaches its rate limit and then runs out of credit.
+// every run a node to preserve, one to reboot, a pool that reaches its rate limit, one that runs out of credit, and a
+// chance to hurt each workload that can be hurt.
 var opening = []action{
 	{fault: sickNode, pool: dbPool},
 	{fault: needsReboot, pool: rebootPool, variant: 1},
 	{at: 8 * time.Second, fault: liar, pool: webPool, variant: 1, lasts: 40 * time.Second},
-	{at: 45 * time.Second, fault: rolling, pool: webPool, lasts: 12 * time.Second},
+	{at: 10 * time.Second, fault: wellAgain, pool: jobPool, lasts: 40 * time.Second},
+	{at: 45 * time.Second, fault: rolling, pool: batchPool, lasts: 12 * time.Second},
+	{at: 55 * time.Second, fault: shift, pool: staticPool, lasts: 25 * time.Second},
+	{at: 65 * time.Second, fault: twoMembers, pool: quorumPool},
+	{at: 65 * time.Second, fault: deadNode, pool: localPool},
 }
 
 const openingLasts = 80 * time.Second
