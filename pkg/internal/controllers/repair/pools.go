@@ -20,20 +20,26 @@ import (
 // state could not be stored: such a pool's steps would delete the evidence for it.
 func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.Pool, p decide.Plan) (map[*decide.PoolPlan]error, error) {
 	c.launches.Publish(lo.MapValues(p.Pools, func(pool *decide.PoolPlan, _ string) backoff.Backoff { return pool.Backoff }))
+	// A storm changes every pool's status in each pass, and no repair may wait for those writes one by one.
+	pools := lo.Values(all)
+	storeErrs := kube.Each(pools, func(pool *nodepool.Pool) error { return c.storeState(ctx, pool, p) })
+	statusErrs := kube.Each(lo.Range(len(pools)), func(i int) error {
+		if pools[i].Deleted || kube.Raced(storeErrs[i]) {
+			return nil
+		}
+		return c.updateStatus(ctx, pools[i], p.Pools[pools[i].Name])
+	})
 	unstored := map[*decide.PoolPlan]error{}
 	var errs []error
-	for name, pool := range all {
-		err := c.storeState(ctx, pool, p)
-		if err != nil {
-			unstored[p.Pools[name]] = fmt.Errorf("the NodePool's state cannot be stored: %w", err)
+	for i, pool := range pools {
+		if storeErrs[i] != nil {
+			unstored[p.Pools[pool.Name]] = fmt.Errorf("the NodePool's state cannot be stored: %w", storeErrs[i])
 		}
-		if !pool.Deleted && !kube.Raced(err) {
-			err = cmp.Or(err, c.updateStatus(ctx, pool, p.Pools[name]))
-		}
+		err := cmp.Or(storeErrs[i], statusErrs[i])
 		if kube.Raced(err) {
 			c.retryAt = c.Clock.Now().Add(retryDelay)
 		} else if err != nil {
-			errs = append(errs, fmt.Errorf("nodepool %s, %w", name, err))
+			errs = append(errs, fmt.Errorf("nodepool %s, %w", pool.Name, err))
 		}
 	}
 	return unstored, errors.Join(errs...)
