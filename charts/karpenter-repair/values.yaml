@@ -25,7 +25,7 @@ webhook:
   # The port in REPAIR_WEBHOOK_ADDRESS.
   port: 8443
   timeoutSeconds: 2
-  # The controller makes its own. With false, supply the Secret karpenter-repair-tls, and its CA through caBundle or an injector's annotation.
+  # Have cert-manager make the Secret karpenter-repair-tls. With false, supply it, and its CA through caBundle or an injector's annotation.
   createCertificate: true
   caBundle: ""
   annotations: {}

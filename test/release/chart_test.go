@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/test/release/manual"
 )
 
@@ -63,7 +62,7 @@ var _ = Describe("The chart", func() {
 		}
 	})
 
-	It("leads the API server to the stock pods' webhook, and has them make a certificate for its name", func() {
+	It("leads the API server to the stock pods' webhook, and has cert-manager make their certificate", func() {
 		objects := render("--set webhook.enabled=true")
 		values := tempFile(must(manual.Example(installPage, "The webhook", 0)))
 		stock := parse(offline().run(`helm template karpenter "$STOCK_CHART" --set settings.clusterName=test --values ` + values))
@@ -74,7 +73,16 @@ var _ = Describe("The chart", func() {
 		service := find[corev1.Service](objects, "Service/"+hook.ClientConfig.Service.Name)
 		Expect(labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(pod.Labels))).To(BeTrue())
 		Expect(pod.Spec.Containers[0].Env).To(ContainElement(corev1.EnvVar{Name: "REPAIR_WEBHOOK_ADDRESS", Value: ":" + service.Spec.Ports[0].TargetPort.String()}))
-		Expect(objects[webhookKey].GetAnnotations()).To(HaveKeyWithValue(v1alpha1.CertificateForAnnotationKey, service.Name+"."+service.Namespace+".svc"))
+
+		certificate := objects["Certificate/karpenter-repair"]
+		Expect(objects[webhookKey].GetAnnotations()).To(HaveKeyWithValue("cert-manager.io/inject-ca-from", certificate.GetNamespace()+"/"+certificate.GetName()))
+		Expect(hook.ClientConfig.CABundle).To(BeEmpty(), "what is injected must not differ from what is rendered")
+		volume, _ := lo.Find(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Secret != nil })
+		Expect(certificate.Object["spec"]).To(And(
+			HaveKeyWithValue("dnsNames", ConsistOf(service.Name+"."+service.Namespace+".svc")),
+			HaveKeyWithValue("secretName", volume.Secret.SecretName),
+			HaveKeyWithValue("issuerRef", HaveKeyWithValue("name", objects["Issuer/karpenter-repair"].GetName())),
+		))
 	})
 
 	It("renders the same every time, and looks nothing up", func() {
@@ -94,7 +102,7 @@ var _ = Describe("The chart", func() {
 
 	It("takes a certificate of the user's", func() {
 		objects := render("--set webhook.enabled=true,webhook.createCertificate=false,webhook.caBundle=PEM")
-		Expect(lo.Keys(objects)).NotTo(ContainElement(HaveSuffix("/karpenter-repair-webhook")))
+		Expect(lo.Keys(objects)).NotTo(ContainElement(MatchRegexp("^(Issuer|Certificate)/")))
 		Expect(objects[webhookKey].GetAnnotations()).To(BeEmpty())
 		Expect(find[admissionv1.ValidatingWebhookConfiguration](objects, webhookKey).Webhooks[0].ClientConfig.CABundle).To(BeEquivalentTo("PEM"))
 	})

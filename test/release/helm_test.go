@@ -148,10 +148,10 @@ var _ = Describe("The install page", func() {
 		o.optIn()
 
 		By("turning the webhook on, with no pod to answer it")
-		o.step(upgradeOurs + " --set webhook.enabled=true,dashboard.enabled=true,crds.protect=true")
+		o.step(upgradeOurs + " --set webhook.enabled=true,webhook.createCertificate=false,dashboard.enabled=true,crds.protect=true")
 		o.run(`kubectl patch ` + webhookKey + ` -p '{"webhooks": [{"name": "deletions.repair.karpenter.sh", "clientConfig": {"caBundle": "b3Vycw=="}}]}'`)
 		o.follow("Upgrade")
-		Expect(o.run(`kubectl get `+webhookKey+` -o jsonpath='{..caBundle}'`)).To(Equal("b3Vycw=="), "an upgrade keeps what the controller put there")
+		Expect(o.run(`kubectl get `+webhookKey+` -o jsonpath='{..caBundle}'`)).To(Equal("b3Vycw=="), "an upgrade keeps what an injector put there")
 		o.run("kubectl delete nodepool default --dry-run=server")
 
 		By("reading as a viewer")

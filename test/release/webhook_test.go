@@ -5,18 +5,27 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/karpenter-repair/karpenter-repair/test/sim"
 )
 
-var _ = It("has the API server trust each replica's own certificate, with the chart's webhook and roles", func() {
+var _ = It("has the API server trust each replica by the user's certificate, with the chart's webhook", func() {
 	cluster := must(sim.Start(ctx, sim.Options{}))
 	DeferCleanup(cluster.Stop)
 	sh := newShell(cluster.ControlPlane.Kubeconfig)
-	sh.run(template + "--set webhook.enabled=true --show-only templates/webhook.yaml | kubectl apply -f -")
+	certificate, key, err := cert.GenerateSelfSignedCertKey("karpenter-repair.kube-system.svc", nil, nil)
+	do(err)
+	secret := GinkgoT().TempDir()
+	do(os.WriteFile(filepath.Join(secret, "tls.crt"), certificate, 0o600))
+	do(os.WriteFile(filepath.Join(secret, "tls.key"), key, 0o600))
+	sh.run(template + "--set webhook.enabled=true,webhook.createCertificate=false --set-file webhook.caBundle=" + secret + "/tls.crt " +
+		"--show-only templates/webhook.yaml | kubectl apply -f -")
 	// No pod runs here, so the Service leads to loopback.
 	sh.run("kubectl --namespace kube-system delete service karpenter-repair")
 	sh.run("kubectl --namespace kube-system create service externalname karpenter-repair --external-name localhost")
@@ -31,7 +40,8 @@ var _ = It("has the API server trust each replica's own certificate, with the ch
 		listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
 		do(listener.Close())
 		replicas = append(replicas, listener)
-		replica := must(cluster.StartController(ctx, sim.ControllerOptions{LeaderElection: true, Env: []string{"REPAIR_WEBHOOK_ADDRESS=" + listener.Addr().String()}}))
+		env := []string{"REPAIR_WEBHOOK_ADDRESS=" + listener.Addr().String(), "REPAIR_WEBHOOK_CERT_DIR=" + secret}
+		replica := must(cluster.StartController(ctx, sim.ControllerOptions{LeaderElection: true, Env: env}))
 		Eventually(replica.Logs).Should(ContainElement(HaveField("Message", "Serving webhook server")))
 	}
 	// Under Fail, a deletion passes only if the API server has had the webhook's answer.

@@ -1,30 +1,30 @@
 {{- if .Values.webhook.enabled }}
 {{- $annotations := .Values.webhook.annotations }}
 {{- if .Values.webhook.createCertificate }}
-{{- $annotations = merge (dict "repair.karpenter.sh/certificate-for" (printf "karpenter-repair.%s.svc" .Release.Namespace)) $annotations }}
-# Each replica of the controller makes a certificate, and adds it to the caBundle.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+{{- $annotations = merge (dict "cert-manager.io/inject-ca-from" (printf "%s/karpenter-repair" .Release.Namespace)) $annotations }}
+# These two need cert-manager. Without it, set webhook.createCertificate=false and supply the Secret.
+apiVersion: cert-manager.io/v1
+kind: Issuer
 metadata:
-  name: karpenter-repair-webhook
-rules:
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations]
-    resourceNames: [karpenter-repair]
-    verbs: [get, patch]
+  name: karpenter-repair
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  selfSigned: {}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+apiVersion: cert-manager.io/v1
+kind: Certificate
 metadata:
-  name: karpenter-repair-webhook
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: karpenter-repair-webhook
-subjects:
-  - kind: ServiceAccount
-    name: {{ quote .Values.karpenter.serviceAccount }}
-    namespace: {{ quote .Release.Namespace }}
+  name: karpenter-repair
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  secretName: karpenter-repair-tls
+  commonName: karpenter-repair
+  dnsNames: [{{ printf "karpenter-repair.%s.svc" .Release.Namespace | quote }}]
+  # Ten years. It is its own CA, so after a renewal the pods are not trusted until the kubelet updates their volume.
+  duration: 87600h0m0s
+  issuerRef:
+    kind: Issuer
+    name: karpenter-repair
 {{- end }}
 ---
 apiVersion: v1

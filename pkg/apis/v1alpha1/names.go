@@ -16,9 +16,6 @@ const (
 	// CheckupAnnotationKey.
 	CheckAnnotationKey   = Group + "/check"
 	CheckupAnnotationKey = Group + "/checkup"
-	// CertificateForAnnotationKey on the webhook's configuration names a host. Each replica of the controller then makes
-	// its own certificate for that host, and adds it to the caBundle.
-	CertificateForAnnotationKey = Group + "/certificate-for"
 )
 
 // Annotations that the controller keeps. They hold all that it must remember across a restart.

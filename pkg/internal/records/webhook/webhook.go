@@ -4,7 +4,6 @@ package webhook
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"net"
 	"strconv"
@@ -38,7 +37,7 @@ const (
 	// patience is how long after a deletion its records are waited for.
 	patience   = 2 * time.Minute
 	pollPeriod = time.Second
-	// certificatePeriod is how often the certificate is checked, or looked for.
+	// certificatePeriod is how often a missing certificate is looked for.
 	certificatePeriod = 30 * time.Second
 	// maxPending bounds memory, whatever is sent to the port.
 	maxPending = 20000
@@ -76,42 +75,19 @@ func (*Webhook) NeedLeaderElection() bool { return false }
 // Start serves until the context ends. A missing certificate is logged and waited for: it must not stop Karpenter.
 func (w *Webhook) Start(ctx context.Context) error {
 	go wait.UntilWithContext(ctx, w.attribute, pollPeriod)
-	certificates := &issuer{client: w.reasons.Client, live: w.reasons.Live}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := w.serve(ctx, certificates); err != nil && ctx.Err() == nil {
+		if err := w.serve(ctx); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "failed serving the webhook, so records will not name users")
 		}
 	}, certificatePeriod)
 	return nil
 }
 
-// serve ends early if the certificate is to come from elsewhere.
-func (w *Webhook) serve(ctx context.Context, certificates *issuer) error {
+func (w *Webhook) serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx) // a failed start leaves its certificate watcher running
-	var upkeep wait.Group
-	defer upkeep.Wait()
 	defer cancel()
-	own, err := certificates.certificate(ctx)
-	if err != nil {
-		return err
-	}
-	upkeep.StartWithContext(ctx, func(ctx context.Context) {
-		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			if now, err := certificates.certificate(ctx); err != nil && ctx.Err() == nil {
-				log.FromContext(ctx).Error(err, "failed checking the webhook's certificate")
-			} else if now != own {
-				cancel()
-			}
-		}, certificatePeriod)
-	})
 	host, port, _ := net.SplitHostPort(w.options.WebhookAddress) // checked with the flags
-	serving := webhook.Options{Host: host, Port: lo.Must(strconv.Atoi(port)), CertDir: w.options.WebhookCertDir}
-	if own != nil {
-		serving.TLSOpts = append(serving.TLSOpts, func(c *tls.Config) {
-			c.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return own, nil }
-		})
-	}
-	server := webhook.NewServer(serving)
+	server := webhook.NewServer(webhook.Options{Host: host, Port: lo.Must(strconv.Atoi(port)), CertDir: w.options.WebhookCertDir})
 	server.Register(Path, &admission.Webhook{Handler: w})
 	return server.Start(ctx)
 }
