@@ -4,6 +4,7 @@ package repair
 
 import (
 	"context"
+	"time"
 
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/option"
@@ -38,6 +39,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/reasons"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/webhook"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
@@ -89,11 +91,11 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		provider.Fencer = fencing.ByDelete(provider.Cloud)
 	}
 	var stock upstream.Parts
-	sweeper := retention.NewController(op.Clock, "NodeTermination", op.GetClient(), op.GetAPIReader())
-	incidentSweeper := retention.NewController(op.Clock, "NodeIncident", op.GetClient(), op.GetAPIReader())
+	terminationWriter, terminationSweeper := recordsOf(op, "NodeTermination", 100*time.Millisecond)
+	incidentWriter, incidentSweeper := recordsOf(op, "NodeIncident", time.Second)
 	reasonLog := reasons.New(reasons.Config{
 		Clock: op.Clock, Client: kube.ByUID(op.GetClient()), Live: op.GetAPIReader(), Cloud: provider.Cloud,
-		Notifier: notifier(op, notify.TerminationSource), Created: sweeper.Wake,
+		Notifier: notifier(op, notify.TerminationSource), Writer: terminationWriter,
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
 			return provider.explain(ctx, stock.Explain(ctx, claim, launchErr))
 		},
@@ -113,11 +115,12 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	theGate := &gate.Gate{Env: env, Queue: stock.Queue, Termination: stock.Termination, Fencer: fencer, Decide: decide.Decide}
 	planner := repair.NewController(theGate, stock.Method, stock.Launches)
 	instances := &detect.Instances{Env: env, Monitor: provider.Monitor, Report: planner.ReportMonitoring}
-	recorder := incidents.New(incidents.Config{Env: env, Console: provider.Console, InstanceOf: instances.InstanceOf, Created: incidentSweeper.Wake})
+	recorder := incidents.New(incidents.Config{Env: env, Console: provider.Console, InstanceOf: instances.InstanceOf, Writer: incidentWriter})
 	planner.Observers = append(planner.Observers, recorder.Observe)
 	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, AnswersFor: instances.AnswersFor, Controllers: append(stock.Controllers,
-		pools, crd, planner, stock.Loop(planner.Disrupt), reasonLog, sweeper, instances,
-		recorder, incidentSweeper,
+		pools, crd, planner, stock.Loop(planner.Disrupt), instances,
+		reasonLog, terminationWriter, terminationSweeper,
+		recorder, incidentWriter, incidentSweeper,
 		&detect.Pods{Env: env},
 		health.NewController(env, planner.Changed),
 		termination.Controller{Gate: theGate},
@@ -138,6 +141,12 @@ func (p Provider) explain(ctx context.Context, cause machine.Cause) machine.Caus
 		}
 	}
 	return cause
+}
+
+// recordsOf returns the writer of one kind of record, with that period between its batches, and what removes the old ones.
+func recordsOf(op *operator.Operator, kind string, period time.Duration) (*store.Writer, *retention.Controller) {
+	sweeper := retention.NewController(op.Clock, kind, op.GetClient(), op.GetAPIReader())
+	return &store.Writer{Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Period: period, Created: sweeper.Wake}, sweeper
 }
 
 func notifier(op *operator.Operator, source string) *notify.Notifier {

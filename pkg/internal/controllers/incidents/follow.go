@@ -29,8 +29,6 @@ const (
 	carryPeriod = 15 * time.Second
 	// relapseWindow is how soon a spell must follow the last to be part of its incident.
 	relapseWindow = 30 * time.Minute
-	// storePatience is how long a closed incident is kept for a write that keeps failing.
-	storePatience = 30 * time.Minute
 )
 
 // followAll takes one look at every open incident.
@@ -38,13 +36,7 @@ func (r *Recorder) followAll(ctx context.Context) {
 	began := r.Clock.Now()
 	var open []*entry
 	r.locked(func() {
-		for _, e := range r.entries {
-			if e.closedAt.IsZero() {
-				open = append(open, e)
-			} else if !e.dirty() || began.Sub(e.closedAt) > storePatience {
-				r.forget(e)
-			}
-		}
+		open = slices.DeleteFunc(lo.Values(r.entries), func(e *entry) bool { return !e.closedAt.IsZero() })
 	})
 	pods := podIndex{reader: r.Client, listed: map[string]bool{}, byOwner: map[machine.Owner][]*corev1.Pod{}}
 	for _, e := range open {

@@ -23,6 +23,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/incident"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
@@ -35,8 +36,7 @@ type Config struct {
 	Console fencing.Console
 	// InstanceOf returns the cloud's last word on a machine, or nothing if it has none.
 	InstanceOf func(machine.Machine) string
-	// Created is told of each new record.
-	Created func()
+	Writer     *store.Writer
 }
 
 // Recorder follows the open incidents.
@@ -44,7 +44,6 @@ type Recorder struct {
 	Config
 	warnings         warnings
 	leases, consoles *rate.Limiter
-	store            storeState
 
 	// mu guards the rest and every entry. Nothing holds it over a call to a server, since a pass waits for it.
 	mu sync.Mutex
@@ -52,6 +51,8 @@ type Recorder struct {
 	entries, latest map[string]*entry
 	// plans counts the plans that have been observed.
 	plans int
+	// restored is set once the incidents of an earlier process have been taken up. Only restore writes it.
+	restored bool
 }
 
 // entry is an open incident.
@@ -72,7 +73,7 @@ type entry struct {
 	collecting bool
 	rereadAt   time.Time
 	closedAt   time.Time
-	written    written
+	saved      saved
 }
 
 // New returns a Recorder.
@@ -83,11 +84,12 @@ func New(cfg Config) *Recorder {
 	}
 }
 
-// Register implements operatorpkg's Controller. No watch is put on NodeIncidents, so the controller runs without their CRD.
+// Register implements operatorpkg's Controller.
 func (r *Recorder) Register(_ context.Context, m manager.Manager) error {
 	return m.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		ctx = log.IntoContext(ctx, log.Log.WithValues("controller", "repair.incidents"))
-		go wait.UntilWithContext(ctx, func(ctx context.Context) { guard(ctx, r.flush) }, tick)
+		go wait.UntilWithContext(ctx, func(ctx context.Context) { guard(ctx, r.restore) }, store.RetryPeriod)
+		go wait.UntilWithContext(ctx, func(ctx context.Context) { guard(ctx, r.save) }, tick)
 		wait.UntilWithContext(ctx, func(ctx context.Context) { guard(ctx, r.followAll) }, tick)
 		return nil
 	}))

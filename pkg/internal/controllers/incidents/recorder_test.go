@@ -27,6 +27,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 )
@@ -80,15 +81,22 @@ func newScene(t *testing.T, machines ...machine.Machine) *scene {
 		}).Build()
 	s.Recorder = &Recorder{Config: Config{
 		Env:        controllers.Env{Clock: s.clock, Client: c, Live: c, Pools: onePool{pool: s.pool}},
-		InstanceOf: func(machine.Machine) string { return "Healthy" }, Created: func() {},
+		InstanceOf: func(machine.Machine) string { return "Healthy" },
 	}}
 	s.restart()
 	return s
 }
 
 func (s *scene) restart() {
+	s.Writer = &store.Writer{Clock: s.clock, Client: s.Client, Live: s.Live, Created: func() {}}
 	s.Recorder = New(s.Config)
 	s.leases.SetLimit(rate.Inf)
+}
+
+func (s *scene) flush() {
+	s.restore(s.ctx)
+	s.save(s.ctx)
+	s.Writer.Flush(s.ctx)
 }
 
 func (s *scene) pass() {
@@ -111,7 +119,7 @@ func (s *scene) after(d time.Duration) []v1alpha1.NodeIncident {
 	s.clock.Step(d)
 	s.pass()
 	for range 3 {
-		s.flush(s.ctx)
+		s.flush()
 		s.look()
 	}
 	var list v1alpha1.NodeIncidentList
@@ -166,9 +174,9 @@ func TestAStormIsWrittenSlowlyAndOnce(t *testing.T) {
 	s.pass()
 	s.look()
 	s.Expect(s.events.Load()).To(BeEquivalentTo(1))
-	for ticks := 1; ticks <= nodes/writesPerTick+2; ticks++ {
-		s.flush(s.ctx)
-		s.Expect(s.writes.Load()).To(BeEquivalentTo(min(ticks*writesPerTick, nodes)))
+	for ticks := 1; ticks <= nodes/store.Batch+2; ticks++ {
+		s.flush()
+		s.Expect(s.writes.Load()).To(BeEquivalentTo(min(ticks*store.Batch, nodes)))
 	}
 	s.Expect(s.after(time.Second)).To(HaveLen(nodes))
 	s.Expect(s.writes.Load()).To(BeEquivalentTo(nodes), "what has not changed is not written")
@@ -191,7 +199,7 @@ func TestNeitherAPassNorAWriteWaitsForTheConsole(t *testing.T) {
 	<-console
 	s.pass()
 	s.followAll(s.ctx)
-	s.flush(s.ctx)
+	s.flush()
 	var list v1alpha1.NodeIncidentList
 	s.Expect(s.Client.List(s.ctx, &list)).To(Succeed())
 	s.Expect(list.Items).To(ConsistOf(HaveField("Spec.First.Complete", false)))

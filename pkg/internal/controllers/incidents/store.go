@@ -2,42 +2,25 @@ package incidents
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/samber/lo"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/incident"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 )
 
-const (
-	// writesPerTick bounds what a storm costs the API server. Changes that wait for their turn are written as one.
-	writesPerTick = 10
-	retryPeriod   = 10 * time.Second
-)
-
-// storeState belongs to flush.
-type storeState struct {
-	restored, failing bool
-	retryAt           time.Time
-}
-
-// written is what the API server is known to hold of an entry.
-type written struct {
+// saved is what the Writer has been given of an entry.
+type saved struct {
 	incident *v1alpha1.NodeIncident
-	// cause is the one on the machine's NodeTermination.
-	cause   *v1alpha1.ProbableCause
-	triedAt time.Time
+	// cause is the one for the machine's NodeTermination.
+	cause *v1alpha1.ProbableCause
 }
 
 func (e *entry) object() *v1alpha1.NodeIncident {
@@ -48,104 +31,55 @@ func (e *entry) object() *v1alpha1.NodeIncident {
 	return &v1alpha1.NodeIncident{ObjectMeta: metav1.ObjectMeta{Name: e.name, Labels: labels}, Spec: e.spec}
 }
 
-func (e *entry) dirty() bool { return e.changed() || e.owesCause() }
-
-func (e *entry) changed() bool {
-	stored := e.written.incident
-	return stored == nil || (stored.Labels[v1alpha1.OpenLabelKey] == "") == e.closedAt.IsZero() || !reflect.DeepEqual(&stored.Spec, &e.spec)
-}
-
-// owesCause reports whether the machine's NodeTermination lacks the probable cause.
-func (e *entry) owesCause() bool {
-	return incident.Ended(e.spec) && e.leaving && !reflect.DeepEqual(e.written.cause, e.spec.ProbableCause)
-}
-
-// flush makes the writes that have waited longest.
-func (r *Recorder) flush(ctx context.Context) {
-	now := r.Clock.Now()
-	if now.Before(r.store.retryAt) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, retryPeriod)
-	defer cancel()
-	if !r.store.restored {
-		if err := r.restore(ctx); err != nil {
-			r.failed(ctx, err)
-			return
+// save hands what has changed to the Writer, and forgets the incidents that are closed.
+func (r *Recorder) save(context.Context) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.entries {
+		if !r.restored && e.closedAt.IsZero() {
+			continue // an earlier process may have a record of it
+		}
+		if wanted := e.object(); !reflect.DeepEqual(wanted, e.saved.incident) {
+			store.Put(r.Writer, wanted, overwrite)
+			e.saved.incident = wanted
+		}
+		r.saveCause(e)
+		if !e.closedAt.IsZero() {
+			r.forget(e)
 		}
 	}
-	var dirty []*entry
-	r.locked(func() {
-		dirty = lo.Filter(lo.Values(r.entries), func(e *entry, _ int) bool { return e.dirty() })
-		slices.SortFunc(dirty, func(a, b *entry) int { return a.written.triedAt.Compare(b.written.triedAt) })
-	})
-	if len(dirty) == 0 {
+}
+
+func overwrite(stored, wanted *v1alpha1.NodeIncident) {
+	delete(stored.Labels, v1alpha1.OpenLabelKey)
+	stored.Labels, stored.Spec = lo.Assign(stored.Labels, wanted.Labels), wanted.Spec
+}
+
+// saveCause gives the machine's NodeTermination its probable cause.
+func (r *Recorder) saveCause(e *entry) {
+	name, cause := e.spec.Machine, e.spec.ProbableCause
+	if !incident.Ended(e.spec) || !e.leaving || reflect.DeepEqual(cause, e.saved.cause) {
 		return
 	}
-	if err := errors.Join(kube.Each(lo.Slice(dirty, 0, writesPerTick), func(e *entry) error { return r.write(ctx, e) })...); err != nil {
-		r.failed(ctx, err)
-		return
-	}
-	r.store.failing = false
-}
-
-// failed rests for a while, and logs the first of a run of failures.
-func (r *Recorder) failed(ctx context.Context, err error) {
-	r.locked(func() { metrics.RecordFailures.Add(float64(min(len(r.entries), 1)), nil) })
-	if !r.store.failing && !errors.Is(err, context.Canceled) {
-		log.FromContext(ctx).Error(err, "failed keeping NodeIncidents; are the karpenter-repair CRDs and RBAC installed and current?")
-	}
-	r.store.failing, r.store.retryAt = true, r.Clock.Now().Add(retryPeriod)
-}
-
-// write makes one write. A patch leaves alone the fields that only a later version knows.
-func (r *Recorder) write(ctx context.Context, e *entry) error {
-	var wanted, stored *v1alpha1.NodeIncident
-	var changed bool
-	r.locked(func() {
-		wanted, stored, changed, e.written.triedAt = e.object(), e.written.incident, e.changed(), r.Clock.Now()
+	r.Writer.Queue(name, func(ctx context.Context) error {
+		return store.Amend(ctx, r.Writer, name, func(t *v1alpha1.NodeTermination) { t.Spec.ProbableCause = cause.DeepCopy() })
 	})
-	if !changed {
-		return r.writeCause(ctx, e, wanted.Spec)
-	}
-	var err error
-	if stored != nil {
-		err = r.Client.Patch(ctx, wanted.DeepCopy(), client.MergeFrom(stored))
-	}
-	if stored == nil || apierrors.IsNotFound(err) {
-		if err = r.Client.Create(ctx, wanted.DeepCopy()); apierrors.IsAlreadyExists(err) { // by an attempt whose answer was lost
-			err = r.Client.Patch(ctx, wanted.DeepCopy(), client.MergeFrom(&v1alpha1.NodeIncident{}))
-		}
-		r.Created()
-	}
-	if err == nil {
-		r.locked(func() { e.written.incident = wanted })
-	}
-	return err
-}
-
-// writeCause gives the NodeTermination its probable cause. It may not have been created yet, or may have been swept.
-func (r *Recorder) writeCause(ctx context.Context, e *entry, spec incident.Spec) error {
-	var known *v1alpha1.ProbableCause
-	r.locked(func() { known = e.written.cause })
-	with := func(cause *v1alpha1.ProbableCause) *v1alpha1.NodeTermination {
-		return &v1alpha1.NodeTermination{ObjectMeta: metav1.ObjectMeta{Name: spec.Machine}, Spec: v1alpha1.NodeTerminationSpec{ProbableCause: cause.DeepCopy()}}
-	}
-	err := r.Client.Patch(ctx, with(spec.ProbableCause), client.MergeFrom(with(known)))
-	r.locked(func() {
-		if err == nil || apierrors.IsNotFound(err) && e.gone && r.Clock.Since(spec.EndedAt.Time) > time.Minute {
-			e.written.cause = spec.ProbableCause
-		}
-	})
-	return client.IgnoreNotFound(err)
+	e.saved.cause = cause
 }
 
 // restore takes up the incidents that an earlier process left open, in place of those that this one has opened for the
 // same spells meanwhile.
-func (r *Recorder) restore(ctx context.Context) error {
+func (r *Recorder) restore(ctx context.Context) {
+	if r.restored {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
 	var list v1alpha1.NodeIncidentList
-	if err := r.Live.List(ctx, &list, client.HasLabels{v1alpha1.OpenLabelKey}); err != nil {
-		return err
+	if r.Live.List(ctx, &list, client.HasLabels{v1alpha1.OpenLabelKey}) != nil {
+		// Retention makes the same call, and logs why it fails. It is a failed write only if there is something to write.
+		r.locked(func() { metrics.RecordFailures.Add(float64(min(len(r.entries), 1)), nil) })
+		return
 	}
 	slices.SortFunc(list.Items, func(a, b v1alpha1.NodeIncident) int { return b.Spec.BeganAt.Compare(a.Spec.BeganAt.Time) })
 	r.mu.Lock()
@@ -153,15 +87,14 @@ func (r *Recorder) restore(ctx context.Context) error {
 	newest := map[string]bool{}
 	for _, item := range list.Items {
 		e := &entry{name: item.Name, spec: item.Spec, rereadAt: r.Clock.Now().Add(consoleLag)}
-		e.written.incident = e.object()
+		e.saved.incident = e.object()
 		if !newest[e.spec.Machine] {
 			newest[e.spec.Machine] = true
 			r.adopt(e)
 		}
 		r.entries[e.name] = e
 	}
-	r.store.restored = true
-	return nil
+	r.restored = true
 }
 
 func (r *Recorder) adopt(e *entry) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
@@ -117,5 +118,5 @@ func NameOf(claim *v1.NodeClaim, kind string) string {
 
 // NoteUser says who is about to delete an object.
 func (l *Log) NoteUser(kind, name, user string) {
-	l.users.SetDefault(kind+"/"+name, user)
+	l.users.Set(kind+"/"+name, user, store.Patience)
 }

@@ -81,7 +81,7 @@ func (l *Log) note(ctx context.Context, asked *v1.NodeClaim, options *client.Del
 		}
 		claim = latest
 	}
-	l.intents.SetDefault(string(claim.UID), cause)
+	l.intents.Set(string(claim.UID), cause, memory)
 	return claim, true
 }
 
@@ -98,7 +98,7 @@ type decoratedCloud struct {
 func (c decoratedCloud) Create(ctx context.Context, claim *v1.NodeClaim) (*v1.NodeClaim, error) {
 	created, err := c.CloudProvider.Create(ctx, claim)
 	if err != nil {
-		c.reasons.launchErrors.SetDefault(string(claim.UID), err)
+		c.reasons.launchErrors.Set(string(claim.UID), err, memory)
 	} else {
 		c.reasons.launchErrors.Delete(string(claim.UID))
 	}

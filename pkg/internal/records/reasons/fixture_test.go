@@ -29,6 +29,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/upstream"
 	"github.com/karpenter-repair/karpenter-repair/pkg/providers/aws"
@@ -92,7 +93,8 @@ func setUp(t *testing.T, options ...testutil.Option) *fixture {
 func (f *fixture) restart(faults interceptor.Funcs) {
 	k, c := upstream.Explainer{Fencer: fencing.ByDelete(emptyCloud{}), Client: f.api, Queue: f.queue}, interceptor.NewClient(f.api, faults)
 	f.Log = New(Config{
-		Clock: f.clock, Client: c, Live: c, Cloud: emptyCloud{}, Notifier: notify.New(f.events, clock.RealClock{}), Created: func() {},
+		Clock: f.clock, Client: c, Live: c, Cloud: emptyCloud{}, Notifier: notify.New(f.events, clock.RealClock{}),
+		Writer: &store.Writer{Clock: f.clock, Client: c, Live: c, Created: func() {}},
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
 			cause := k.Explain(ctx, claim, launchErr)
 			if reason, detail := aws.Explain(ctx); reason != "" {
@@ -116,9 +118,10 @@ func (f *fixture) deleteAs(controller string, opts ...client.DeleteOption) error
 
 // records runs the writer once for each termination.
 func (f *fixture) records() []v1alpha1.NodeTermination {
-	for name := range f.entries.Items() {
+	for _, name := range f.announced() {
 		f.Expect(f.write(f.ctx, reconcile.Request{NamespacedName: types.NamespacedName{Name: name}})).Error().NotTo(HaveOccurred())
 	}
+	f.Writer.Flush(f.ctx)
 	var list v1alpha1.NodeTerminationList
 	f.Expect(f.api.List(f.ctx, &list)).To(Succeed())
 	return list.Items

@@ -6,12 +6,11 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/patrickmn/go-cache"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,11 +26,16 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
-// memory is how long a machine is remembered after its record is complete, in case a stale cache brings it up again.
-const memory = 30 * time.Minute
+const (
+	// memory is how long a machine is remembered after its record is complete, in case a stale cache brings it up again.
+	memory = 30 * time.Minute
+	// glimpse is how long the last version of an object is kept.
+	glimpse = time.Minute
+)
 
 // Config is what a Log needs.
 type Config struct {
@@ -43,8 +47,7 @@ type Config struct {
 	Notifier *notify.Notifier
 	// Explain says why the controller in the context deletes a NodeClaim. launchErr is the cloud's last refusal of it.
 	Explain func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause
-	// Created is told of each new record.
-	Created func()
+	Writer  *store.Writer
 }
 
 // Log is safe for concurrent use.
@@ -53,17 +56,14 @@ type Log struct {
 	// activeSince is when this process began to lead: the time of the first call.
 	activeSince func() time.Time
 	wake        kube.Signal
-	// entries holds an *entry by the record's name, intents a machine.Cause and launchErrors an error by UID, and users
-	// a name by kind and object name.
-	entries, intents, launchErrors, users *cache.Cache
+	// entries holds an *entry by the record's name.
+	entries sync.Map
+	// intents holds a machine.Cause and launchErrors an error by UID, and users a name by kind and object name.
+	intents, launchErrors, users *cache.Expiring
 	// instances holds the provider IDs of the NodeClaims that have been announced.
-	instances *cache.Cache
+	instances *cache.Expiring
 	// lastSeen holds deleting NodeClaims by UID and deleting Nodes by provider ID, for a while after they have gone.
-	lastSeen *cache.Cache
-	// pausedUntil, in Unix nanoseconds, pauses all writes while the CRD or the RBAC is missing.
-	pausedUntil atomic.Int64
-	// failing is set from a failed write until one succeeds.
-	failing atomic.Bool
+	lastSeen *cache.Expiring
 }
 
 // entry is a termination that this process has announced.
@@ -74,24 +74,23 @@ type entry struct {
 
 	mu    sync.Mutex
 	claim *v1.NodeClaim
-	// wanted is the record as it should be. stored is how many of its steps and overrides are known to be written.
-	wanted   *v1alpha1.NodeTermination
-	stored   int
-	retryAt  time.Time
-	complete bool
+	// wanted is the record as it should be. queued is how many of its steps and overrides the Writer has been given.
+	wanted *v1alpha1.NodeTermination
+	queued int
+	// forgetAt is set once the record is complete.
+	forgetAt time.Time
 }
 
 // New returns a Log.
 func New(cfg Config) *Log {
-	remember := func(d time.Duration) *cache.Cache { return cache.New(d, time.Minute) }
 	return &Log{
 		Config: cfg, activeSince: sync.OnceValue(cfg.Clock.Now),
-		entries: remember(memory), intents: remember(memory), launchErrors: remember(memory), instances: remember(memory),
-		users: remember(2 * time.Minute), lastSeen: remember(time.Minute),
+		intents: cache.NewExpiring(), launchErrors: cache.NewExpiring(), users: cache.NewExpiring(),
+		instances: cache.NewExpiring(), lastSeen: cache.NewExpiring(),
 	}
 }
 
-func recall[T any](c *cache.Cache, key string) (T, bool) {
+func recall[T any](c *cache.Expiring, key string) (T, bool) {
 	value, _ := c.Get(key)
 	typed, ok := value.(T)
 	return typed, ok
@@ -104,11 +103,8 @@ func (l *Log) Announce(ctx context.Context, claim *v1.NodeClaim) {
 		return // an instance that outlives its NodeClaim looks like an orphan, and has its reason already
 	}
 	name := record.Name(claim)
-	_ = l.entries.Add(name, &entry{}, cache.NoExpiration) // it fails if the machine has one already
-	e, ok := recall[*entry](l.entries, name)
-	if !ok {
-		return
-	}
+	known, _ := l.entries.LoadOrStore(name, &entry{})
+	e := known.(*entry)
 	e.announce.Do(func() {
 		if err := kube.Guard(func() error { l.announce(ctx, e, claim); return nil }); err != nil {
 			log.FromContext(ctx).Error(err, "failed explaining a termination")
@@ -128,7 +124,7 @@ func (l *Log) say(r *v1alpha1.NodeTerminationSpec) {
 	log.Log.Info("terminating node", "reason", r.Reason, "detail", r.Detail, "initiator", r.Initiator,
 		"NodeClaim", klog.KRef("", r.NodeClaim), "Node", klog.KRef("", r.Node), "NodePool", klog.KRef("", r.NodePool), "provider-id", r.ProviderID)
 	if r.NodeClaim != "" && r.ProviderID != "" {
-		l.instances.SetDefault(r.ProviderID, nil)
+		l.instances.Set(r.ProviderID, nil, memory)
 	}
 }
 

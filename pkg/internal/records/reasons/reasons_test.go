@@ -21,6 +21,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -172,6 +173,18 @@ func TestAMissingCRDIsAskedForOnlyNowAndThen(t *testing.T) {
 	f.Expect(f.records()).To(BeEmpty())
 	f.Expect(attempts).To(Equal(1))
 	installed = true
-	f.clock.Step(retryPeriod)
+	f.clock.Step(store.RetryPeriod)
 	f.Expect(f.records()).To(HaveLen(3))
+}
+
+func TestAMachineIsForgottenAWhileAfterItHasGone(t *testing.T) {
+	f := setUp(t)
+	f.Announce(f.ctx, &v1.NodeClaim{Status: v1.NodeClaimStatus{ProviderID: "i-1"}})
+	f.Expect(f.records()).To(HaveLen(1))
+	f.clock.Step(memory - time.Second)
+	f.records()
+	f.Expect(f.announced()).To(HaveLen(1))
+	f.clock.Step(time.Second)
+	f.records()
+	f.Expect(f.announced()).To(BeEmpty())
 }

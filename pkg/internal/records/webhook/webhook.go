@@ -9,10 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/patrickmn/go-cache"
 	"github.com/samber/lo"
 	admissionv1 "k8s.io/api/admission/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,6 +23,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/reasons"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -34,11 +33,9 @@ import (
 const Path = "/record-deletion"
 
 const (
-	// patience is how long after a deletion its records are waited for.
-	patience   = 2 * time.Minute
-	pollPeriod = time.Second
 	// certificatePeriod is how often a missing certificate is looked for.
 	certificatePeriod = 30 * time.Second
+	writePeriod       = 100 * time.Millisecond
 	// maxPending bounds memory, whatever is sent to the port.
 	maxPending = 20000
 )
@@ -47,8 +44,8 @@ const (
 type Webhook struct {
 	reasons *reasons.Log
 	options options.Options
-	// pending holds a deletion by the name of a record that it may lead to, and its kind.
-	pending *cache.Cache
+	// writer is its own, so that no flood of requests holds up the other records.
+	writer *store.Writer
 }
 
 type deletion struct {
@@ -58,7 +55,7 @@ type deletion struct {
 
 // New returns the webhook, which does nothing unless it has an address.
 func New(l *reasons.Log, o options.Options) *Webhook {
-	return &Webhook{reasons: l, options: o, pending: cache.New(patience, time.Minute)}
+	return &Webhook{reasons: l, options: o, writer: &store.Writer{Clock: l.Clock, Client: l.Client, Live: l.Live}}
 }
 
 // Register implements operatorpkg's Controller.
@@ -74,7 +71,7 @@ func (*Webhook) NeedLeaderElection() bool { return false }
 
 // Start serves until the context ends. A missing certificate is logged and waited for: it must not stop Karpenter.
 func (w *Webhook) Start(ctx context.Context) error {
-	go wait.UntilWithContext(ctx, w.attribute, pollPeriod)
+	go wait.UntilWithContext(ctx, w.writer.Flush, writePeriod)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := w.serve(ctx); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "failed serving the webhook, so records will not name users")
@@ -103,7 +100,7 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 }
 
 func (w *Webhook) note(ctx context.Context, req admission.Request) error {
-	if req.Operation != admissionv1.Delete || lo.FromPtr(req.DryRun) || w.pending.ItemCount() > maxPending {
+	if req.Operation != admissionv1.Delete || lo.FromPtr(req.DryRun) || w.writer.Len() > maxPending {
 		return nil
 	}
 	// A request to delete a whole collection has no name, but each of its objects has.
@@ -121,35 +118,22 @@ func (w *Webhook) note(ctx context.Context, req admission.Request) error {
 		if name := reasons.NameOf(claim, kind); name != "" && name == old.Name && claim.DeletionTimestamp.IsZero() {
 			w.reasons.NoteUser(kind, name, user)
 			d := deletion{record: record.Name(claim), kind: kind, user: user, claim: client.ObjectKeyFromObject(claim)}
-			w.pending.SetDefault(d.record+"/"+kind, d)
+			w.writer.Queue(d.record+"/"+kind, func(ctx context.Context) error { return w.attribute(ctx, d) })
 		}
 	}
 	return nil
 }
 
-// attribute names the user in each record whose reason is that user's deletion. Karpenter's own deletions, and the
+// attribute names the user in the record, if its reason is that user's deletion. Karpenter's own deletions, and the
 // garbage collector's, only follow from some other reason and so match none.
-func (w *Webhook) attribute(ctx context.Context) {
-	l := w.reasons
-	for key, item := range w.pending.Items() {
-		d, _ := item.Object.(deletion)
-		var claim v1.NodeClaim
-		if l.Client.Get(ctx, d.claim, &claim) == nil && claim.DeletionTimestamp.IsZero() {
-			continue
-		}
-		r := &v1alpha1.NodeTermination{}
-		if err := l.Live.Get(ctx, client.ObjectKey{Name: d.record}, r); apierrors.IsNotFound(err) {
-			continue
-		} else if err != nil {
-			return // the rest would fail too
-		}
-		_, err := kube.Patch(ctx, l.Client, r, func(r *v1alpha1.NodeTermination) {
-			if reasons.DeletedKinds[r.Spec.Reason] == d.kind && r.Spec.Initiator == v1alpha1.InitiatorExternal {
-				r.Spec.Initiator = d.user
-			}
-		})
-		if err == nil {
-			w.pending.Delete(key)
-		}
+func (w *Webhook) attribute(ctx context.Context, d deletion) error {
+	var claim v1.NodeClaim
+	if w.reasons.Client.Get(ctx, d.claim, &claim) == nil && claim.DeletionTimestamp.IsZero() {
+		return store.ErrTooEarly
 	}
+	return store.Amend(ctx, w.writer, d.record, func(r *v1alpha1.NodeTermination) {
+		if reasons.DeletedKinds[r.Spec.Reason] == d.kind && r.Spec.Initiator == v1alpha1.InitiatorExternal {
+			r.Spec.Initiator = d.user
+		}
+	})
 }

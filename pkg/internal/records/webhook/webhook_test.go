@@ -6,12 +6,17 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/reasons"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -39,14 +44,16 @@ func TestEveryRequestIsAllowed(t *testing.T) {
 			w, req := New(reasons.New(cfg), options.Options{}), admission.Request{}
 			req.Operation, req.Kind.Kind, req.DryRun, req.OldObject.Raw = admissionv1.Delete, "NodeClaim", &tc.dryRun, []byte(tc.object)
 			g.Expect(w.Handle(t.Context(), req).Allowed).To(BeTrue())
-			g.Expect(w.pending.ItemCount()).To(Equal(tc.noted))
+			g.Expect(w.writer.Len()).To(Equal(tc.noted))
 		})
 	}
 }
 
 // deletionBy returns a webhook that knows one NodeClaim, and a request to delete it.
 func deletionBy(user string) (*Webhook, admission.Request) {
-	cfg := reasons.Config{Clock: clock.RealClock{}, Client: fake.NewClientBuilder().WithObjects(testutil.Machine("old").Claim).Build()}
+	lo.Must0(v1alpha1.AddToScheme(scheme.Scheme))
+	c := fake.NewClientBuilder().WithObjects(testutil.Machine("old").Claim).Build()
+	cfg := reasons.Config{Clock: clock.RealClock{}, Client: c, Live: c}
 	var req admission.Request
 	req.Operation, req.Kind.Kind, req.UserInfo.Username = admissionv1.Delete, "NodeClaim", user
 	req.OldObject.Raw = []byte(`{"metadata":{"name":"old"}}`)
@@ -57,21 +64,24 @@ func TestAUserNameStaysShortText(t *testing.T) {
 	g := NewWithT(t)
 	w, req := deletionBy("admin\x1b[2J\n" + strings.Repeat("x", 100_000))
 	w.Handle(t.Context(), req)
-	g.Expect(w.pending.Items()).To(HaveLen(1))
-	for _, item := range w.pending.Items() {
-		user := item.Object.(deletion).user
-		g.Expect(user).To(HavePrefix("admin"))
-		g.Expect(user).NotTo(MatchRegexp(`[[:cntrl:]]`))
-		g.Expect(len(user)).To(BeNumerically("<=", text.Quote))
-	}
+	api, claim := w.reasons.Client, testutil.Machine("old").Claim
+	r := &v1alpha1.NodeTermination{Spec: v1alpha1.NodeTerminationSpec{Reason: v1alpha1.ReasonNodeClaimDeleted, Initiator: v1alpha1.InitiatorExternal}}
+	r.Name = record.Name(claim)
+	g.Expect(api.Delete(t.Context(), claim)).To(Succeed())
+	g.Expect(api.Create(t.Context(), r)).To(Succeed())
+	w.writer.Flush(t.Context())
+	g.Expect(api.Get(t.Context(), client.ObjectKeyFromObject(r), r)).To(Succeed())
+	g.Expect(r.Spec.Initiator).To(HavePrefix("admin"))
+	g.Expect(r.Spec.Initiator).NotTo(MatchRegexp(`[[:cntrl:]]`))
+	g.Expect(len(r.Spec.Initiator)).To(BeNumerically("<=", text.Quote))
 }
 
 func TestAFloodIsAllowedAndNotKept(t *testing.T) {
 	g := NewWithT(t)
 	w, req := deletionBy("admin")
 	for i := range maxPending + 1 {
-		w.pending.SetDefault(strconv.Itoa(i), deletion{})
+		w.writer.Queue(strconv.Itoa(i), nil)
 	}
 	g.Expect(w.Handle(t.Context(), req).Allowed).To(BeTrue())
-	g.Expect(w.pending.ItemCount()).To(Equal(maxPending + 1))
+	g.Expect(w.writer.Len()).To(Equal(maxPending + 1))
 }

@@ -7,15 +7,12 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -27,6 +24,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
@@ -34,26 +32,30 @@ const (
 	workers = 20
 	// followPeriod is how often the cache is read for a machine's next step.
 	followPeriod = time.Second
-	retryPeriod  = 10 * time.Second
 )
 
-// Register adds two controllers: one announces deletions from outside, and one writes the records. No watch is put on
-// NodeTerminations, so the controller runs without their CRD.
+// Register adds two controllers: one announces deletions from outside, and one follows each machine for its record.
 func (l *Log) Register(_ context.Context, m manager.Manager) error {
 	options := controller.Options{MaxConcurrentReconciles: workers}
-	announced := func() []string {
-		l.activeSince()
-		return lo.Keys(l.entries.Items())
-	}
 	return errors.Join(
 		controllerruntime.NewControllerManagedBy(m).Named("repair.deletions").WithOptions(options).
 			For(&v1.NodeClaim{}, builder.WithPredicates(kube.Deleting, nodeclaimutils.IsManagedPredicateFuncs(l.Cloud))).
 			Complete(reconcile.AsReconciler(l.Client, l)),
 		controllerruntime.NewControllerManagedBy(m).Named("repair.records").WithOptions(options).
-			WatchesRawSource(&l.wake).WatchesRawSource(kube.OnStart(announced)).
+			WatchesRawSource(&l.wake).WatchesRawSource(kube.OnStart(l.announced)).
 			Watches(&v1.NodeClaim{}, l.witness()).Watches(&corev1.Node{}, l.witness()).
 			Complete(reconcile.Func(l.write)),
 	)
+}
+
+// announced names the records that were begun before their controller started.
+func (l *Log) announced() []string {
+	l.activeSince()
+	var names []string
+	for name := range l.entries.Range {
+		names = append(names, name.(string))
+	}
+	return names
 }
 
 // Reconcile implements reconcile.ObjectReconciler.
@@ -67,81 +69,40 @@ func (l *Log) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Res
 
 // write follows one machine until it is gone and its replacements are ready.
 func (l *Log) write(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	e, ok := recall[*entry](l.entries, req.Name)
+	known, ok := l.entries.Load(req.Name)
 	if !ok {
 		return reconcile.Result{}, nil
 	}
+	e, now := known.(*entry), l.Clock.Now()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.wanted == nil || e.complete {
+	if !e.forgetAt.IsZero() && !now.Before(e.forgetAt) {
+		l.entries.Delete(req.Name)
 		return reconcile.Result{}, nil
 	}
-	now := l.Clock.Now()
+	if e.wanted == nil {
+		return kube.At(e.forgetAt, now), nil
+	}
 	awaiting := l.follow(ctx, e, now)
+	if facts := len(e.wanted.Spec.Steps) + len(e.wanted.Spec.Overrides); facts != e.queued {
+		store.Put(l.Writer, e.wanted, addFacts)
+		e.queued = facts
+	}
 	removedAt := record.TimeOf(e.wanted.Spec.Steps, v1alpha1.StepRemoved)
-	overdue := !removedAt.IsZero() && now.Sub(removedAt) > memory
-	if !overdue && (!l.flush(ctx, e, now) || removedAt.IsZero() || awaiting) {
+	awaiting = awaiting && now.Sub(removedAt) <= memory
+	if removedAt.IsZero() || awaiting {
 		return reconcile.Result{RequeueAfter: followPeriod}, nil
 	}
 	observeRecovery(e.wanted)
-	e.complete, e.claim, e.wanted = true, nil, nil
-	l.entries.SetDefault(req.Name, e)
-	return reconcile.Result{}, nil
+	e.claim, e.wanted, e.forgetAt = nil, nil, now.Add(memory)
+	return kube.At(e.forgetAt, now), nil
 }
 
-// flush writes the steps and overrides that are new, unless it is too soon after a failure, and reports whether all are written.
-func (l *Log) flush(ctx context.Context, e *entry, now time.Time) bool {
-	entries := len(e.wanted.Spec.Steps) + len(e.wanted.Spec.Overrides)
-	if e.stored == entries {
-		return true
-	}
-	if now.Before(e.retryAt) || now.UnixNano() < l.pausedUntil.Load() {
-		return false
-	}
-	err := l.store(ctx, e.wanted)
-	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return false
-	}
-	if l.noteOutcome(ctx, err); err == nil {
-		e.stored = entries
-		return true
-	}
-	e.retryAt = now.Add(retryPeriod)
-	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		l.pausedUntil.Store(e.retryAt.UnixNano()) // the others would fail too, and there may be thousands
-	}
-	return false
-}
-
-// store creates the record, or adds its steps to the one that is there: the first cause wins.
-func (l *Log) store(ctx context.Context, wanted *v1alpha1.NodeTermination) error {
-	ctx, cancel := context.WithTimeout(ctx, retryPeriod)
-	defer cancel()
-	existing := &v1alpha1.NodeTermination{}
-	err := l.Live.Get(ctx, client.ObjectKeyFromObject(wanted), existing)
-	if apierrors.IsNotFound(err) {
-		defer l.Created()
-		return l.Client.Create(ctx, wanted.DeepCopy())
-	}
-	if err != nil {
-		return err
-	}
-	_, err = kube.Patch(ctx, l.Client, existing, func(r *v1alpha1.NodeTermination) {
-		r.Spec.Steps = record.Merge(r.Spec.Steps, wanted.Spec.Steps)
-		r.Spec.Overrides = lo.CoalesceSliceOrEmpty(wanted.Spec.Overrides, r.Spec.Overrides)
-		record.AddInstance(&r.Spec, wanted.Spec)
-	})
-	return err
-}
-
-// noteOutcome logs the first of a run of failures.
-func (l *Log) noteOutcome(ctx context.Context, err error) {
-	if err != nil {
-		metrics.RecordFailures.Inc(nil)
-	}
-	if was := l.failing.Swap(err != nil); err != nil && !was {
-		log.FromContext(ctx).Error(err, "failed writing a NodeTermination, so reasons reach only the log and events; are the karpenter-repair CRDs and RBAC installed?")
-	}
+// addFacts keeps the reason that is stored: the first cause wins.
+func addFacts(stored, wanted *v1alpha1.NodeTermination) {
+	stored.Spec.Steps = record.Merge(stored.Spec.Steps, wanted.Spec.Steps)
+	stored.Spec.Overrides = lo.CoalesceSliceOrEmpty(wanted.Spec.Overrides, stored.Spec.Overrides)
+	record.AddInstance(&stored.Spec, wanted.Spec)
 }
 
 // witness keeps the last version of each deleting object. The final steps are written on it only milliseconds before it
@@ -153,10 +114,10 @@ func (l *Log) witness() handler.Funcs {
 		}
 		switch o := o.(type) {
 		case *v1.NodeClaim:
-			l.lastSeen.SetDefault(string(o.UID), o)
+			l.lastSeen.Set(string(o.UID), o, glimpse)
 		case *corev1.Node:
 			if o.Spec.ProviderID != "" {
-				l.lastSeen.SetDefault(o.Spec.ProviderID, o)
+				l.lastSeen.Set(o.Spec.ProviderID, o, glimpse)
 			}
 		}
 	}
