@@ -9,7 +9,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -42,8 +41,6 @@ type Pods struct {
 	// tried has the attempts of each pod that awaited its sandbox at listedAt.
 	tried    map[types.UID]attempts
 	listedAt time.Time
-	// deniedAt is when a write was last forbidden. An older role must not cost a list of events at every look.
-	deniedAt time.Time
 	// failedAt is when each suspected node last had a failing pod, or was first seen by this process.
 	failedAt map[types.UID]time.Time
 }
@@ -105,7 +102,7 @@ func (d *Pods) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Re
 }
 
 func (d *Pods) look(ctx context.Context, waiting, stuck []corev1.Pod, suspects bool) error {
-	if len(stuck) == 0 && !suspects || d.Clock.Since(d.deniedAt) < eventPoll {
+	if len(stuck) == 0 && !suspects {
 		return nil
 	}
 	var listErr error
@@ -122,9 +119,6 @@ func (d *Pods) look(ctx context.Context, waiting, stuck []corev1.Pod, suspects b
 		changes, err = d.changes(ctx)
 	}
 	written := kube.Each(changes, func(c change) error { return setCondition(ctx, d.Client, c.node, c.want, d.Clock.Now()) })
-	if slices.ContainsFunc(written, apierrors.IsForbidden) {
-		d.deniedAt = d.Clock.Now()
-	}
 	return errors.Join(append(written, listErr, err)...)
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/utils"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
@@ -45,7 +46,7 @@ func NewFencer(ctx context.Context, api sdk.EC2API, shifts arczonalshift.Provide
 		descriptions: newBatcher(ctx, describePace, calls{api}.describe),
 		hypervisors:  &hypervisors{ctx: ctx, api: api, lookups: map[string]func() bool{}},
 		shifts:       shifts,
-		memory:       memory{byID: map[string]progress{}},
+		memory:       memory{byID: cache.NewExpiring()},
 	}
 }
 

@@ -80,8 +80,7 @@ func (m *monitor) ask(ctx context.Context, q *question) error {
 		Filters: []ec2types.Filter{{Name: &q.filter, Values: q.values}}, IncludeAllInstances: new(q.fault.Off()), MaxResults: new(int32(statusPageSize)),
 	})
 	for pages.HasMorePages() {
-		// The SDK's own retries would triple the calls to an EC2 that is throttling.
-		page, err := pages.NextPage(ctx, func(o *ec2.Options) { o.RetryMaxAttempts = 1 })
+		page, err := pages.NextPage(ctx, once)
 		if err != nil {
 			return err
 		}

@@ -1,11 +1,11 @@
 package aws
 
 import (
-	"maps"
 	"sync"
 	"time"
 
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 )
@@ -31,7 +31,6 @@ type progress struct {
 	// seen is when EC2 last listed the instance as alive, and missing is whether it has denied knowing it since.
 	seen    time.Time
 	missing bool
-	used    time.Time
 }
 
 // stuck reports whether the shutdown has lasted too long.
@@ -74,28 +73,22 @@ func (p *progress) accept(m method, stuck bool, now time.Time) {
 
 // memory holds the progress of each instance.
 type memory struct {
-	mu    sync.Mutex
-	byID  map[string]progress
-	swept time.Time
+	// mu makes updates take turns.
+	mu   sync.Mutex
+	byID *cache.Expiring
 }
 
 func (m *memory) get(id string) progress {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.byID[id]
+	known, _ := m.byID.Get(id)
+	p, _ := known.(progress)
+	return p
 }
 
 func (m *memory) update(id string, change func(*progress)) progress {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := time.Now()
-	if now.Sub(m.swept) > forgetAfter {
-		maps.DeleteFunc(m.byID, func(_ string, p progress) bool { return now.Sub(p.used) > forgetAfter })
-		m.swept = now
-	}
-	p := m.byID[id]
+	p := m.get(id)
 	change(&p)
-	p.used = now
-	m.byID[id] = p
+	m.byID.Set(id, p, forgetAfter)
 	return p
 }

@@ -3,12 +3,12 @@ package schema
 import (
 	"context"
 	"crypto/sha512"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 
 	"k8s.io/client-go/openapi"
-	"k8s.io/client-go/openapi3"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
@@ -35,31 +35,23 @@ func read(ctx context.Context, api openapi.ClientWithContext, known answer) (ans
 	if known.hash != "" && strings.HasSuffix(entry.ServerRelativeURL(), "hash="+known.hash) {
 		return known, nil
 	}
-	fetched := &document{path: path, url: entry.ServerRelativeURL()}
-	if fetched.body, err = entry.SchemaWithContext(ctx, "application/json"); err != nil {
+	body, err := entry.SchemaWithContext(ctx, "application/json")
+	if err != nil {
 		return answer{}, fmt.Errorf("getting the OpenAPI document, %w", err)
 	}
-	spec, err := openapi3.NewRoot(fetched).GVSpec(nodepool.Kind.GroupVersion())
-	if err != nil {
+	var document struct {
+		Components struct{ Schemas map[string]shape }
+	}
+	if err := json.Unmarshal(body, &document); err != nil {
 		return answer{}, fmt.Errorf("reading the OpenAPI document, %w", err)
 	}
-	if spec.Components == nil || spec.Components.Schemas["sh.karpenter.v1.NodePool"] == nil {
+	pool, published := document.Components.Schemas["sh.karpenter.v1.NodePool"]
+	if !published {
 		return answer{}, errors.New("no NodePool is published")
 	}
-	_, found := spec.Components.Schemas["sh.karpenter.v1.NodePool"].Properties["spec"].Properties["disruption"].Properties["repair"]
-	return answer{missing: !found, hash: fmt.Sprintf("%X", sha512.Sum512(fetched.body))}, nil
+	_, found := pool.Properties["spec"].Properties["disruption"].Properties["repair"]
+	return answer{missing: !found, hash: fmt.Sprintf("%X", sha512.Sum512(body))}, nil
 }
 
-// document gives openapi3 what has been fetched. Left to fetch for itself, it takes no context and shows no bytes.
-type document struct {
-	path, url string
-	body      []byte
-}
-
-func (d *document) Paths() (map[string]openapi.GroupVersion, error) {
-	return map[string]openapi.GroupVersion{d.path: d}, nil
-}
-
-func (d *document) Schema(string) ([]byte, error) { return d.body, nil }
-
-func (d *document) ServerRelativeURL() string { return d.url }
+// shape is all that is read of a schema.
+type shape struct{ Properties map[string]shape }
