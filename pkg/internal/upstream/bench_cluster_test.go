@@ -133,6 +133,7 @@ func newBenchCluster(b *testing.B, nodes, due int, fault testutil.Option, pods w
 
 	m := c.startCache(b)
 	registry := registry.New(m.GetCache(), c.api, c.cloud, nodepool.Defaults{Policies: c.cloud.RepairPolicies()})
+	registry.Writer = stateSink{}
 	c.Expect(registry.Start(c.ctx)).To(Succeed())
 	var err error
 	c.karpenter, err = upstream.Build(c.ctx, &operator.Operator{
@@ -270,6 +271,11 @@ func (s memorySource) Watch(metav1.ListOptions) (watch.Interface, error) { retur
 
 // IsWatchListSemanticsUnSupported has the informer list, where it would wait for the watch to send every object.
 func (memorySource) IsWatchListSemanticsUnSupported() bool { return true }
+
+// stateSink takes the write of its RepairState that a pool makes before it acts, changed or not.
+type stateSink struct{ client.Writer }
+
+func (stateSink) Create(context.Context, client.Object, ...client.CreateOption) error { return nil }
 
 // benchClient reads from the cache. The only writes that it takes are those of the pool.
 type benchClient struct {

@@ -36,11 +36,12 @@ import (
 type Registry struct {
 	cache    cache.Cache
 	live     client.Reader
-	api      client.Writer
 	cloud    cloudprovider.CloudProvider
 	defaults nodepool.Defaults
 	synced   chan struct{}
 	leading  atomic.Bool
+	// Writer stores the RepairStates. Register sets it.
+	Writer client.Writer
 	// SchemaMissing says whether the NodePool CRD lacks the repair block. Set it before the start.
 	SchemaMissing func(context.Context) (bool, error)
 
@@ -71,7 +72,7 @@ func New(c cache.Cache, live client.Reader, cloud cloudprovider.CloudProvider, d
 // Register implements operatorpkg's Controller.
 func (r *Registry) Register(_ context.Context, m manager.Manager) error {
 	api, err := client.NewWithWatch(m.GetConfig(), client.Options{Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(), HTTPClient: m.GetHTTPClient()})
-	r.api = api
+	r.Writer = api
 	states := follower{api: api, kind: &v1alpha1.RepairStateList{}, read: r.readStates}
 	// Only the leader looks at nodes.
 	return errors.Join(err, m.Add(r), m.Add(r.followPauses(api)), m.Add(states), m.Add(manager.RunnableFunc(func(ctx context.Context) error {

@@ -72,7 +72,7 @@ func (r *Registry) Forget(ctx context.Context, name string) error {
 	if known, ok := r.states[name]; ok {
 		bounded, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		if err := r.api.Delete(bounded, &v1alpha1.RepairState{ObjectMeta: known.meta}); client.IgnoreNotFound(err) != nil {
+		if err := r.Writer.Delete(bounded, &v1alpha1.RepairState{ObjectMeta: known.meta}); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("deleting the RepairState, %w", err)
 		}
 	}
@@ -115,9 +115,9 @@ func (r *Registry) send(ctx context.Context, object *v1alpha1.RepairState) error
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if object.ResourceVersion == "" {
-		return r.api.Create(ctx, object)
+		return r.Writer.Create(ctx, object)
 	}
-	return r.api.Update(ctx, object)
+	return r.Writer.Update(ctx, object)
 }
 
 // readStates reads past the cache, and applies what it finds. While they are off limits the last reading stands. An

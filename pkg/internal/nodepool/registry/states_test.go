@@ -58,7 +58,7 @@ func newStateRig(t *testing.T) *stateRig {
 // restart begins a process that finds those NodePools.
 func (r *stateRig) restart(pools ...*nodepool.Pool) {
 	r.Registry = New(nil, r.server, fake.NewCloudProvider(), nodepool.Defaults{})
-	r.api = r.server
+	r.Writer = r.server
 	close(r.synced)
 	for _, pool := range pools {
 		r.store(r.ctx, pool)
