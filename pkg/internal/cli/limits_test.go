@@ -32,11 +32,11 @@ func TestStatusShowsTheRateLimit(t *testing.T) {
 	s := newScene(t)
 	pool := s.pool("pool", "{}", "Enabled")
 	s.live("sick", testutil.Condition("KernelReady", corev1.ConditionFalse, "Oops", time.Hour))
-	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 2, Ready: 2, Proven: 2}))
+	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 2, Unconfirmed: 2, Proven: 2}))
 	s.says("status", "Replace", "!rate limit", "!RATE LIMIT")
 	s.says("status -o wide", "2 of 3 in 1h")
 
-	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 3, Ready: 3, Proven: 3}))
+	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 3, Unconfirmed: 3, Proven: 3}))
 	s.says("status", "pool has reached its rate limit of 3 nodes within 1h. The next may go in 40m.", "Hold")
 	s.says("status -o yaml", "obstacle: rate_limit", `
   rateLimit:

@@ -52,7 +52,7 @@ func TestPublish(t *testing.T) {
 	})
 	g.Expect(lo.OmitByValues(gauges(), []float64{0})).To(Equal(map[string]float64{
 		"unhealthy_nodes dead pool": 2, "unhealthy_nodes sick pool": 1, "unhealthy_nodes stuck pool": 1,
-		"blocked_nodes budget pool": 1, "blocked_nodes storm pool": 1,
+		"blocked_nodes budget pool": 1, "blocked_nodes storm pool": 1, "held_dead_nodes budget pool": 1, "held_dead_nodes storm pool": 1,
 		"active_repairs pool": 1, "preserved_nodes pool": 1, "storm pool": 1, "launch_backoff pool": 1, "invalid broken": 1, "paused pool": 1, "disabled off": 1,
 	}))
 	g.Expect(gauges()).To(HaveKey("blocked_nodes veto broken"))
