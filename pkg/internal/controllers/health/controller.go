@@ -97,7 +97,11 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	troubled = verdict.Unhealthy || verdict.Due || preserved || machine.RepairOf.Get(claim) != nil || machine.WaitOf.Get(claim) != nil ||
 		machine.RebootIsOurs(claim) || machine.Replaces.Get(claim) != nil && !verdict.Proven(now)
 	if m.Deleting() || preserved {
-		return kube.At(verdict.RecheckAt, now), nil
+		// A drain may last, and a fault that begins or returns in it falls due only if its start is stored.
+		if verdict.Initialized && draining(m) {
+			err = c.remember(ctx, claim, verdict.History)
+		}
+		return kube.RetryRaces(kube.At(verdict.RecheckAt, now), err)
 	}
 	next := times.Soonest(now, verdict.RecheckAt, c.announce(m, verdict, now))
 	// While it reboots and starts again, what was bad before must be remembered: the reboot may not have cured it.
@@ -105,6 +109,14 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		err = c.remember(ctx, claim, verdict.History)
 	}
 	return kube.RetryRaces(kube.At(next, now), err)
+}
+
+// draining is false once the machine is being shut down, which changes its conditions and is no fault.
+func draining(m machine.Machine) bool {
+	if m.Node == nil || machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating) {
+		return false
+	}
+	return m.Phase() == machine.Draining || m.Phase() == machine.Preserving
 }
 
 // remember takes no lock, as nobody else writes the history: by the time of a retry, a brief fault would be over.
