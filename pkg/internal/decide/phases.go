@@ -54,7 +54,8 @@ type Transition struct {
 }
 
 // Transitions lists every action that changes a machine. The gate refuses any other. Beside these, anyone may delete a
-// machine in any phase, a reboot ends by itself, and a person may put a preserved machine back in service.
+// machine in any phase, a reboot ends by itself, and a person may put a preserved machine back in service. A fence that
+// has terminated nothing lapses if the cloud finds the instance again.
 var Transitions = []Transition{
 	{machine.InService, Prewarm, machine.Prewarming},
 	{machine.InService, Replace, machine.Replacing},

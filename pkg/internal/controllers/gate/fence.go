@@ -47,7 +47,7 @@ func (g *Gate) Fence(ctx context.Context, m machine.Machine, gone bool) (time.Du
 	case m.Node == nil && phase == machine.Draining:
 		return g.terminateNodeless(ctx, m)
 	case decide.Allowed(phase, decide.Terminate):
-		return g.terminate(ctx, m, progressOf(m))
+		return g.terminateUnlessInDoubt(ctx, m, progressOf(m))
 	case decide.Allowed(phase, decide.Release):
 		return g.release(ctx, m, machine.FenceOf.Value(m.Node))
 	}
@@ -62,6 +62,34 @@ func (g *Gate) terminateNodeless(ctx context.Context, m machine.Machine) (time.D
 	g.Events.Normal(m, v1alpha1.EventFencing, "Terminating the instance, whose Node no longer exists")
 	_, refusal := g.Fencer.Terminate(ctx, m.Claim)
 	return slowPoll, g.cloudWait(m, machine.Fence{TerminatingAt: m.Claim.DeletionTimestamp.Time}, refusal), nil
+}
+
+// terminateUnlessInDoubt only asks about a machine that no plan has cleared, until the cloud's NotFound is believed. Were
+// that a mistake, a call to terminate would get round every rule that holds the machine.
+func (g *Gate) terminateUnlessInDoubt(ctx context.Context, m machine.Machine, progress machine.Fence) (time.Duration, machine.Wait, error) {
+	load, err := lookup.LoadOf(ctx, g.Client, m.Node.Name)
+	if err != nil {
+		return 0, machine.Wait{}, err
+	}
+	m.Load = &load
+	now := g.Clock.Now()
+	if !progress.TerminatingAt.IsZero() || !decide.OwnsDrain(m, g.Pools.Of(ctx, m.Claim), now) {
+		return g.terminate(ctx, m, progress)
+	}
+	state, err := g.Fencer.State(ctx, m.Claim)
+	if err != nil {
+		return slowPoll, g.cloudWait(m, progress, err), nil
+	}
+	next := advance(progress, state, decide.Doubt(m, g.Fencer.Doubt()), now)
+	if !next.GoneAt.IsZero() {
+		return g.terminate(ctx, m, progress)
+	}
+	progress.MissingSince = next.MissingSince
+	_, err = kube.Patch(ctx, g.Client, m.Node, func(node *corev1.Node) { machine.FenceOf.Set(node, progress) })
+	if state == fencing.Alive { // its drain goes on
+		return quickPoll, machine.Wait{}, err
+	}
+	return pollAfter(progress, now), g.cloudWait(m, progress, nil), err
 }
 
 func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machine.Fence) (time.Duration, machine.Wait, error) {
@@ -85,13 +113,6 @@ func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machin
 	}
 	if refusal != nil {
 		return slowPoll, g.cloudWait(m, progress, refusal), g.noteSighting(ctx, m, progress) // the fencer paces its own calls
-	}
-	if state == fencing.NotFound {
-		load, err := lookup.LoadOf(ctx, g.Client, m.Node.Name)
-		if err != nil {
-			return 0, machine.Wait{}, err
-		}
-		m.Load = &load
 	}
 	now := g.Clock.Now()
 	progress = advance(progress, state, decide.Doubt(m, g.Fencer.Doubt()), now)
