@@ -125,13 +125,16 @@ func (d *decider) succeeds(pod *corev1.Pod, o outage) bool {
 }
 
 // comingBack reports whether a pod that is not Ready is the successor of one that was taken, and worth waiting for.
-func (d *decider) comingBack(b *pdbTally, pod *corev1.Pod, mine []*corev1.Pod) bool {
+func (d *decider) comingBack(b *pdbTally, pod *corev1.Pod, s *subject, mine []*corev1.Pod) bool {
 	return slices.ContainsFunc(b.outages, func(o outage) bool {
 		if !d.succeeds(pod, o) {
 			return false
 		}
-		// Two successors whose own machines have failed must not wait for each other.
+		// A successor whose own machine has failed may be waiting for this one: in order, or as a successor too.
 		if host := d.byNode[pod.Spec.NodeName]; host != nil && host.verdict.Unhealthy {
+			if d.waitsInOrder(host, s, sets.New[*subject]()) {
+				return false
+			}
 			return !slices.ContainsFunc(mine, func(own *corev1.Pod) bool { return d.succeeds(own, o) })
 		}
 		// A member of a lost quorum runs, and is not Ready until the others return.
@@ -163,13 +166,16 @@ func (d *decider) awaitsMissing(b *pdbTally, mine []*corev1.Pod) bool {
 }
 
 // lacksPod reports whether a pod that was taken has no successor yet. Where nothing says how many pods there should be,
-// the workload may just have been scaled down.
+// the workload may just have been scaled down, unless its order explains the gap.
 func (d *decider) lacksPod(b *pdbTally, o outage) bool {
 	if len(b.Pods) >= o.Pods {
 		return false
 	}
 	if b.Expected > 0 {
 		return len(b.Pods) < b.Expected
+	}
+	if slices.ContainsFunc(b.Pods, func(pod *corev1.Pod) bool { return d.holdsUpItsSet(b, pod) }) {
+		return true
 	}
 	return !d.reached(o.ShortSince.Add(o.patience))
 }

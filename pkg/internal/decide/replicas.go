@@ -68,7 +68,7 @@ func (d *decider) awaitedReplica(s *subject, b *pdbTally, mine, others []*corev1
 		case d.ready(pod):
 			return false
 		}
-		return takesReady || d.comingBack(b, pod, mine) || d.goesFirst(b, pod, s)
+		return takesReady || d.comingBack(b, pod, s, mine) || d.goesFirst(b, pod, s)
 	})
 }
 
@@ -168,8 +168,12 @@ func (d *decider) take(s *subject, pods []*corev1.Pod, step *Step) {
 	if !s.ConfirmedDead() {
 		step.Overrides = append(step.Overrides, d.overrides(s, pods)...)
 	}
-	if s.pool.Enabled() {
-		d.taken.Insert(lo.Map(pods, func(pod *corev1.Pod, _ int) string { return machine.PodName(pod) })...)
+	if !s.pool.Enabled() {
+		return
+	}
+	d.taken.Insert(lo.Map(pods, func(pod *corev1.Pod, _ int) string { return machine.PodName(pod) })...)
+	// While it only waits for proof, a new pod is no successor, and the repair must not come to wait for that.
+	if step.Action != Replace && step.Action != Await {
 		d.noteOutages(s)
 	}
 }

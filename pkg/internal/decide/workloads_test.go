@@ -187,13 +187,30 @@ func TestReplicasOfSilentNodes(t *testing.T) {
 			"unless repair may not touch it", nil, machines{a, newMachine("b", dead, vetoed)}, inOrder,
 			pods{replica("db-1", "a"), replica("db-0", "b"), both[2]}, "a Fence, b Hold veto", "", "",
 		},
+		{"even before a successor", took, machines{a, b}, inOrder, pods{replica("db-1", "a", remade(0)), replica("db-0", "b"), both[2]}, "a Hold replicas, b Fence", "", ""},
 		{"it does not wait for a pod that waits for it", took, machines{a}, inOrder, pods{both[0], both[2]}, "a Fence", "", ""},
+		{
+			"a gap that the order explains is no scale-down", with(tookFrom(hour)), machines{c}, []machine.PDB{ordered(pdb("db", 2, 0))},
+			pods{replica("db-0", "well0", unready), replica("db-2", "c")}, "c Hold replicas", "", "",
+		},
 		{"but does for a lower one", took, machines{b}, inOrder, after(), "b Hold replicas", "", ""},
 		{
 			"two sets in opposite order", nil, machines{a, b}, []machine.PDB{inOrder[0], ordered(pdb("mq", 2, 3))},
 			append(pods{replica("mq-1", "a"), replica("mq-0", "b"), replica("mq-2", "well0")}, both...), "a Fence, b Hold replicas", "", "",
 		},
 	})
+}
+
+func TestNoOutageBeginsBeforeTheProof(t *testing.T) {
+	for want, all := range map[string]machines{
+		"a Replace on proof": {newMachine("a", dead)},
+		"a Await":            {newMachine("a", dead, testutil.Repairing("new")), newMachine("new", testutil.Unregistered(second))},
+	} {
+		scene := podScene{pool: with(storming(nodepool.Storm{})), machines: all, pdbs: quorum, pods: pods{replica("db-0", "a")}}
+		g, decided := NewWithT(t), decide.Decide(scene.world(), testutil.Now)
+		g.Expect(summary(decided)).To(Equal(want))
+		g.Expect(decided.Pools["pool"].State.Outages).To(BeEmpty(), want)
+	}
 }
 
 func TestReplicasInADrain(t *testing.T) {
