@@ -67,7 +67,7 @@ func drainDeadline(m machine.Machine, v diagnosis.Verdict) (deadline time.Time, 
 
 func drainBegan(m machine.Machine) time.Time {
 	if p := machine.PreservationOf.Get(m.Claim); p != nil && !p.Parked() {
-		return p.DrainBy.Add(-machine.RepairOf.Value(m.Claim).DrainBound.Duration)
+		return p.DrainBy.Add(-machine.RepairOf.Value(m.Claim).DrainBound.Truncate(time.Second)) // as DrainBy is stored
 	}
 	return lo.FromPtr(cmp.Or(m.Claim.DeletionTimestamp, lo.FromPtr(m.Node).DeletionTimestamp)).Time
 }

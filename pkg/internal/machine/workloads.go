@@ -68,3 +68,8 @@ type Chain struct {
 	// SlowUntil is when its successor may be launched, if the latest was fenced without waiting out the chain.
 	SlowUntil metav1.Time `json:"slowUntil,omitzero"`
 }
+
+// IsZero keeps a chain with an empty list out of JSON too, or it would differ from itself once it has been read back.
+func (c Chain) IsZero() bool {
+	return c.Links == 0 && len(c.Workloads) == 0 && c.Suspect == "" && c.SlowUntil.IsZero()
+}
