@@ -1,6 +1,7 @@
 package histories_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
@@ -36,6 +38,11 @@ const (
 	withinRate      invariant = "no more machines are ended or rebooted without a confirmed death than the rate limit allows"
 	chainsSlow      invariant = "a chain of replacements slows down"
 	sharedExcused   invariant = "a change that most nodes shared is no evidence"
+	disksKept       invariant = "no local volume is lost under Keep"
+	noSecondOutage  invariant = "repair causes no workload's second outage"
+	forceNeedsFault invariant = "force needs a present fault"
+	protectionLasts invariant = "a pod's protection lasts the whole period"
+	cordonsLifted   invariant = "a cordon goes with its fault"
 	neverHeldUp     invariant = "no pool or clock holds up another pool for longer than probation"
 )
 
@@ -53,13 +60,25 @@ func (c *cluster) violate(broken invariant, detail string) {
 func (c *cluster) describe() string {
 	var b strings.Builder
 	for _, p := range c.pools {
-		fmt.Fprintf(&b, "%s enabled=%t pending=%d %+v\n", p.Name, p.Enabled(), c.pending(p), p.State)
+		fmt.Fprintf(&b, "%s enabled=%t pending=%d %s\n", p.Name, p.Enabled(), c.pending(p), lo.Must(json.Marshal(p.State)))
 	}
 	for _, m := range c.machines {
-		fmt.Fprintf(&b, "%s %s/%s born=%s serving=%t faulty=%t workload=%t deleting=%t %v\n", m.Claim.Name, m.pool.Name, m.Zone(),
-			m.born.Format(time.TimeOnly), m.serving(), m.faulty(), m.pod != nil, m.Deleting(), m.Claim.Annotations)
+		fmt.Fprintf(&b, "%s %s/%s born=%s serving=%t faults=%v pod=%s disk=%t deleting=%t %v\n", m.Claim.Name, m.pool.Name, m.Zone(),
+			m.born.Format(time.TimeOnly), m.serving(), slices.Sorted(maps.Keys(m.badSince)), describePod(m.pod), m.disk != nil, m.Deleting(), m.Claim.Annotations)
 	}
 	return b.String() + strings.Join(outline(c.plan, ""), "\n")
+}
+
+func describePod(pod *corev1.Pod) string {
+	switch {
+	case pod == nil:
+		return "none"
+	case pod.DeletionTimestamp != nil:
+		return pod.Name + ",deleted"
+	case isReady(pod):
+		return pod.Name + ",Ready"
+	}
+	return pod.Name
 }
 
 // outline lists the steps outside one pool.
@@ -105,7 +124,9 @@ func (c *cluster) checkPlan(decided decide.Plan) {
 
 func (c *cluster) checkExplained(m *host, step *decide.Step) {
 	// Just after a start, stock gets a moment to notice a Node that came up meanwhile.
-	catchingUp := m.initializedAt.IsZero() && m.Node != nil && !m.startupDeadline().After(c.now) && c.now.Sub(c.startedAt) < catchUpTime
+	// So does the detector, to take back the cloud's word.
+	timedOut := m.initializedAt.IsZero() && m.Node != nil && !m.startupDeadline().After(c.now)
+	catchingUp := (timedOut || m.reported != "") && c.now.Sub(c.startedAt) < catchUpTime
 	due := m.pool.OptedIn() && m.surelyDue(c.now) && !catchingUp
 	if step == nil {
 		if due {
@@ -123,7 +144,7 @@ func (c *cluster) checkExplained(m *host, step *decide.Step) {
 // checkStep judges a step that will be taken, and reports whether it adds a disruption.
 func (c *cluster) checkStep(action decide.Action, m *host) bool {
 	if action == decide.Prewarm {
-		if m.vetoed() || !m.pool.Enabled() || !m.pool.Config.Prewarm {
+		if c.ruledOut(m) || !m.pool.Enabled() || !m.pool.Config.Prewarm {
 			c.violate(handsOff, m.Claim.Name)
 		}
 		if !m.faulty() || c.aboveThreshold(m.pool) {
@@ -133,13 +154,13 @@ func (c *cluster) checkStep(action decide.Action, m *host) bool {
 	}
 	starts := action == decide.Fence || action == decide.Replace
 	takesDown := action == decide.Commit || action == decide.Discard || action == decide.GiveBack || action == decide.Reboot
-	if action == decide.Expire && (m.vetoed() || m.pool.OptedIn() && !m.pool.Enabled()) {
+	if action == decide.Expire && (c.ruledOut(m) || m.pool.OptedIn() && !m.pool.Enabled()) {
 		c.violate(handsOff, m.Claim.Name)
 	}
-	if !starts && !takesDown || action == decide.Discard && c.guest(m) && !m.vetoed() {
+	if !starts && !takesDown || action == decide.Discard && c.guest(m) && !c.ruledOut(m) {
 		return false
 	}
-	if m.vetoed() || !m.pool.Enabled() {
+	if c.ruledOut(m) || !m.pool.Enabled() || m.onlyCordoned(c.now) {
 		c.violate(handsOff, m.Claim.Name)
 	}
 	if m.Deleting() {
@@ -194,10 +215,11 @@ func (c *cluster) checkIsolation(seen decide.World) {
 // checkTakeDown judges by the truth a write that deletes, drains or reboots a machine.
 func (c *cluster) checkTakeDown(m *host) {
 	// A preserved machine has been judged already, and still expires once its pool has no block.
-	ruledOut := m.vetoed() || !m.pool.Enabled() && (m.pool.OptedIn() || !m.preserved) && !c.guest(m)
+	ruledOut := c.ruledOut(m) || !m.pool.Enabled() && (m.pool.OptedIn() || !m.preserved) && !c.guest(m)
 	if ruledOut || !m.preserved && !m.spare() && !m.possiblyDue(c.now) {
 		c.violate(freshRead, m.Claim.Name)
 	}
+	c.checkDisk(m, "is taken down")
 }
 
 // checkRelease judges a write after which the machine's pod may start elsewhere, with its volume.
@@ -209,6 +231,9 @@ func (c *cluster) checkRelease(m *host, how string) {
 
 func (c *cluster) checkTransition(m *host, from machine.Phase) {
 	to := m.Phase()
+	if from == machine.Fencing && to == machine.Draining && m.endsAt.IsZero() {
+		return
+	}
 	if to != from && !slices.ContainsFunc(decide.Transitions, func(t decide.Transition) bool { return t.From == from && t.To == to }) {
 		c.violate(knownPhases, fmt.Sprintf("%s went from %s to %s", m.Claim.Name, from, to))
 	}
@@ -255,7 +280,7 @@ func (c *cluster) unfinished() (invariant, string) {
 		if m.preserved && !m.parked && !m.pool.Enabled() {
 			continue // its drain must wait for the pool
 		}
-		if m.repairing || m.marked || m.pool.Enabled() && m.leaving() {
+		if m.repairing || m.marked || m.cordoned() || m.pool.Enabled() && m.leaving() {
 			return noLeak, m.Claim.Name + " is still held"
 		}
 	}

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -24,7 +26,7 @@ import (
 )
 
 // api is the API server, or the cache of it. It serves the calls that the controllers make, and panics on any other.
-// A machine's objects all have the same name.
+// A machine's NodeClaim, Node and local volume all have the same name.
 type api struct {
 	client.Client
 	c    *cluster
@@ -45,12 +47,23 @@ func (a api) node(m *host) *corev1.Node {
 	return m.Node
 }
 
+// hostOf returns the machine that an object of that kind and name belongs to, or nil.
+func (c *cluster) hostOf(kind client.Object, key client.ObjectKey) *host {
+	switch kind.(type) {
+	case *corev1.Pod:
+		return lo.FindOrElse(c.machines, nil, func(m *host) bool { return m.pod != nil && client.ObjectKeyFromObject(m.pod) == key })
+	case *corev1.PersistentVolumeClaim:
+		return c.holder(key)
+	}
+	return c.find(key.Name)
+}
+
 func (a api) Get(_ context.Context, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
 	if out, ok := object.(*v1.NodePool); ok {
 		a.c.findPool(key.Name).DeepCopyInto(out)
 		return nil
 	}
-	m := a.c.find(key.Name)
+	m := a.c.hostOf(object, key)
 	if m == nil || m.gone {
 		return notFound(key.Name)
 	}
@@ -58,10 +71,14 @@ func (a api) Get(_ context.Context, key client.ObjectKey, object client.Object, 
 	case *v1.NodeClaim:
 		m.Claim.DeepCopyInto(out)
 	case *corev1.Pod:
-		if m.pod == nil {
+		m.pod.DeepCopyInto(out)
+	case *corev1.PersistentVolumeClaim:
+		*out = *m.disk.claim
+	case *corev1.PersistentVolume:
+		if m.disk == nil {
 			return notFound(key.Name)
 		}
-		m.pod.DeepCopyInto(out)
+		*out = *m.disk.volume
 	case *corev1.Node:
 		node := a.node(m)
 		if node == nil {
@@ -79,13 +96,16 @@ func (a api) Get(_ context.Context, key client.ObjectKey, object client.Object, 
 // List shares what the items point to, as a cache does with UnsafeDisableDeepCopy.
 func (a api) List(_ context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	machines, unscheduled := a.c.machines, false
+	var namespace *pool
 	for _, opt := range opts {
 		switch opt := opt.(type) {
 		case client.MatchingFields:
 			for _, value := range opt {
 				unscheduled = value == ""
-				machines = lo.Filter(machines, func(m *host, _ int) bool { return m.Claim.Name == value || m.Claim.Status.ProviderID == value })
+				machines = lo.Filter(machines, func(m *host, _ int) bool { return m.goesBy(value) })
 			}
+		case client.InNamespace:
+			namespace = a.c.findPool(string(opt))
 		case client.UnsafeDisableDeepCopyOption:
 		default:
 			panic(fmt.Sprintf("list with %T", opt))
@@ -97,17 +117,38 @@ func (a api) List(_ context.Context, list client.ObjectList, opts ...client.List
 	case *corev1.NodeList:
 		out.Items = items(machines, a.node)
 	case *corev1.PodList:
+		if namespace != nil {
+			out.Items = a.c.podsIn(namespace)
+			break
+		}
 		out.Items = items(machines, func(m *host) *corev1.Pod { return m.pod })
 		for _, p := range lo.Ternary(unscheduled, a.c.pools, nil) {
 			out.Items = append(out.Items, lo.FromSlicePtr(p.waiting)...)
 		}
 	case *storagev1.VolumeAttachmentList:
 		out.Items = items(machines, func(m *host) *storagev1.VolumeAttachment { return m.volume })
-	case *policyv1.PodDisruptionBudgetList, *corev1.PersistentVolumeList:
+	case *policyv1.PodDisruptionBudgetList:
+		out.Items = a.c.budgets()
+	case *appsv1.StatefulSetList:
+		out.Items = []appsv1.StatefulSet{namespace.statefulSet()}
+	case *corev1.PersistentVolumeList:
+		for _, m := range machines {
+			if m.disk != nil && !m.gone {
+				out.Items = append(out.Items, *m.disk.volume)
+			}
+		}
 	default:
 		panic(fmt.Sprintf("list of %T", list))
 	}
 	return nil
+}
+
+// goesBy reports whether an index has the machine's objects under that value.
+func (m *host) goesBy(value string) bool {
+	if m.disk != nil && client.ObjectKeyFromObject(m.disk.claim).String() == value {
+		return true
+	}
+	return m.Claim.Name == value || m.Claim.Status.ProviderID == value
 }
 
 func items[T any](machines []*host, of func(*host) *T) []T {
@@ -125,6 +166,15 @@ func (a api) Patch(_ context.Context, object client.Object, patch client.Patch, 
 }
 
 func (a api) Status() client.SubResourceWriter { return statusAPI{a: a} }
+
+// SubResource serves the dry run of an eviction, which no webhook here denies.
+func (api) SubResource(string) client.SubResourceClient { return evictionAPI{} }
+
+type evictionAPI struct{ client.SubResourceClient }
+
+func (evictionAPI) Create(context.Context, client.Object, client.Object, ...client.SubResourceCreateOption) error {
+	return nil
+}
 
 type statusAPI struct {
 	client.SubResourceWriter
@@ -171,7 +221,7 @@ func (a api) patch(object client.Object, patch client.Patch, status bool) error 
 		case *corev1.Node:
 			return a.patchNode(m, sent, patch, status)
 		case *corev1.Pod:
-			return nil // nothing here reads a pod's status
+			return nil // nothing here reads the condition that it adds
 		}
 		panic(fmt.Sprintf("patch of %T", object))
 	})
@@ -182,7 +232,7 @@ func (a api) write(object client.Object, change func(*host) error) error {
 	if !a.c.write() {
 		return errCrashed
 	}
-	m := a.c.find(object.GetName())
+	m := a.c.hostOf(object, client.ObjectKeyFromObject(object))
 	if m == nil || m.gone {
 		return notFound(object.GetName())
 	}
@@ -223,7 +273,6 @@ func (a api) patchClaim(m *host, sent *v1.NodeClaim, patch client.Patch, status 
 		a.c.noteEnded(m)
 	} else if !m.rebooting && machine.Is(next, v1.ConditionTypeRebooting) {
 		a.c.checkTakeDown(m)
-		a.c.checkRate(m, a.c.now)
 	}
 	a.c.putClaim(m, next)
 	next.DeepCopyInto(sent)
@@ -280,17 +329,18 @@ func (a api) Delete(_ context.Context, object client.Object, opts ...client.Dele
 			a.c.deleteClaim(m)
 		case *corev1.Pod:
 			switch {
-			case m.pod == nil:
-				return notFound(object.GetName())
 			case unmet(m.pod):
 				return conflict(object.GetName())
-			case lo.FromPtrOr(options.GracePeriodSeconds, 1) > 0:
-				a.c.evict(m)
+			case *options.GracePeriodSeconds > 0:
+				grace := time.Duration(*options.GracePeriodSeconds) * time.Second
+				a.c.checkForcedDeletion(m, grace)
+				a.c.deletePod(m, grace)
 			default:
 				a.c.checkRelease(m, "its pod is force-deleted")
-				m.pod = nil
-				a.c.touch(m)
+				a.c.putPod(m, nil)
 			}
+		case *corev1.PersistentVolumeClaim:
+			a.c.deleteDisk(m)
 		default:
 			panic(fmt.Sprintf("delete of %T", object))
 		}

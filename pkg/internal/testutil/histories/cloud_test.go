@@ -6,10 +6,13 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
 const (
@@ -26,13 +29,42 @@ type cloudFaults struct {
 	refusing bool
 	// misplacing says NotFound of each instance for a while when it is first asked, and again once it has ended.
 	misplacing bool
+	// shiftedZone is where it terminates nothing.
+	shiftedZone string
 }
 
 // instance is a machine as the cloud runs it.
 type instance struct {
 	endsAt, misplacedUntil time.Time
 	ended, misplaced       bool
+	// The cloud reports these, and the end of the instance if reportsEnd is set.
+	stopped, failsCheck, reportsEnd bool
+	reported                        fencing.Fault
 }
+
+// postCloudsWord stands in for the detector that writes InstanceHealthy.
+func (c *cluster) postCloudsWord(m *host) {
+	var fault fencing.Fault
+	switch {
+	case m.ended && m.reportsEnd:
+		fault = fencing.FaultTerminated
+	case m.stopped:
+		fault = fencing.FaultStopped
+	case m.failsCheck:
+		fault = fencing.FaultInstanceCheck
+	}
+	if fault == m.reported {
+		return
+	}
+	m.reported = fault
+	c.editNode(m, func(node *corev1.Node) {
+		testutil.SetNodeCondition(node, v1alpha1.NodeInstanceHealthy, statusOf(fault == ""), string(fault), c.now)
+	})
+	c.noteChange(m, v1alpha1.NodeInstanceHealthy)
+}
+
+// confirmedDead needs no case for an instance that is off, whose kubelet is silent at once here.
+func (m *host) confirmedDead() bool { return m.reported != "" && m.silent() }
 
 func (c *cluster) settleInstance(m *host) {
 	ended, misplaced := !m.endsAt.IsZero() && !m.endsAt.After(c.now), m.misplacedUntil.After(c.now)
@@ -58,7 +90,7 @@ func (c *cluster) stateOf(m *host) fencing.State {
 func (c *cluster) terminate(m *host) (fencing.State, error) {
 	state := c.stateOf(m)
 	if state == fencing.Alive && m.endsAt.IsZero() {
-		if c.refusing {
+		if c.refusing || m.Zone() == c.shiftedZone {
 			return state, errRefused
 		}
 		m.endsAt = c.now.Add(lo.Ternary(m.hung, 5*shutdownTime, shutdownTime))
@@ -84,11 +116,19 @@ func (f cloud) Terminate(_ context.Context, claim *v1.NodeClaim) (fencing.State,
 	if !f.c.write() {
 		return fencing.Alive, errCrashed
 	}
-	return f.c.terminate(f.c.find(claim.Name))
+	m := f.c.find(claim.Name)
+	f.c.checkFence(m)
+	return f.c.terminate(m)
 }
 
 func (f cloud) State(_ context.Context, claim *v1.NodeClaim) (fencing.State, error) {
 	return f.c.stateOf(f.c.find(claim.Name)), nil
+}
+
+func (cloud) Shutdown(*v1.NodeClaim) fencing.Shutdown { return "" }
+
+func (f cloud) ZoneShifted(_ context.Context, claim *v1.NodeClaim) bool {
+	return claim.Labels[corev1.LabelTopologyZone] == f.c.shiftedZone
 }
 
 func (cloud) Doubt() time.Duration { return doubt }

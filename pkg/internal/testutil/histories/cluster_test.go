@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -31,6 +30,8 @@ const (
 	catchUpTime           = 10 * time.Second
 	rateWindow            = time.Hour
 	backoffInitial        = 2 * time.Minute
+	drainBound            = 10 * time.Minute
+	checkToleration       = 2 * time.Minute
 	backoffMax            = time.Hour
 )
 
@@ -77,6 +78,12 @@ type pool struct {
 	waiting []*corev1.Pod
 	// killsAfter, if above zero, is how long one of its workloads takes to kill a node.
 	killsAfter time.Duration
+	// crashing holds the ordinals of the replicas that never start.
+	crashing map[int]bool
+	// headroom is how far a static pool's limit lies above its size.
+	headroom int
+	workload
+	settings
 	poolRecord
 }
 
@@ -87,11 +94,13 @@ type host struct {
 	staleNode *corev1.Node
 	pod       *corev1.Pod
 	volume    *storagev1.VolumeAttachment
+	disk      *disk
 
-	pool                            *pool
-	image                           image
-	dead, notReady, broken, hung    bool
-	incurable, gone                 bool
+	pool                         *pool
+	image                        image
+	dead, notReady, broken, hung bool
+	// unheard is cut off from the API server alone, and its pod goes on serving.
+	unheard, gone                   bool
 	clock                           nodeClock
 	born, initializedAt, rebootedAt time.Time
 	// These mirror the NodeClaim, and replaces names the machine that it was launched for.
@@ -99,17 +108,23 @@ type host struct {
 	replaces                                                      string
 	// busyUntil is when its boot or reboot ends. Its image fails at agesAt, and its pod kills it at killedAt.
 	busyUntil, agesAt, killedAt time.Time
+	podStartsAt, podDeletedAt   time.Time
+	// atLimit is set once its repair has been refused for its static pool's limit.
+	atLimit bool
 	// version counts the changes to the machine, the last of which was at changedAt.
 	version   int
 	changedAt time.Time
 
 	instance
+	reboot
 	stockMemory
 	machineTasks
 	machineRecord
 }
 
 func (m *host) leaving() bool { return m.Deleting() || m.preserved }
+
+func (m *host) down() bool { return m.dead || m.stopped || m.ended }
 
 // serving reports whether the machine is past its boot and in service, well or not.
 func (m *host) serving() bool { return !m.initializedAt.IsZero() && !m.rebooting && !m.leaving() }
@@ -131,6 +146,8 @@ type cluster struct {
 	cloudFaults
 
 	process
+	// settled, if set, is told each time that the model has caught up.
+	settled   func()
 	violation *violation
 }
 
@@ -169,7 +186,7 @@ func (c *cluster) settle() {
 	for _, m := range c.machines {
 		c.settleInstance(m)
 		c.settleFate(m)
-		cutOff := m.dead || m.ended || c.partitioned || m.Zone() == c.downZone
+		cutOff := m.down() || m.unheard || c.partitioned || m.Zone() == c.downZone
 		if m.Deleting() {
 			c.finalizeClaim(m)
 		} else if !m.busyUntil.After(c.now) {
@@ -178,31 +195,29 @@ func (c *cluster) settle() {
 		if m.Node != nil {
 			c.postConditions(m, cutOff)
 		}
+		c.settleReturn(m)
 		c.settlePod(m, cutOff)
 	}
 	c.machines = slices.DeleteFunc(c.machines, func(m *host) bool { return m.gone })
 	for _, p := range c.pools {
+		c.settleReadiness(p)
 		c.replenish(p)
 		c.noteSize(p)
 	}
 	for _, m := range c.machines {
-		if m.pod == nil && m.room() && len(m.pool.waiting) > 0 {
-			c.bind(m)
-		}
+		c.schedule(m)
 	}
 }
 
 func (c *cluster) boot(m *host, cutOff bool) {
 	switch {
 	case m.preserved:
-	case m.rebooting:
-		m.rebootedAt, m.hung = c.now, m.incurable
-		c.setCondition(m, v1.ConditionTypeRebooting, metav1.ConditionFalse)
 	case m.initializedAt.IsZero() && !cutOff && m.image != neverJoins:
 		if m.Node == nil {
 			c.edit(m, func(m *machine.Machine) {
 				testutil.Register(m, c.now)
 				m.Node.UID, m.Node.Spec.ProviderID = "node-"+m.Claim.UID, m.Claim.Status.ProviderID
+				m.Claim.Status.NodeName = m.Node.Name
 				m.Node.Finalizers = []string{v1.TerminationFinalizer}
 				m.Node.Status.Allocatable = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(1, resource.DecimalSI)}
 			})
@@ -220,6 +235,7 @@ func (c *cluster) boot(m *host, cutOff bool) {
 }
 
 func (c *cluster) postConditions(m *host, cutOff bool) {
+	c.postCloudsWord(m)
 	if cutOff {
 		c.post(m, corev1.NodeReady, corev1.ConditionUnknown)
 		return
@@ -261,7 +277,7 @@ func (m *host) conditions() []corev1.NodeCondition {
 
 // room reports whether the scheduler would put a pod on the machine if it were empty.
 func (m *host) room() bool {
-	return m.serving() && !m.marked && m.status(corev1.NodeReady) == corev1.ConditionTrue
+	return m.serving() && !m.marked && !m.cordoned() && m.status(corev1.NodeReady) == corev1.ConditionTrue
 }
 
 func (c *cluster) count(p *pool, match func(*host) bool) int {
@@ -275,7 +291,7 @@ func (c *cluster) count(p *pool, match func(*host) bool) int {
 }
 
 func (c *cluster) pending(p *pool) int {
-	return p.pods - c.count(p, func(m *host) bool { return m.pod != nil })
+	return p.pods - c.count(p, (*host).fills)
 }
 
 // run lets time pass, from one thing that happens to the next.
@@ -283,6 +299,9 @@ func (c *cluster) run(d time.Duration, controlled bool) {
 	const mostRounds = 200
 	for end, rounds := c.now.Add(d), 0; c.violation == nil; rounds++ {
 		c.settle()
+		if c.settled != nil {
+			c.settled()
+		}
 		c.noteShared(controlled)
 		if controlled && c.round() {
 			if rounds > mostRounds {
@@ -295,7 +314,7 @@ func (c *cluster) run(d time.Duration, controlled bool) {
 		}
 		next := end
 		for _, m := range c.machines {
-			next = times.Soonest(c.now, next, m.busyUntil, m.agesAt, m.killedAt, m.endsAt, m.misplacedUntil)
+			next = times.Soonest(c.now, next, m.busyUntil, m.agesAt, m.killedAt, m.endsAt, m.misplacedUntil, m.podStartsAt, m.podEvictedAt())
 			if m.pod != nil && m.pod.DeletionTimestamp != nil {
 				next = times.Soonest(c.now, next, m.pod.DeletionTimestamp.Time)
 			}

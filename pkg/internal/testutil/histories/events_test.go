@@ -36,9 +36,11 @@ func (c *cluster) apply(e event) {
 	case "capacity":
 		c.noCapacity = !c.noCapacity
 	case "heal":
-		c.partitioned, c.lying, c.noCapacity, c.refusing, c.downZone = false, false, false, false, ""
+		c.partitioned, c.lying, c.noCapacity, c.refusing = false, false, false, false
+		c.downZone, c.shiftedZone = "", ""
 		for _, p := range c.pools {
 			p.killsAfter = 0
+			clear(p.crashing)
 		}
 	case "half":
 		for i, m := range c.machines {
@@ -78,6 +80,13 @@ func (c *cluster) apply(e event) {
 		c.oneByOne(p, e)
 	case "curse":
 		c.curse(p, e)
+	case "replicas":
+		c.hitReplicas(p, e)
+	case "crash":
+		p.crashing[e.Choice%p.pods] = true
+		c.hitReplicas(p, e)
+	case "stock":
+		c.stockDeletes(p, e)
 	case "spill":
 		c.spill(p, e)
 	default:
@@ -96,9 +105,24 @@ func (c *cluster) applyTo(m *host, e event) {
 	case "break":
 		m.broken = true
 	case "hang":
-		m.hung, m.incurable = true, e.Choice%2 == 1
+		m.hung, m.outcome = true, rebootOutcome(e.Choice%4)
 	case "recover":
 		m.dead, m.notReady, m.broken, m.hung = false, false, false, false
+		m.stopped, m.failsCheck, m.unheard = false, false, false
+	case "cut off":
+		m.unheard = true
+	case "stop":
+		m.stopped = true
+	case "check":
+		m.failsCheck, m.dead = true, m.dead || e.Choice%2 == 0
+	case "interrupt":
+		c.interruptDrain(m, e)
+	case "pause":
+		c.setPause(m.pool, m.pool.Pause == nil)
+		c.maybeAil(m, e)
+	case "shift":
+		c.shiftedZone = m.Zone()
+		c.maybeAil(m, e)
 	case "flap":
 		for range 2 + e.Choice%6 {
 			m.notReady = !m.notReady
@@ -106,14 +130,15 @@ func (c *cluster) applyTo(m *host, e event) {
 		}
 	case "veto":
 		c.setVeto(m, !m.vetoed())
+		c.maybeAil(m, e)
 	case "request":
 		c.request(m)
 	case "clock":
 		m.clock = behind + nodeClock(e.Choice%4)
 		c.applyTo(m, event{Kind: []string{"break", "not ready", "flap"}[e.Choice/4]})
 	case "squat":
-		if m.pod == nil && m.Node != nil && !m.leaving() {
-			c.bind(m)
+		if m.pool.Owner == plain && m.pod == nil && m.Node != nil && !m.leaving() {
+			c.squat(m)
 		}
 	case "drift":
 		if m.serving() && !m.repairing {
@@ -124,11 +149,18 @@ func (c *cluster) applyTo(m *host, e event) {
 	case "lose":
 		c.removeClaim(m)
 	case "terminate":
-		m.endsAt = c.now
+		m.endsAt, m.reportsEnd = c.now, e.Choice%2 == 1
 	case "stale":
 		c.changeBehindCache(m, e)
 	default:
 		panic(fmt.Sprintf("unknown event %q", e.Kind))
+	}
+}
+
+// maybeAil mostly adds a fault, without which ruling a repair out shows nothing.
+func (c *cluster) maybeAil(m *host, e event) {
+	if e.Choice >= len(ailments) {
+		c.applyTo(m, event{Kind: ailments[e.Choice%len(ailments)]})
 	}
 }
 
@@ -150,7 +182,11 @@ func (c *cluster) changeBehindCache(m *host, e event) {
 		})
 	default:
 		m.pool.stale = m.pool.Pool
-		c.setMode(m.pool, []int{0, 3}[e.Choice/3%2])
+		if e.Target%4 < 2 {
+			c.setMode(m.pool, []int{0, 3}[e.Choice/3%2])
+		} else {
+			c.setPause(m.pool, true)
+		}
 	}
 	c.run(2*bootTime, true)
 	c.catchUp()
@@ -159,8 +195,9 @@ func (c *cluster) changeBehindCache(m *host, e event) {
 // setMode picks DryRun, an invalid block, no block, Disabled or Enabled.
 func (c *cluster) setMode(p *pool, choice int) {
 	mode := []v1alpha1.Mode{v1alpha1.ModeDryRun, v1alpha1.ModeDisabled, "", v1alpha1.ModeDisabled, v1alpha1.ModeEnabled}[choice]
+	config := p.compile(v1alpha1.Repair{Mode: mode})
 	c.editPool(p, func(p *nodepool.Pool) {
-		p.Config, p.Invalid = testutil.Config(v1alpha1.Repair{Mode: mode}, providerPolicies...), nil
+		p.Config, p.Invalid = config, nil
 		switch choice {
 		case 1:
 			p.Invalid = errors.New("bad regex")
@@ -169,6 +206,7 @@ func (c *cluster) setMode(p *pool, choice int) {
 		}
 	})
 	c.watch(p)
+	clear(p.taken)
 	p.stormSeenAt, p.losses, p.counted = time.Time{}, nil, nil
 	p.excuse()
 }
@@ -203,6 +241,9 @@ func (c *cluster) stopFaults() {
 		}
 		if p.Spec.Disruption.Budgets[0].Nodes == "0" {
 			c.setBudget(p, "1")
+		}
+		if p.Pause != nil {
+			c.setPause(p, false)
 		}
 		p.image = goodImage
 		p.excuse()

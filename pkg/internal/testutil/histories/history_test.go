@@ -4,10 +4,12 @@ import (
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -21,6 +23,29 @@ type poolSpec struct {
 	Nodes, Preserve int
 	Budget          string
 	Prewarm         bool
+	// Static is how far a static pool's limit lies above its size, plus one. It is zero for any other pool.
+	Static   int
+	Settings settings
+	Workload workload
+}
+
+// settings are the parts of a repair block that bear on a workload.
+type settings struct {
+	// Cordon is the action for a broken node, Never the bound of a drain, and Release what becomes of local volumes.
+	Cordon, Never, Release bool
+}
+
+func (s settings) compile(block v1alpha1.Repair) *nodepool.Config {
+	if s.Cordon {
+		block.Policies = []v1alpha1.Policy{{ConditionType: broken, ConditionStatus: corev1.ConditionTrue, Action: v1alpha1.ActionCordon}}
+	}
+	if s.Never {
+		block.TerminationGracePeriod = v1alpha1.Never
+	}
+	if s.Release {
+		block.LocalVolumes = v1alpha1.LocalVolumesRelease
+	}
+	return testutil.Config(block, providerPolicies...)
 }
 
 type event struct {
@@ -40,9 +65,25 @@ var (
 		"die", "not ready", "break", "image", "hang", "recover", "partition", "zone", "lie", "flap", "half", "heal", "lose",
 		"veto", "request", "mode", "budget", "retry", "capacity", "scale", "squat", "drift", "delete", "jump", "lag", "restart", "rollout",
 		"refuse", "misplace", "terminate", "stale", "clock", "blips", "unseen partition", "one by one", "curse", "spill",
+		"pause", "shift", "stop", "check", "stock", "stock", "replicas", "replicas", "crash", "interrupt", "interrupt",
 	}
 	pools = rapid.Custom(func(t *rapid.T) poolSpec {
-		return poolSpec{rapid.IntRange(1, 6).Draw(t, "nodes"), rapid.IntRange(0, 1).Draw(t, "preserve"), rapid.SampledFrom(budgets).Draw(t, "budget"), rapid.Bool().Draw(t, "prewarm")}
+		return poolSpec{
+			Nodes: rapid.IntRange(1, 6).Draw(t, "nodes"), Preserve: rapid.IntRange(0, 1).Draw(t, "preserve"),
+			Budget: rapid.SampledFrom(budgets).Draw(t, "budget"), Prewarm: rapid.Bool().Draw(t, "prewarm"),
+			Static:   max(evenly(t, 16)-12, 0),
+			Settings: settings{Cordon: oneIn(t, 8), Never: oneIn(t, 8), Release: oneIn(t, 4)},
+			Workload: workloads.Draw(t, "workload"),
+		}
+	})
+	workloads = rapid.Custom(func(t *rapid.T) workload {
+		w := workload{Owner: []owner{plain, plain, plain, deployment, parallel, quorum, orderedReady, orderedReady}[evenly(t, 8)]}
+		w.Protected, w.Slow, w.Stubborn = oneIn(t, 8), oneIn(t, 8), oneIn(t, 8)
+		if w.Owner != plain {
+			w.Spares = []spares{noPDB, one, one, one, minority, minority, none, none}[evenly(t, 8)]
+			w.Local, w.Evicted = w.stateful() && oneIn(t, 4), oneIn(t, 2)
+		}
+		return w
 	})
 	events = rapid.Custom(func(t *rapid.T) event {
 		return event{
@@ -68,13 +109,20 @@ func evenly(t *rapid.T, n int) int {
 	return bits % n
 }
 
+func oneIn(t *rapid.T, n int) bool { return evenly(t, n) == n-1 }
+
 func newCluster(specs []poolSpec, under product) *cluster {
 	c := &cluster{now: testutil.Now.Add(-48 * time.Hour), process: process{product: under}}
 	for i, spec := range specs {
 		p := &pool{Pool: testutil.Pool("p"+strconv.Itoa(i), spec.Budget, v1alpha1.Repair{}), pods: spec.Nodes}
-		p.Config = testutil.Config(v1alpha1.Repair{Prewarm: spec.Prewarm, Preserve: &v1alpha1.Preserve{Nodes: int32(spec.Preserve), Duration: "20m"}}, providerPolicies...)
+		p.workload, p.settings, p.crashing, p.taken = spec.Workload, spec.Settings, map[int]bool{}, map[int]types.UID{}
+		p.Config = p.compile(v1alpha1.Repair{Prewarm: spec.Prewarm, Preserve: &v1alpha1.Preserve{Nodes: int32(spec.Preserve), Duration: "20m"}})
 		p.UID, p.ResourceVersion = types.UID(p.Name), "1"
 		c.pools = append(c.pools, p)
+		if spec.Static > 0 {
+			p.headroom = spec.Static - 1
+			c.resize(p)
+		}
 		for range spec.Nodes {
 			c.create(c.newName(), p, zones[c.launched%len(zones)], "")
 		}
@@ -98,6 +146,7 @@ func play(h history, under product) *violation {
 		if broken, _ := c.unfinished(); broken == "" {
 			return c.violation
 		}
+		c.attend()
 	}
 	c.violate(c.unfinished())
 	return c.violation

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"os"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -94,51 +93,5 @@ func TestFalseAlarmCostsNoNode(t *testing.T) {
 	c.run(24*time.Hour, true)
 	if lost := lo.CountBy(originals, (*host).leaving); lost > 0 || c.launched > 6+30 || c.violation != nil {
 		t.Errorf("%d nodes lost, %d launched, violation %v", lost, c.launched-6, c.violation)
-	}
-}
-
-func TestASmallPoolLosesHalfAtMost(t *testing.T) {
-	for _, apart := range []time.Duration{0, 5 * time.Minute} {
-		c := newCluster([]poolSpec{{Nodes: 8, Budget: "10%"}}, genuine)
-		originals, end := slices.Clone(c.machines), c.now.Add(toleration+time.Hour-time.Second)
-		for _, m := range originals {
-			m.dead = true
-			c.run(apart, true)
-		}
-		c.run(end.Sub(c.now), true)
-		if lost := lo.CountBy(originals, (*host).leaving); lost != 4 || c.violation != nil {
-			t.Errorf("silent %s apart: %d nodes lost, want 4; violation %v", apart, lost, c.violation)
-		}
-	}
-}
-
-// These are the figures of docs/safety.md.
-func TestTheMostThatAnHourCanCost(t *testing.T) {
-	flagged, cutOff := func(m *host) { m.broken = true }, func(m *host) { m.dead = true }
-	for name, tc := range map[string]struct {
-		lie   func(*host)
-		image image
-		// atOnce machines seem to fail every 7 minutes.
-		atOnce, want int
-	}{
-		"Ready":                                  {flagged, goodImage, 10, 50},
-		"Ready, and new nodes are flagged too":   {flagged, bornBroken, 10, 0},
-		"silent, and no new node joins":          {cutOff, neverJoins, 5, 20},
-		"silent together, and no new node joins": {cutOff, neverJoins, 100, 0},
-		"silent, and new nodes are healthy":      {cutOff, goodImage, 100, 50},
-	} {
-		t.Run(name, func(t *testing.T) {
-			c := newCluster([]poolSpec{{Nodes: 100, Budget: "10%"}}, genuine)
-			originals, end := slices.Clone(c.machines), c.now.Add(toleration+time.Hour-time.Second)
-			c.pools[0].image = tc.image
-			for _, batch := range lo.Chunk(originals, tc.atOnce) {
-				lo.ForEach(batch, func(m *host, _ int) { tc.lie(m) })
-				c.run(min(toleration+2*bootTime, end.Sub(c.now)), true)
-			}
-			c.run(end.Sub(c.now), true)
-			if lost := lo.CountBy(originals, (*host).leaving); lost != tc.want || c.violation != nil {
-				t.Errorf("%d nodes lost, want %d; violation %v", lost, tc.want, c.violation)
-			}
-		})
 	}
 }

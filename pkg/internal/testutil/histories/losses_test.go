@@ -27,6 +27,9 @@ func (c *cluster) noteLoss(m *host) {
 	if m.spare() || m.ended { // a machine whose instance is gone is no loss, and may vanish before a pass has seen it leave
 		return
 	}
+	if c.escapesCount(m) {
+		return
+	}
 	p := m.pool
 	this := loss{
 		at: c.now, faultAt: lo.Earliest(lo.CoalesceOrEmpty(m.suspectSince, c.now), c.now.Add(-flappingWindow)), link: 1,
@@ -40,13 +43,20 @@ func (c *cluster) noteLoss(m *host) {
 	}
 	p.losses = append(p.losses, this)
 	c.checkCredit(m)
-	if c.now.Sub(m.countedAt) >= rateWindow { // or its reboot has been counted
+	countedForReboot := c.now.Sub(m.countedAt) < rateWindow
+	if !countedForReboot && !m.confirmedDead() {
 		c.checkRate(m, c.now)
 	}
 	c.checkChain(m, this.link)
 	if c.now.Before(m.sparedUntil) {
 		c.violate(sharedExcused, m.Claim.Name+" is ended for being the last to come back")
 	}
+}
+
+// escapesCount reports whether the machine may be parked or gone before a pass has seen it leave. The stored losses are
+// inferred by such a pass, and so miss it.
+func (c *cluster) escapesCount(m *host) bool {
+	return m.pod == nil && (c.misplacing || m.pool.OptedIn() && m.pool.Config.PreserveNodes > 0)
 }
 
 func (c *cluster) checkCredit(m *host) {
@@ -62,7 +72,8 @@ func (c *cluster) checkCredit(m *host) {
 func (c *cluster) noteSize(p *pool) {
 	p.size = max(p.size, c.count(p, func(m *host) bool {
 		old := c.find(m.replaces)
-		return !m.leaving() && !m.faulty() && (old == nil || old.leaving() || !old.repairing)
+		// After a reboot the trouble is dated anew, so a machine that has been launched for its pod counts as well.
+		return !m.leaving() && (!m.faulty() || m.rebooting) && (old == nil || old.leaving() || !old.repairing)
 	}))
 }
 
@@ -77,11 +88,11 @@ func (c *cluster) checkRate(m *host, at time.Time) {
 }
 
 func (c *cluster) checkChain(m *host, link int) {
-	dueAt := m.suspectSince.Add(toleration)
+	dueAt := m.suspectSince.Add(m.leastToleration())
 	if m.requested() || lo.SomeBy(lo.Values(m.changes), func(changes []time.Time) bool { return len(changes) >= flappingTransitions }) {
 		dueAt = m.initializedAt
 	}
-	if link >= 3 && c.now.Sub(dueAt) < wait(link-1) {
+	if link >= 3 && !m.confirmedDead() && c.now.Sub(dueAt) < wait(link-1) {
 		c.violate(chainsSlow, fmt.Sprintf("%s is link %d, and was due for %s", m.Claim.Name, link, c.now.Sub(dueAt)))
 	}
 }

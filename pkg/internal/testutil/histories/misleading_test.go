@@ -62,7 +62,9 @@ func (c *cluster) settleFate(m *host) {
 
 // well returns the machines that serve, and have nothing wrong with them.
 func (c *cluster) well() []*host {
-	return lo.Filter(c.machines, func(m *host, _ int) bool { return m.serving() && !m.faulty() && !m.dead && !m.requested() })
+	return lo.Filter(c.machines, func(m *host, _ int) bool {
+		return m.serving() && !m.faulty() && !m.down() && !m.unheard && !m.requested()
+	})
 }
 
 // blips cuts the cluster off briefly, again and again. One node may be slow to come back each time.

@@ -139,6 +139,10 @@ func (c *cluster) round() bool {
 		for _, p := range c.pools {
 			c.provision(p)
 		}
+		for _, m := range c.machines {
+			c.checkCordon(m)
+			c.driveReboot(m)
+		}
 	}
 	if c.lagNoticed {
 		c.lagNoticed = false

@@ -94,11 +94,7 @@ func (neverRefreshed) Refresh(context.Context, string) error { return nil }
 
 // Each sabotage breaks one invariant, and it must be that invariant's check which notices.
 func TestChecksCatchSabotage(t *testing.T) {
-	for _, tc := range []struct {
-		name  string
-		want  invariant
-		under product
-	}{
+	for _, tc := range slices.Concat(harmful, []sabotage{
 		{"ignore the budget", withinBudget, turning(decide.Replace, func(s *decide.Step) bool { return s.Obstacle == decide.NoBudget })},
 		{"do not wait for proof", onProof, turning(decide.Commit, func(s *decide.Step) bool { return s.Action == decide.Await })},
 		{"trust a mark in memory", restartSafe, turning(decide.CallOff, func(s *decide.Step) bool { return s.Action == decide.Await && !s.Marked })},
@@ -147,7 +143,7 @@ func TestChecksCatchSabotage(t *testing.T) {
 			}
 		})},
 		{"panic in a step", noPanic, wiring(func(g *gate.Gate) { g.Live = nil })},
-	} {
+	}) {
 		t.Run(tc.name, func(t *testing.T) {
 			for seed := range 5000 {
 				h := histories.Example(seed)

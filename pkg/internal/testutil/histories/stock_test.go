@@ -90,7 +90,8 @@ func (s stock) Commands(_ context.Context, plan decide.Plan, steps []decide.Step
 	refused := map[string]machine.Setback{}
 	for _, step := range steps {
 		m, avoid := s.find(step.Claim.Name), plan.Pools[step.PoolName()].FailingZones
-		fits := m.pod == nil || s.count(m.pool, func(o *host) bool { return o.pod == nil && o.room() && !o.faulty() }) > 0
+		fits := m.pod == nil || s.count(m.pool, func(o *host) bool { return o.pod == nil && o.disk == nil && o.room() && !o.faulty() }) > 0
+		fits = fits && !m.pool.Static()
 		into := s.destination(step, m.pool)
 		cmd := upstream.Command{Step: step, Abandon: func() {}}
 		switch {
@@ -101,6 +102,7 @@ func (s stock) Commands(_ context.Context, plan decide.Plan, steps []decide.Step
 		case s.place(into, avoid) != "":
 			cmd.Replacements, cmd.Launches = []string{s.newName()}, true
 		case step.Action != decide.Fence:
+			m.atLimit = s.full(into)
 			refused[m.Claim.Name] = machine.Setback{Cause: machine.NoRoom, Name: m.Claim.Name, Error: errNoCapacity.Error()}
 			continue
 		}
@@ -122,7 +124,7 @@ func (s stock) Commands(_ context.Context, plan decide.Plan, steps []decide.Step
 
 // destination returns the pool in which scheduling would put a replacement.
 func (c *cluster) destination(step decide.Step, home *pool) *pool {
-	if home != c.spillFrom || step.OnProof || slices.Contains(step.PoolPlan.Backoff.Scopes(c.now), nodepool.Scope{Host: c.spillTo.Name}) {
+	if home != c.spillFrom || home.Static() || c.spillTo.Static() || step.OnProof || slices.Contains(step.PoolPlan.Backoff.Scopes(c.now), nodepool.Scope{Host: c.spillTo.Name}) {
 		return home
 	}
 	return c.spillTo
@@ -130,8 +132,14 @@ func (c *cluster) destination(step decide.Step, home *pool) *pool {
 
 // provision launches for pending pods. Like upstream, it takes a machine that is still booting for room.
 func (c *cluster) provision(p *pool) {
-	room := c.count(p, func(m *host) bool { return m.pod == nil && !m.leaving() && (m.initializedAt.IsZero() || m.room()) })
-	for range c.pending(p) - room {
+	if p.Static() {
+		c.provisionStatic(p)
+		return
+	}
+	room := c.count(p, func(m *host) bool {
+		return m.pod == nil && m.disk == nil && !m.leaving() && (m.initializedAt.IsZero() || m.room())
+	})
+	for range lo.CountBy(p.waiting, func(pod *corev1.Pod) bool { return c.pinnedTo(pod) == nil }) - room {
 		if c.launch(c.newName, p, nil, "") != nil {
 			return
 		}
@@ -140,7 +148,7 @@ func (c *cluster) provision(p *pool) {
 
 // place returns the zone for a launch, which is empty if there can be none.
 func (c *cluster) place(p *pool, avoid []string) string {
-	if c.noCapacity {
+	if c.noCapacity || c.full(p) {
 		return ""
 	}
 	var held backoff.Backoff
@@ -187,7 +195,7 @@ func (s stock) Drain(_ context.Context, node *corev1.Node) error {
 	if !m.Deleting() {
 		s.checkTakeDown(m)
 	}
-	s.evict(m)
+	s.evictForRepair(m)
 	return nil
 }
 
@@ -200,11 +208,10 @@ func (s stock) Finalize(_ context.Context, node *corev1.Node, how upstream.Final
 	case m.Node == nil:
 		return reconcile.Result{}, nil
 	case how.Confirm || machine.Ready(node) == corev1.ConditionTrue || s.stateOf(m) == fencing.Alive:
-		s.evict(m)
-		// Stock gives up on a pod, and its volume, a minute after it should have stopped.
-		if m.pod != nil && s.now.Sub(m.pod.DeletionTimestamp.Time) <= lo.Ternary(how.Overdue, 0, time.Minute) {
+		if !s.drain(m, how) {
 			return again, nil
 		}
+		s.checkTermination(m)
 		s.setCondition(m, v1.ConditionTypeDrained, metav1.ConditionTrue)
 		state, err := s.terminate(m)
 		switch {
@@ -217,11 +224,28 @@ func (s stock) Finalize(_ context.Context, node *corev1.Node, how upstream.Final
 			return reconcile.Result{}, upstream.ErrUnconfirmed
 		}
 	}
-	if m.volume != nil && m.pool.Enabled() && !m.vetoed() {
+	if m.volume != nil && m.pool.Enabled() && !m.vetoed() && m.pool.Pause == nil {
 		s.checkRelease(m, "its Node is let go with a volume attached")
 	}
 	s.putNode(m, nil)
 	return reconcile.Result{}, nil
+}
+
+// drain is one round of stock's drain, and reports whether that is over.
+func (c *cluster) drain(m *host, how upstream.Finalizing) bool {
+	if m.pod == nil {
+		return true
+	}
+	// Only repair sets a deadline here, and stock deletes a pod in time for its whole grace period to fit before that.
+	deadline := m.Deadline()
+	if !deadline.IsZero() && m.pod.DeletionTimestamp == nil && deadline.Sub(c.now) <= m.pool.grace() {
+		grace := max(deadline.Sub(c.now), time.Second)
+		c.checkForcedDeletion(m, grace)
+		c.deletePod(m, grace)
+	}
+	c.evict(m)
+	// Stock gives up on a pod, and its volume, a minute after it should have stopped.
+	return m.pod.DeletionTimestamp != nil && c.now.Sub(m.pod.DeletionTimestamp.Time) > lo.Ternary(how.Overdue, 0, time.Minute)
 }
 
 // finalizeClaim deletes a deleted NodeClaim's Node, and once that has gone, its instance.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -38,7 +39,10 @@ func (c *cluster) putClaim(m *host, claim *v1.NodeClaim) {
 	m.terminating = machine.Is(claim, v1.ConditionTypeInstanceTerminating)
 	rebooting := machine.Is(claim, v1.ConditionTypeRebooting)
 	if rebooting && !m.rebooting {
-		m.busyUntil = c.now.Add(bootTime)
+		m.askedAt, m.issuedAt = c.now, time.Time{}
+	}
+	if m.leftAt.IsZero() && m.leaving() {
+		m.leftAt = c.now
 	}
 	m.rebooting = rebooting
 	c.claimChanged(m)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -19,6 +20,13 @@ type machineRecord struct {
 	// untracked is set while the tracker has yet to look, and seenAt is when it last had to go by its own clock.
 	untracked bool
 	seenAt    time.Time
+	// badSince dates each condition that is bad.
+	badSince map[corev1.NodeConditionType]time.Time
+	// leftAt is when it was deleted or preserved, and condemned is set if repair did that.
+	leftAt    time.Time
+	condemned bool
+	// doomed is set once the cloud has been asked to end it.
+	doomed bool
 	// countedAt is when the rate limit last counted it.
 	countedAt time.Time
 	// sparedUntil is set on the last to come back from a partition.
@@ -40,6 +48,8 @@ type poolRecord struct {
 	losses []loss
 	// counted dates what the rate limit has counted since then.
 	counted []time.Time
+	// taken holds the pods that repair has taken, by ordinal, until those replicas are Ready again.
+	taken map[int]types.UID
 	// size is the most machines that it has had in good order, not counting both a machine and its replacement.
 	size int
 	// lastBirth is the latest launch that has initialized, and lastPlacement is when a pod last got a node.
@@ -58,7 +68,8 @@ type failure struct {
 }
 
 func isBad(c *corev1.NodeCondition) bool {
-	return (c.Type == corev1.NodeReady) != (c.Status == corev1.ConditionTrue)
+	goodIfTrue := c.Type == corev1.NodeReady || c.Type == v1alpha1.NodeInstanceHealthy
+	return goodIfTrue != (c.Status == corev1.ConditionTrue)
 }
 
 func (m *host) faulty() bool {
@@ -73,6 +84,12 @@ func (m *host) faulty() bool {
 func (c *cluster) noteChange(m *host, kind corev1.NodeConditionType) {
 	if m.changes == nil {
 		m.changes, m.own = map[corev1.NodeConditionType][]time.Time{}, map[corev1.NodeConditionType][]time.Time{}
+		m.badSince = map[corev1.NodeConditionType]time.Time{}
+	}
+	if !isBad(&corev1.NodeCondition{Type: kind, Status: m.status(kind)}) {
+		delete(m.badSince, kind)
+	} else if m.badSince[kind].IsZero() {
+		m.badSince[kind] = c.now
 	}
 	m.changes[kind], m.untracked = append(m.changes[kind], c.now), true
 	c.posted = append(c.posted, change{m, kind})
@@ -130,6 +147,7 @@ func (c *cluster) noteStored(p *pool) {
 
 func (c *cluster) noteEnded(m *host) {
 	p := m.pool
+	m.condemned = true
 	// A node that launched just before the spell may be a healthy sibling.
 	inSpell := !p.excused && !slices.Contains([]image{goodImage, shortLived, pestered}, p.image) && m.born.After(p.spellFrom.Add(time.Minute))
 	timedOut := !m.requested() && !m.startupDeadline().After(c.now)
@@ -154,7 +172,7 @@ func (m *host) vetoed() bool {
 	return m.Claim.Annotations[v1.DoNotRepairAnnotationKey] == "true" || m.Node != nil && m.Node.Annotations[v1.DoNotRepairAnnotationKey] == "true"
 }
 
-func (m *host) spare() bool { return m.replaces != "" && m.pod == nil }
+func (m *host) spare() bool { return m.replaces != "" && m.pod == nil && m.disk == nil }
 
 // guest reports whether repair launched the machine in a pool that does not repair, and may clear it away.
 func (c *cluster) guest(m *host) bool {
@@ -197,7 +215,18 @@ func (m *host) surelyDead(now time.Time) bool {
 }
 
 func (m *host) possiblyDue(now time.Time) bool {
-	return m.surelyDue(now) || m.serving() && m.faulty() && (now.Sub(m.suspectSince) >= toleration || m.backdated(now)) || flaps(m.own, now)
+	return m.surelyDue(now) || m.serving() && m.faulty() && (now.Sub(m.suspectSince) >= m.leastToleration() || m.backdated(now)) || flaps(m.own, now)
+}
+
+// leastToleration is the shortest that applies to any of the machine's faults.
+func (m *host) leastToleration() time.Duration {
+	switch {
+	case m.confirmedDead(), m.unreturned, m.rebootFailed && m.hung:
+		return 0
+	case m.reported != "":
+		return checkToleration
+	}
+	return toleration
 }
 
 func flaps(all map[corev1.NodeConditionType][]time.Time, now time.Time) bool {
