@@ -26,7 +26,6 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/latejoin"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/preserve"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/repair"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/retention"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/schema"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/stranded"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/termination"
@@ -91,11 +90,9 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 		provider.Fencer = fencing.ByDelete(provider.Cloud)
 	}
 	var stock upstream.Parts
-	terminationWriter, terminationSweeper := recordsOf(op, "NodeTermination", 100*time.Millisecond)
-	incidentWriter, incidentSweeper := recordsOf(op, "NodeIncident", time.Second)
 	reasonLog := reasons.New(reasons.Config{
 		Clock: op.Clock, Client: kube.ByUID(op.GetClient()), Live: op.GetAPIReader(), Cloud: provider.Cloud,
-		Notifier: notifier(op, notify.TerminationSource), Writer: terminationWriter,
+		Notifier: notifier(op, notify.TerminationSource), Writer: writer(op, "NodeTermination", 100*time.Millisecond),
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
 			return provider.explain(ctx, stock.Explain(ctx, claim, launchErr))
 		},
@@ -115,12 +112,13 @@ func New(ctx context.Context, op *operator.Operator, provider Provider, opts ...
 	theGate := &gate.Gate{Env: env, Queue: stock.Queue, Termination: stock.Termination, Fencer: fencer, Decide: decide.Decide}
 	planner := repair.NewController(theGate, stock.Method, stock.Launches)
 	instances := &detect.Instances{Env: env, Monitor: provider.Monitor, Report: planner.ReportMonitoring}
-	recorder := incidents.New(incidents.Config{Env: env, Console: provider.Console, InstanceOf: instances.InstanceOf, Writer: incidentWriter})
+	recorder := incidents.New(incidents.Config{
+		Env: env, Console: provider.Console, InstanceOf: instances.InstanceOf, Writer: writer(op, "NodeIncident", time.Second),
+	})
 	planner.Observers = append(planner.Observers, recorder.Observe)
 	return &Karpenter{Client: stock.Client, Cloud: stock.Cloud, AnswersFor: instances.AnswersFor, Controllers: append(stock.Controllers,
 		pools, crd, planner, stock.Loop(planner.Disrupt), instances,
-		reasonLog, terminationWriter, terminationSweeper,
-		recorder, incidentWriter, incidentSweeper,
+		reasonLog, reasonLog.Writer, recorder, recorder.Writer,
 		&detect.Pods{Env: env},
 		health.NewController(env, planner.Changed),
 		termination.Controller{Gate: theGate},
@@ -143,10 +141,8 @@ func (p Provider) explain(ctx context.Context, cause machine.Cause) machine.Caus
 	return cause
 }
 
-// recordsOf returns the writer of one kind of record, with that period between its batches, and what removes the old ones.
-func recordsOf(op *operator.Operator, kind string, period time.Duration) (*store.Writer, *retention.Controller) {
-	sweeper := retention.NewController(op.Clock, kind, op.GetClient(), op.GetAPIReader())
-	return &store.Writer{Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Period: period, Created: sweeper.Wake}, sweeper
+func writer(op *operator.Operator, kind string, period time.Duration) *store.Writer {
+	return &store.Writer{Clock: op.Clock, Client: op.GetClient(), Live: op.GetAPIReader(), Kind: kind, Period: period}
 }
 
 func notifier(op *operator.Operator, source string) *notify.Notifier {

@@ -26,7 +26,7 @@ var exceptions = map[string]string{
 	"internal/nodepool/registry/states.go: r.api.Delete(bounded, &v1alpha1.RepairState{…})":                 "a pool's state",
 	"internal/cli/pause.go: c.Client.Delete(ctx, &pause, client.Preconditions{…})":                          "a pause",
 	"internal/controllers/latejoin/controller.go: c.Client.Delete(ctx, node, client.Preconditions{…})":      "the Node's instance is gone",
-	"internal/controllers/retention/controller.go: c.client.Delete(ctx, record)":                            "a record",
+	"internal/records/store/retention.go: w.Client.Delete(ctx, record)":                                     "a record",
 	"internal/records/reasons/decorators.go: c.Client.Delete(ctx, object, opts...)":                         "passes a call on",
 	"internal/records/reasons/decorators.go: c.Client.Delete(ctx, object, options)":                         "passes a call on",
 	"internal/records/reasons/decorators.go: c.CloudProvider.Delete(ctx, claim)":                            "passes a call on",

@@ -88,7 +88,7 @@ func newScene(t *testing.T, machines ...machine.Machine) *scene {
 }
 
 func (s *scene) restart() {
-	s.Writer = &store.Writer{Clock: s.clock, Client: s.Client, Live: s.Live, Created: func() {}}
+	s.Writer = &store.Writer{Clock: s.clock, Client: s.Client, Live: s.Live}
 	s.Recorder = New(s.Config)
 	s.leases.SetLimit(rate.Inf)
 }

@@ -94,7 +94,7 @@ func (f *fixture) restart(faults interceptor.Funcs) {
 	k, c := upstream.Explainer{Fencer: fencing.ByDelete(emptyCloud{}), Client: f.api, Queue: f.queue}, interceptor.NewClient(f.api, faults)
 	f.Log = New(Config{
 		Clock: f.clock, Client: c, Live: c, Cloud: emptyCloud{}, Notifier: notify.New(f.events, clock.RealClock{}),
-		Writer: &store.Writer{Clock: f.clock, Client: c, Live: c, Created: func() {}},
+		Writer: &store.Writer{Clock: f.clock, Client: c, Live: c},
 		Explain: func(ctx context.Context, claim *v1.NodeClaim, launchErr error) machine.Cause {
 			cause := k.Explain(ctx, claim, launchErr)
 			if reason, detail := aws.Explain(ctx); reason != "" {

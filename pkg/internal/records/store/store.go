@@ -1,5 +1,5 @@
-// Package store writes records in the background, so that nothing waits for one. It puts no watch on them, so the
-// controller runs without their CRDs.
+// Package store writes records in the background, so that nothing waits for one, and removes the old ones. It puts no
+// watch on them, so the controller runs without their CRDs.
 package store
 
 import (
@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/samber/lo"
@@ -30,6 +31,8 @@ const (
 	RetryPeriod, pollPeriod = 10 * time.Second, time.Second
 	// Patience is how long a write that comes too early is tried, and lifetime how long any is.
 	Patience, lifetime = 2 * time.Minute, 30 * time.Minute
+
+	hint = "are the karpenter-repair CRDs and RBAC installed and current?"
 )
 
 // ErrTooEarly says that what a write is about has yet to happen, and may never.
@@ -42,8 +45,13 @@ type Writer struct {
 	Client client.Client
 	Live   client.Reader
 	Period time.Duration
-	// Created is told of each new record.
-	Created func()
+	// Kind is the kind of record that it creates, and so removes.
+	Kind string
+
+	// created is set by each new record. The other two belong to retain.
+	created       atomic.Bool
+	retainAt      time.Time
+	retainFailing bool
 
 	mu      sync.Mutex
 	pending map[string]*write
@@ -84,8 +92,9 @@ func (w *Writer) Len() int {
 // Register implements operatorpkg's Controller.
 func (w *Writer) Register(_ context.Context, m manager.Manager) error { return m.Add(w) }
 
-// Start writes until the context ends.
+// Start implements manager.Runnable.
 func (w *Writer) Start(ctx context.Context) error {
+	go wait.UntilWithContext(ctx, w.retain, shortestGap)
 	wait.UntilWithContext(ctx, w.Flush, w.Period)
 	return nil
 }
@@ -101,7 +110,7 @@ func (w *Writer) Flush(ctx context.Context) {
 		return err
 	}
 	// The first goes alone, to find out whether the others would fail too.
-	if len(due) > 0 && !Unavailable(attempt(due[0])) {
+	if len(due) > 0 && !unavailable(attempt(due[0])) {
 		kube.Each(due[1:], attempt)
 	}
 }
@@ -134,11 +143,11 @@ func (w *Writer) settle(ctx context.Context, tried *write, err error) {
 	default:
 		metrics.RecordFailures.Inc(nil)
 		if !w.failing {
-			log.FromContext(ctx).Error(err, "failed writing a record; are the karpenter-repair CRDs and RBAC installed and current?", "record", tried.key)
+			log.FromContext(ctx).Error(err, "failed writing a record; "+hint, "record", tried.key)
 		}
 		w.failing, tried.dueAt = true, now.Add(RetryPeriod)
 	}
-	if Unavailable(err) {
+	if unavailable(err) {
 		w.pausedUntil = tried.dueAt
 	}
 	if over && w.pending[tried.key] == tried {
@@ -146,7 +155,7 @@ func (w *Writer) settle(ctx context.Context, tried *write, err error) {
 	}
 }
 
-// Unavailable reports whether a call failed for want of the CRD or the RBAC.
-func Unavailable(err error) bool {
+// unavailable reports whether a call failed for want of the CRD or the RBAC.
+func unavailable(err error) bool {
 	return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
 }

@@ -62,7 +62,7 @@ func TestACreationWhoseAnswerIsLostBecomesAMerge(t *testing.T) {
 			return context.DeadlineExceeded
 		},
 	}).Build()
-	w := &Writer{Clock: clock, Client: api, Live: api, Created: func() {}}
+	w := &Writer{Clock: clock, Client: api, Live: api}
 	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}
 	for _, step := range []string{"first", "second"} {
 		object.Data = map[string]string{"steps": step}

@@ -24,7 +24,7 @@ func Put[R any, P record[R, P]](w *Writer, wanted P, merge func(stored, wanted P
 		if !errors.Is(err, ErrTooEarly) {
 			return err
 		}
-		defer w.Created() // also after an error, as only the answer may have been lost
+		defer w.created.Store(true) // also after an error, as only the answer may have been lost
 		return w.Client.Create(ctx, wanted.DeepCopy())
 	})
 }
