@@ -23,7 +23,7 @@ var exceptions = map[string]string{
 	"internal/controllers/termination/waiting.go: c.Client.Delete(ctx, pod.DeepCopy(), client.DryRunAll)":   "a dry run",
 	"internal/controllers/termination/waiting.go: c.Client.SubResource(\"eviction\")":                       "a dry run",
 	"internal/controllers/termination/claims.go: c.Client.Delete(ctx, m.Node.DeepCopy(), client.DryRunAll)": "a dry run",
-	"internal/nodepool/registry/states.go: r.api.Delete(bounded, &v1alpha1.RepairState{…})":                 "a pool's state",
+	"internal/nodepool/registry/states.go: r.Writer.Delete(bounded, &v1alpha1.RepairState{…})":              "a pool's state",
 	"internal/cli/pause.go: c.Client.Delete(ctx, &pause, client.Preconditions{…})":                          "a pause",
 	"internal/controllers/latejoin/controller.go: c.Client.Delete(ctx, node, client.Preconditions{…})":      "the Node's instance is gone",
 	"internal/records/store/retention.go: w.Client.Delete(ctx, record)":                                     "a record",
