@@ -148,8 +148,8 @@ func (d *decider) waitsInOrder(from, to *subject, seen sets.Set[*subject]) bool 
 // drainsWaitingFor counts the pool's drains that cannot end while a pod of this machine is down. Each lends it its slot.
 func (d *decider) drainsWaitingFor(s *subject) int {
 	waiting := sets.New[*subject]()
-	for _, b := range d.pdbsOf(s) {
-		mine, others := b.split(s.Carries().Objects)
+	for _, b := range slices.Concat(d.pdbsOf(s), d.pdbs[""]) { // the last have pods with no node
+		mine, others := b.split(slices.Concat(s.Carries().Objects, pinnedTo(s, b.Pods)))
 		if lo.EveryBy(mine, d.ready) {
 			continue
 		}
@@ -161,6 +161,12 @@ func (d *decider) drainsWaitingFor(s *subject) int {
 		}
 	}
 	return len(waiting)
+}
+
+// pinnedTo returns the pods that can run only on the machine, where their volumes are.
+func pinnedTo(s *subject, pods []*corev1.Pod) []*corev1.Pod {
+	local := machine.ClaimNames(s.Carries().Local)
+	return lo.Filter(pods, func(pod *corev1.Pod, _ int) bool { return lo.Some(machine.ClaimsOf(pod), local) })
 }
 
 // take notes that the step takes those pods, so that the rest of the plan counts them as gone.

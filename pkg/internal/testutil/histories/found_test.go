@@ -16,6 +16,10 @@ func TestHistoriesThatFoundFaults(t *testing.T) {
 			[]poolSpec{{Nodes: 2, Preserve: 1, Budget: "10%", Prewarm: true, Settings: settings{Never: true}, Workload: workload{Stubborn: true}}},
 			[]event{{"break", 10, 10, 0, 700}, {"interrupt", 9, 11, 0, 400}, {"replicas", 0, 5, 0, 2000}},
 		},
+		"a drain waits for a pod that is pinned to a sick node": {
+			[]poolSpec{{Nodes: 3, Budget: "1", Settings: settings{Release: true}, Workload: workload{Owner: parallel, Spares: one, Local: true, Evicted: true}}},
+			[]event{{Kind: "break", Then: 100}, {Kind: "not ready", Target: 1, Then: 2000}},
+		},
 		"the cloud misplaces a draining machine": {
 			pool(3, workload{Owner: quorum, Spares: one}), []event{
 				{Kind: "crash", Target: 4, Choice: 2, Then: 1500}, {Kind: "misplace"}, {Kind: "partition", Then: 300},

@@ -36,7 +36,10 @@ func (c *cluster) checkSlot(used *slots, action decide.Action, m *host) {
 
 // lendersTo counts the drains that may wait for the machine's pod, and so lend it their slots.
 func (c *cluster) lendersTo(m *host) int {
-	if m.pool.Spares == noPDB || m.pod == nil || isReady(m.pod) {
+	if m.pool.Spares == noPDB || isReady(m.pod) {
+		return 0
+	}
+	if m.pod == nil && m.disk == nil {
 		return 0
 	}
 	return c.count(m.pool, func(o *host) bool { return o.leaving() && o.pod != nil })
