@@ -35,6 +35,8 @@ var exceptions = map[string]string{
 	"internal/upstream/termination.go: c.CloudProvider.Delete(ctx, claim)":                                  "passes a call on",
 	"internal/util/kube/byuid.go: c.Client.Delete(ctx, object, options)":                                    "passes a call on",
 	"internal/upstream/termination.go: k.Terminator.Drain(ctx, node, nil, terminator.Timeout)":              "it is Termination.Drain",
+	"internal/upstream/reboot.go: conditions.SetFalse(v1.ConditionTypeRebooting, v1.RebootReasonFailed, outcome)": "ends a reboot, and keeps the machine",
+	"internal/controllers/termination/controller.go: c.Drain(ctx, m)": "it is Gate.Drain",
 	"fencing/fencing.go: f.cloud.Delete(ctx, claim)":                                                        "it is Fencer.Terminate",
 }
 

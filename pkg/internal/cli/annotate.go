@@ -117,7 +117,7 @@ func retry(ctx context.Context, c *cluster.Cluster, args []string) (answer, erro
 	case !pool.OptedIn():
 		return nil, fmt.Errorf("NodePool %s has no repair block, so there is nothing to clear", name)
 	}
-	if state := pool.State; len(state.Launches.Failures)+len(state.Losses.Batches) == 0 {
+	if state := pool.State; len(state.Strikes.Rows)+len(state.Ledger) == 0 {
 		c.Warn(fmt.Sprintf("NodePool %s has no failed launches and no recent repairs on record", name))
 	}
 	result := view.Annotated{

@@ -1,24 +1,32 @@
 package cli
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
-// lost is the state of a pool that ended these machines 20 minutes ago.
-func lost(b nodepool.Loss) nodepool.State {
+// state gives the pool "pool" a RepairState, in place of any that it had.
+func (s *scene) state(state nodepool.State) {
+	s.objects = lo.Reject(s.objects, func(o client.Object, _ int) bool { return lo.HasKey(o.GetLabels(), "state") })
+	s.objects = append(s.objects, &v1alpha1.RepairState{
+		ObjectMeta: metav1.ObjectMeta{Name: "pool", Labels: map[string]string{"state": ""}}, Spec: nodepool.Record{State: state}.Spec(),
+	})
+}
+
+// lost is the state of a pool that ended that many machines 20 minutes ago.
+func lost(n int) nodepool.State {
 	at := testutil.Ago(20 * time.Minute)
-	b.At, b.Through, b.FaultAt, b.StartedAt, b.GoneAt = at, at, at, at, at
-	return nodepool.State{Losses: nodepool.Losses{Batches: []nodepool.Loss{b}}}
+	return nodepool.State{Ledger: slices.Repeat([]nodepool.Loss{{At: at, FaultAt: at}}, n)}
 }
 
 func (s *scene) pod(name, node string, age time.Duration) {
@@ -31,12 +39,15 @@ func (s *scene) pod(name, node string, age time.Duration) {
 func TestStatusShowsTheRateLimit(t *testing.T) {
 	s := newScene(t)
 	pool := s.pool("pool", "{}", "Enabled")
-	s.live("sick", testutil.Condition("KernelReady", corev1.ConditionFalse, "Oops", time.Hour))
-	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 2, Unconfirmed: 2, Proven: 2}))
+	s.live("sick", testutil.NotReady(time.Hour))
+	s.live("new", testutil.Healthy(time.Minute))
+	s.live("newer", testutil.Healthy(time.Minute))
+	s.live("newest", testutil.Healthy(time.Minute))
+	s.state(lost(2))
 	s.says("status", "Replace", "!rate limit", "!RATE LIMIT")
 	s.says("status -o wide", "2 of 3 in 1h")
 
-	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 3, Unconfirmed: 3, Proven: 3}))
+	s.state(lost(3))
 	s.says("status", "pool has reached its rate limit of 3 nodes within 1h. The next may go in 40m.", "Hold")
 	s.says("status -o yaml", "obstacle: rate_limit", `
   rateLimit:
@@ -52,20 +63,21 @@ func TestStatusShowsTheRateLimit(t *testing.T) {
 
 func TestStatusShowsUnprovenRepairs(t *testing.T) {
 	s := newScene(t)
-	nodepool.StateOf.Set(s.pool("pool", "{}", "Enabled"), lost(nodepool.Loss{Nodes: 1}))
-	s.says("status", "!no healthy replacement")
-	s.pod("homeless", "", 20*time.Minute)
+	s.pool("pool", "{}", "Enabled")
+	s.state(lost(1))
 	s.says("status", "pool has 1 repair with no healthy replacement yet")
 	s.says("status -o json", `"unprovenRepairs": 1`)
+	s.live("new", testutil.Healthy(time.Minute))
+	s.says("status", "!no healthy replacement")
 }
 
 func TestStatusShowsASlowedChain(t *testing.T) {
 	s := newScene(t)
-	chain := machine.Chain{Links: 2, Workloads: []string{"Pod default/killer"}}
-	nodepool.StateOf.Set(s.pool("pool", "{}", "Enabled"), lost(nodepool.Loss{Nodes: 1, Proven: 1, Chain: chain}))
+	s.pool("pool", "{}", "Enabled")
+	s.state(struck(nodepool.ByWorkload.Key("Pod default/killer"), 40*time.Minute, 20*time.Minute))
 	s.live("third", testutil.NotReady(6*time.Minute))
 	s.pod("killer", "third", 15*time.Minute)
-	s.says("status", "1 hold", "no node is launched for Pod default/killer", "3 machines in a row failed with Pod default/killer on them")
+	s.says("status", "1 hold", "3 machines that ran Pod default/killer failed in a row", "3 machines in a row failed with Pod default/killer on them")
 	s.says("status -o yaml", "obstacle: chain", "workloads:\n    - Pod default/killer", `
   chains:
   - links: 3
@@ -77,12 +89,26 @@ func TestStatusShowsASlowedChain(t *testing.T) {
 }
 
 func TestStatusShowsABackoffsScope(t *testing.T) {
-	for field, scope := range map[string]nodepool.Scope{`"resource": "nvidia.com/gpu"`: {Resource: "nvidia.com/gpu"}, `"hostPool": "other"`: {Host: "other"}} {
-		s, state := newScene(t), backingOff()
-		for i := range state.Launches.Failures {
-			state.Launches.Failures[i].Scope = scope
-		}
-		nodepool.StateOf.Set(s.pool("pool", "{}", "Enabled"), state)
+	for field, key := range map[string]nodepool.Key{`"resource": "nvidia.com/gpu"`: nodepool.ByResource.Key("nvidia.com/gpu"), `"hostPool": "other"`: nodepool.ByHost.Key("other")} {
+		s := newScene(t)
+		s.pool("pool", "{}", "Enabled")
+		s.state(struck(key, 20*time.Minute, time.Minute))
 		s.says("status -o json", field)
 	}
+}
+
+// struck is the state of a pool in which that key failed that long ago.
+func struck(key nodepool.Key, agos ...time.Duration) nodepool.State {
+	row := lo.Map(agos, func(ago time.Duration, _ int) nodepool.Strike {
+		return nodepool.Strike{Reason: v1alpha1.ReasonRegistrationTimeout, BeganAt: testutil.Ago(ago + 15*time.Minute), FailedAt: testutil.Ago(ago), LastAt: testutil.Ago(ago)}
+	})
+	return nodepool.State{Strikes: nodepool.Strikes{LastCause: "it never joined", Rows: map[nodepool.Key][]nodepool.Strike{key: row}}}
+}
+
+func TestASilentNodeThatIsIgnored(t *testing.T) {
+	s := newScene(t)
+	s.pool("pool", `{"policies":[{"conditionType":"Ready","conditionStatus":"Unknown","action":"Ignore"}]}`, "Enabled")
+	s.live("silent", testutil.Silent(time.Hour))
+	s.says("status", "silent", "its kubelet is silent, and the pool's policy is to ignore that")
+	s.says("why silent", "policy is to ignore that", "!recovered", "!Healthy")
 }

@@ -18,7 +18,7 @@ func TestStoredStateIsShownEvenOfADeletedPool(t *testing.T) {
 	s.live("a", testutil.Silent(time.Hour))
 	s.says("status", "Fence", "!next attempt")
 
-	record := nodepool.Record{Seen: pool.Seen(), State: backingOff()}
+	record := nodepool.Record{Seen: pool.Seen(), State: struck(nodepool.WholePool, 20*time.Minute, time.Minute)}
 	s.objects = append(s.objects, &v1alpha1.RepairState{ObjectMeta: metav1.ObjectMeta{Name: "pool"}, Spec: record.Spec()})
 	s.says("status", "next attempt")
 

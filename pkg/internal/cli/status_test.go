@@ -100,20 +100,13 @@ func TestStatusWithoutPermission(t *testing.T) {
 	s.fails("status", "you may not list nodepools")
 }
 
-func backingOff() nodepool.State {
-	failure := func(ago time.Duration) nodepool.Failure {
-		return nodepool.Failure{Reason: v1alpha1.ReasonRegistrationTimeout, LaunchedAt: testutil.Ago(ago + 15*time.Minute), FailedAt: testutil.Ago(ago)}
-	}
-	return nodepool.State{Launches: nodepool.Launches{LastCause: "it never joined", Failures: []nodepool.Failure{failure(20 * time.Minute), failure(time.Minute)}}}
-}
-
 func TestPlan(t *testing.T) {
 	s := newScene(t)
 	s.says("plan -f testdata/nodepool.yaml", "skipped EC2NodeClass default", "pool is not in the cluster, and would be created as Enabled")
-	live := s.pool("pool", "null", "")
+	s.pool("pool", "null", "")
 	s.live("sick", testutil.NotReady(time.Minute))
 	s.says("plan -f testdata/nodepool.yaml", "would go from Stock to Enabled", "0 of 1 in use", "Sick", "Replace")
-	nodepool.StateOf.Set(live, backingOff())
+	s.state(struck(nodepool.WholePool, 20*time.Minute, time.Minute))
 	s.says("plan -f testdata/nodepool.yaml", "pool is backing off: 2 launches failed in a row")
 
 	s.live("dead", testutil.Silent(time.Hour))
@@ -178,14 +171,14 @@ func TestRequest(t *testing.T) {
 
 func TestRetry(t *testing.T) {
 	s := newScene(t)
-	pool := s.pool("pool", "{}", "Enabled")
+	s.pool("pool", "{}", "Enabled")
 	s.pool("stock", "null", "")
 	s.fails("retry stock", "no repair block")
 	s.fails("retry nope", "no NodePool")
 	s.says("retry pool", "no failed launches")
-	nodepool.StateOf.Set(pool, backingOff())
+	s.state(struck(nodepool.WholePool, time.Minute))
 	s.says("retry pool -o json", `"annotation": "repair.karpenter.sh/retry"`, "!Warning")
-	nodepool.StateOf.Set(pool, lost(nodepool.Loss{Nodes: 1}))
+	s.state(lost(1))
 	s.says("retry pool", "the rate limit's count, the unproven repairs and the chains", "!Warning")
 }
 

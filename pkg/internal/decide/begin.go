@@ -1,17 +1,14 @@
 package decide
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/samber/lo"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
 )
 
 // begin decides about a machine that has no repair under way.
@@ -65,12 +62,9 @@ func (d *decider) choose(s *subject, t *poolTally) Step {
 func (d *decider) brake(s *subject, t *poolTally, step Step) (Step, bool) {
 	surelyDead := step.Action == Fence && s.ConfirmedDead()
 	if until := s.slowedUntil(); until.After(d.now) && !surelyDead {
-		if s.link.Suspect != "" && s.pool.Enabled() {
-			t.Backoff.Workloads = append(t.Backoff.Workloads, s.link.Suspect)
-		}
 		return s.hold(Chained, until), true
 	}
-	if d.counts(s, step.Action) && t.RateLimit.Reached() {
+	if d.counts(s) && t.RateLimit.Reached() {
 		return s.hold(RateLimited, t.RateLimit.Until), true
 	}
 	if s.takesAllPods(step.Action) {
@@ -99,11 +93,6 @@ func (d *decider) awaitsLaunch(s *subject, t *poolTally, step Step) (Step, bool)
 			return s.hold(BackingOff, delay.Until), true
 		}
 	}
-	if t.InStorm() {
-		if retryAt := t.State.Storm.FailedAt.Add(t.Config.BackoffInitial); retryAt.After(d.now) {
-			return s.holdInStorm(ProofFailed, retryAt), true
-		}
-	}
 	if s.Setback != nil && !s.Setback.Early && s.Setback.RetryAt.After(d.now) {
 		return s.hold(NoReplacement, s.Setback.RetryAt), true
 	}
@@ -115,7 +104,7 @@ func (d *decider) awaitsLaunch(s *subject, t *poolTally, step Step) (Step, bool)
 
 // start counts a repair against all that limits the next one.
 func (d *decider) start(s *subject, t *poolTally, step *Step) {
-	if d.counts(s, step.Action) {
+	if d.counts(s) {
 		t.RateLimit.UnderWay++
 	}
 	if step.OnProof {
@@ -124,11 +113,6 @@ func (d *decider) start(s *subject, t *poolTally, step *Step) {
 	if s.takesAllPods(step.Action) {
 		d.take(s, s.Carries().Objects, step)
 	}
-	if until := s.slowedUntil(); until.After(d.now) {
-		step.Chain.SlowUntil = metav1.NewTime(until)
-		step.Note = fmt.Sprintf("terminating it at once. It is the last of %d in a row to fail, so its replacement waits until %s", s.link.Links, text.Time(until))
-		d.slowLaunches(t, step.Chain)
-	}
 	t.launching = t.launching || step.Action == Replace
 	step.Clears = step.Action == Fence && s.Marked
 }
@@ -136,19 +120,10 @@ func (d *decider) start(s *subject, t *poolTally, step *Step) {
 // takesAllPods reports whether the repair can end in one blow to all the machine's pods. A drain takes them one by one.
 func (s *subject) takesAllPods(action Action) bool { return s.verdict.Dead() || action == Reboot }
 
-// returning says until when a silent node waits because others are coming back by themselves, which is how the end of a
-// partition looks.
-func (d *decider) returning(s *subject, t *poolTally) time.Time {
-	if !t.InStorm() || s.verdict.Fault.Kind != diagnosis.Dead || s.verdict.Fault.Requested {
-		return time.Time{}
-	}
-	return times.Soonest(d.now, t.returnedAt.Add(t.Config.Probation))
-}
-
 // neverServed reports whether a due machine can go with no replacement: it carries nothing, and either never
 // initialized or is itself a failed replacement for a node that is still there.
 func (d *decider) neverServed(s *subject) bool {
-	failedReplacement := s.verdict.LaunchFailed && len(s.replaces) > 0 && d.predecessorsKept(s)
+	failedReplacement := s.verdict.LaunchFailed && d.onTrial(s)
 	return (s.verdict.Fault.Kind == diagnosis.Stuck || failedReplacement) && !s.Carries().Workload
 }
 
@@ -168,7 +143,7 @@ func (d *decider) predecessorsKept(s *subject) bool {
 
 // spare reports whether the machine is new, and was launched for a repair that has been called off.
 func (d *decider) spare(s *subject) bool {
-	return len(s.replaces) > 0 && s.pool.Enabled() && !d.awaited[s.Claim.Name] && d.predecessorsKept(s) &&
+	return d.onTrial(s) && s.pool.Enabled() && !d.awaited[s.Claim.Name] &&
 		d.now.Sub(s.Claim.CreationTimestamp.Time) < s.pool.Config.RegistrationTimeout && !s.verdict.Proven(d.now)
 }
 
@@ -185,4 +160,17 @@ func (d *decider) giveBack(s *subject, t *poolTally) (Step, bool) {
 	}
 	step := s.step(GiveBack, "it was launched to replace "+text.List(s.replaces)+", whose repair was called off")
 	return step, !s.verdict.Initialized || d.takeSlot(s, t, &step)
+}
+
+// discardGuest removes a failed replacement from a pool that does not repair. Repair launched it, so repair clears it
+// away, unless the operator has said to touch nothing there.
+func (d *decider) discardGuest(s *subject) (Step, bool) {
+	guest := s.guest
+	if guest == nil || !guest.verdict.LaunchFailed || !s.Carries().Idle() {
+		return Step{}, false
+	}
+	if d.veto(s) != "" || d.veto(guest) != "" {
+		return Step{}, false
+	}
+	return guest.step(Discard, "it was launched for a repair in NodePool "+guest.pool.Name+", and runs no workload"), true
 }

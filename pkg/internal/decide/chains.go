@@ -2,17 +2,14 @@ package decide
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/samber/lo"
-	"k8s.io/apimachinery/pkg/util/sets"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
@@ -20,73 +17,44 @@ import (
 // firstSlowLink lets one repair and one piece of bad luck go at full speed.
 const firstSlowLink = 3
 
-// link is an unhealthy machine's place in its chain.
-type link struct {
-	machine.Chain
-	// after is when the machine before it was ended.
-	after time.Time
+// Chain is a run of machines, each of which took over from the last and then needed repair itself.
+type Chain struct {
+	// Links counts the machines so far.
+	Links int
+	// Suspect is a workload that they ran, and the pool's healthy nodes do not.
+	Suspect string
 }
 
-// linkOf finds the longest chain that the machine continues. It took over from a repaired machine if it was launched for
-// that, or if it received a workload of that one's which the healthy nodes do not run. Any other workload is everywhere,
-// and would chain unrelated faults together.
-func linkOf(s *subject, losses []nodepool.Loss, harmless func(workload string) bool) link {
-	pods, since := slices.Clone(s.Carries().Pods), s.verdict.Fault.Since
-	slices.SortFunc(pods, func(a, b machine.Pod) int {
-		return cmp.Or(b.StartedAt.Compare(a.StartedAt), cmp.Compare(a.Workload, b.Workload))
-	})
-	best, reach := link{Chain: machine.Chain{Links: 1}}, s.pool.Config.BackoffMax
-	if s.undated() { // or the longest wait would outlast the chain, and start it anew at full speed
-		reach *= 2
-	}
-	for _, b := range losses {
-		if b.Nodes == 0 || since.Before(b.StartedAt.Time) || since.Sub(lo.Latest(b.Through.Time, b.Chain.SlowUntil.Time)) > reach {
-			continue
-		}
-		received := lo.Filter(pods, func(p machine.Pod, _ int) bool {
-			return slices.Contains(b.Chain.Workloads, p.Workload) && !p.CreatedAt.Before(b.FaultAt.Time) && !p.CreatedAt.After(since)
-		})
-		suspects := lo.FilterMap(received, func(p machine.Pod, _ int) (string, bool) { return p.Workload, !harmless(p.Workload) })
-		born := s.Claim.CreationTimestamp
-		launchedFor := !born.Before(&b.StartedAt) && (b.GoneAt.IsZero() || !born.After(lo.Latest(b.GoneAt.Time, b.Chain.SlowUntil.Time).Add(takeover))) &&
-			(len(s.replaces) > 0 || len(received) > 0 || s.pool.Static())
-		if links := max(b.Chain.Links, 1) + 1; (launchedFor || len(suspects) > 0) && links >= best.Links {
-			suspect := lo.Ternary(slices.Contains(suspects, b.Chain.Suspect), b.Chain.Suspect, lo.FirstOrEmpty(suspects))
-			best = link{machine.Chain{Links: links, Suspect: suspect}, b.Through.Time}
+// chainOf counts on from the machine that this one was launched to replace, or from the strikes of a workload on it.
+func (d *decider) chainOf(s *subject, t *poolTally) Chain {
+	chain := Chain{Links: 1}
+	for _, l := range d.predecessors(s, t) {
+		if s.undated() || s.verdict.Fault.Since.Sub(l.At.Time) <= backoff.Lifetime {
+			chain.Links = max(chain.Links, l.Links+1)
 		}
 	}
-	workloads := lo.Map(pods, func(p machine.Pod, _ int) string { return p.Workload })
-	best.Workloads = lo.Slice(lo.Compact(lo.Union([]string{best.Suspect}, workloads)), 0, maxWorkloads)
-	return best
+	most := 1
+	for _, pod := range s.arrivals() {
+		row := t.State.Strikes.Rows[nodepool.ByWorkload.Key(pod.Workload)]
+		if len(row) > most && pod.CreatedAt.Compare(row[len(row)-2].FailedAt.Time) >= 0 {
+			most, chain.Suspect = len(row), pod.Workload
+		}
+	}
+	chain.Links = max(chain.Links, most)
+	return chain
 }
 
-// linkChains places each faulty machine in its chain. A pod may move between pools, so the losses of all count.
-func (d *decider) linkChains() {
-	var losses []nodepool.Loss
-	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
-		losses = append(losses, d.pools[name].State.Losses.Batches...)
+func (d *decider) predecessors(s *subject, t *poolTally) []nodepool.Loss {
+	if len(s.replaces) == 0 {
+		return nil
 	}
-	for _, t := range d.pools {
-		// A pod that has only just started may not have done its harm yet.
-		harmless := sync.OnceValue(func() sets.Set[string] {
-			names := sets.New[string]()
-			for _, s := range t.members {
-				for _, p := range lo.Ternary(s.verdict.Healthy() && !s.leaving(), s.Carries().Pods, nil) {
-					if d.now.Sub(p.StartedAt) >= t.Config.Probation {
-						names.Insert(p.Workload)
-					}
-				}
-			}
-			return names
-		})
-		for _, s := range t.members {
-			if s.verdict.Initialized && s.verdict.Fault != nil && !s.leaving() {
-				s.link = linkOf(s, losses, func(workload string) bool { return harmless().Has(workload) })
-				// The chain answers for it, and the pool goes on launching for other workloads.
-				s.verdict.LaunchFailed = s.verdict.LaunchFailed && s.link.Suspect == ""
-			}
-		}
+	all := lo.Values(lo.PickByKeys(d.losses, s.replaces))
+	if len(all) > 0 {
+		return all
 	}
+	// A loss from before the ledger has no name.
+	born := s.Claim.CreationTimestamp
+	return lo.Filter(t.State.Ledger, func(l nodepool.Loss, _ int) bool { return l.Machine == "" && !born.Before(&l.FaultAt) && !l.At.Before(&born) })
 }
 
 // undated reports whether the fault's times move with the clock: a request is always due just now, and flapping goes by
@@ -95,37 +63,43 @@ func (s *subject) undated() bool { return s.verdict.Fault.Requested || s.verdict
 
 // slowedUntil returns when a due machine's chain lets its repair start.
 func (s *subject) slowedUntil() time.Time {
-	if s.link.Links < firstSlowLink {
+	if s.chain.Links < firstSlowLink {
 		return time.Time{}
 	}
 	from := s.verdict.Fault.DueAt
 	if s.undated() {
-		from = lo.Latest(s.link.after, machine.Since(s.Claim, v1.ConditionTypeInitialized))
+		from = machine.Since(s.Claim, v1.ConditionTypeInitialized)
 	}
-	return from.Add(backoff.Wait(s.pool.Config, s.link.Links-1))
+	return from.Add(backoff.Wait(s.pool.Config, s.chain.Links-1))
 }
 
-// slowLaunches holds back the successor of a machine that was fenced without waiting out its chain.
-func (d *decider) slowLaunches(t *poolTally, chain machine.Chain) {
-	switch {
-	case d.reached(chain.SlowUntil.Time) || !t.Enabled():
-	case t.Static():
-		t.Backoff.Delays = append(t.Backoff.Delays, backoff.Delay{Failures: chain.Links, Reason: v1alpha1.ReasonUnhealthy, Until: chain.SlowUntil.Time})
-		t.Backoff.LastCause = "each machine died soon after taking over"
-	case chain.Suspect != "":
-		t.Backoff.Workloads = append(t.Backoff.Workloads, chain.Suspect)
-	default:
-		t.Backoff.Workloads = append(t.Backoff.Workloads, chain.Workloads...)
+// arrivals returns the last few pods that a due machine received shortly before its fault, the latest first.
+func (s *subject) arrivals() []machine.Pod {
+	const few = 12
+	if !s.verdict.Due || !s.verdict.Initialized || s.leaving() || s.undated() {
+		return nil
 	}
+	since := s.verdict.Fault.Since
+	pods := lo.Filter(s.Carries().Pods, func(p machine.Pod, _ int) bool {
+		return !p.CreatedAt.After(since) && since.Sub(p.CreatedAt) <= backoff.Lifetime
+	})
+	slices.SortFunc(pods, func(a, b machine.Pod) int {
+		return cmp.Or(b.StartedAt.Compare(a.StartedAt), cmp.Compare(a.Workload, b.Workload))
+	})
+	return lo.Slice(pods, 0, few)
+}
+
+// followsAStrike reports whether the pod was made after its workload's last machine had failed.
+func followsAStrike(pod machine.Pod, table nodepool.Strikes) bool {
+	row := table.Rows[nodepool.ByWorkload.Key(pod.Workload)]
+	return len(row) > 0 && !pod.CreatedAt.Before(row[0].FailedAt.Time)
 }
 
 // NeedsPeers reports whether a plan may depend on the load of every machine in this one's pool, given this one's own.
-func NeedsPeers(m machine.Machine, pool *nodepool.Pool, losses []nodepool.Loss, now time.Time) (needed bool) {
-	if len(losses) == 0 || m.Deleting() {
+func NeedsPeers(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
+	if !pool.OptedIn() || len(pool.State.Strikes.Rows) == 0 {
 		return false
 	}
-	if s := examine(m, pool, now); s.verdict.Initialized && s.verdict.Fault != nil {
-		linkOf(s, losses, func(string) bool { needed = true; return true })
-	}
-	return needed
+	s := &subject{Machine: m, verdict: diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)}
+	return slices.ContainsFunc(s.arrivals(), func(pod machine.Pod) bool { return followsAStrike(pod, pool.State.Strikes) })
 }

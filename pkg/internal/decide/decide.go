@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -26,30 +25,16 @@ type subject struct {
 	repair       *machine.Repair
 	preservation *machine.Preservation
 	replaces     []string
-	link         link
+	chain Chain
 	// guest is the machine as the pool that launched it sees it, if it is a replacement in a pool that does not repair.
 	guest *subject
-	// unfitAt is when a replacement failed because its fault had lasted too long, though it may not be due.
-	unfitAt time.Time
 }
 
-func examine(m machine.Machine, pool *nodepool.Pool, now time.Time) *subject {
-	s := &subject{
+func subjectOf(m machine.Machine, pool *nodepool.Pool) *subject {
+	return &subject{
 		Machine: m, pool: pool, phase: m.Phase(), repair: machine.RepairOf.Get(m.Claim),
 		preservation: machine.PreservationOf.Get(m.Claim), replaces: machine.Replaces.Value(m.Claim),
 	}
-	if pool.OptedIn() {
-		s.verdict = diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
-	}
-	return s
-}
-
-// failedAt returns when the machine's launch failed. A request has no date, so the machine's last progress stands in.
-func (s *subject) failedAt() time.Time {
-	if s.unwanted() {
-		return lo.Latest(s.Claim.CreationTimestamp.Time, machine.Since(s.Claim, v1.ConditionTypeRegistered))
-	}
-	return cmp.Or(s.unfitAt, s.verdict.Fault.DueAt)
 }
 
 // leaving reports whether the machine is out of service for good.
@@ -73,7 +58,7 @@ func (s *subject) unavailable(now time.Time) bool {
 
 func (s *subject) step(action Action, note string) Step {
 	return Step{
-		Machine: s.Machine, Pool: s.pool, Verdict: s.verdict, Action: action, Note: note, Chain: s.link.Chain,
+		Machine: s.Machine, Pool: s.pool, Verdict: s.verdict, Action: action, Note: note, Chain: s.chain,
 		DryRun: s.pool.OptedIn() && s.pool.Config.Mode == v1alpha1.ModeDryRun && action != CallOff,
 	}
 }
@@ -117,8 +102,8 @@ type decider struct {
 	pdbs   map[string][]*pdbTally
 	// taken holds the pods that this plan takes, by name.
 	taken sets.Set[string]
-	// missed says when the nodes came back that we never saw fail.
-	missed map[*corev1.Node]time.Time
+	// losses has every pool's ledger, by machine.
+	losses map[string]nodepool.Loss
 	plan   Plan
 }
 
@@ -126,8 +111,7 @@ type decider struct {
 func Decide(world World, now time.Time) Plan {
 	d := &decider{world: world, now: now, byName: make(map[string]*subject, len(world.Machines)), awaited: map[string]bool{}}
 	for _, m := range world.Machines {
-		s := examine(m, world.Pools[m.PoolName()], now)
-		d.allowCatchingUp(s)
+		s := subjectOf(m, world.Pools[m.PoolName()])
 		d.subjects = append(d.subjects, s)
 		d.byName[m.Claim.Name] = s
 		if s.repair != nil {
@@ -135,6 +119,9 @@ func Decide(world World, now time.Time) Plan {
 				d.awaited[name] = true
 			}
 		}
+	}
+	for _, s := range d.subjects {
+		d.diagnose(s)
 	}
 	d.tallyPools()
 	d.tallyPDBs()
@@ -161,17 +148,29 @@ func Decide(world World, now time.Time) Plan {
 	return d.plan
 }
 
-// allowCatchingUp gives upstream a moment, after a restart, to notice a Node that came up while nobody was looking, and
-// our detectors one to take back what is no longer so.
-func (d *decider) allowCatchingUp(s *subject) {
-	const moment = 10 * time.Second
-	v, until := &s.verdict, d.world.AwakeSince.Add(moment)
-	if !v.Due || v.Fault.Requested || s.Node == nil || s.repair != nil || !until.After(d.now) {
+// diagnose gives the machine its verdict, which nothing changes afterwards. A replacement in a pool that does not repair
+// is also held to the standard of the pool that launched it.
+func (d *decider) diagnose(s *subject) {
+	onTrial := d.onTrial(s)
+	in := diagnosis.Circumstances{AwakeSince: d.world.AwakeSince, OnTrial: onTrial && s.pool.Enabled(), Idle: !s.Carries().Workload}
+	if s.pool.OptedIn() {
+		s.verdict = in.Diagnose(s.pool.Config, s.Claim, s.Node, d.now)
+	}
+	if !onTrial || s.pool.Enabled() {
 		return
 	}
-	if v.Fault.Kind == diagnosis.Stuck || v.Fault.Detected() && v.Fault.DueAt.Before(d.world.AwakeSince) {
-		v.Due, v.LaunchFailed, v.RecheckAt = false, false, until
+	if home := d.byName[s.replaces[0]].pool; home.Enabled() {
+		cfg := *home.Config
+		cfg.WatchedSince = time.Time{} // we may keep no history of it
+		in.OnTrial = true
+		s.guest = &subject{Machine: s.Machine, pool: home, verdict: in.Diagnose(&cfg, s.Claim, s.Node, d.now), replaces: s.replaces}
+		d.recheck(s.guest.verdict.RecheckAt)
 	}
+}
+
+// onTrial reports whether the machine was launched for a repair, and has yet to take over.
+func (d *decider) onTrial(s *subject) bool {
+	return len(s.replaces) > 0 && !s.leaving() && d.predecessorsKept(s)
 }
 
 func (d *decider) add(step Step, ok bool) {
@@ -179,6 +178,7 @@ func (d *decider) add(step Step, ok bool) {
 		if step.Pool != nil {
 			step.PoolPlan = d.plan.Pools[step.Pool.Name]
 		}
+		step.Loss = d.loss(step)
 		d.plan.Steps = append(d.plan.Steps, step)
 		d.recheck(step.At)
 	}
@@ -204,7 +204,7 @@ func (d *decider) note(s *subject) {
 		d.plan.Unfit = append(d.plan.Unfit, s.Machine)
 	}
 	tally := d.pools[s.PoolName()]
-	if tally != nil && (len(s.replaces) > 0 || len(tally.State.Launches.Failures) > 0) {
+	if tally != nil && (len(s.replaces) > 0 || tally.State.Strikes.OfLaunches()) {
 		d.recheck(s.verdict.ProvenAt)
 	}
 	onTrial := len(s.replaces) > 0 && d.plan.Pools[s.PoolName()].InStorm() && !s.verdict.Proven(d.now)

@@ -81,7 +81,7 @@ func (s *subject) awaitsFence() bool {
 
 // holdsFence applies the rules for any silent node to one that is deleted already, or else counts its fence against them.
 func (d *decider) holdsFence(s *subject, t *poolTally) (Step, bool) {
-	counts := s.repair == nil && d.counts(s, Fence)
+	counts := d.counts(s)
 	if counts && t.RateLimit.Reached() {
 		return s.hold(RateLimited, t.RateLimit.Until), true
 	}

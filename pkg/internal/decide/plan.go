@@ -46,7 +46,6 @@ type StormHold int
 const (
 	TakingTurns StormHold = iota
 	NodesReturning
-	ProofFailed
 	NoProofYet
 )
 
@@ -76,7 +75,9 @@ type Step struct {
 	// Preserve keeps the machine for debugging where it would have been deleted.
 	Preserve bool
 	// Chain is the run of repairs that this one continues, or begins.
-	Chain machine.Chain
+	Chain Chain
+	// Loss is what the gate writes in the ledger before it takes the step, if anything.
+	Loss *nodepool.Loss
 	// Drain is set on a Keep while the machine has pods to lose.
 	Drain bool
 	// Evictions are the pods that a Force deletes. Clears is set if the machine may end with the pods that are left.

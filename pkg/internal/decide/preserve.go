@@ -3,9 +3,11 @@ package decide
 import (
 	"time"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
@@ -62,6 +64,9 @@ func (d *decider) drainToKeep(s *subject, veto Obstacle) Step {
 		return force
 	}
 	giveUpAt := s.preservation.DrainBy.Time
+	if !step.Drain && giveUpAt.Sub(d.now) > nodepool.DefaultDrainBound { // a bound of Never is for pods, and not for their volumes
+		giveUpAt = lo.Latest(s.Claim.Status.LastPodEventTime.Time, lo.FromPtr(s.repair).StartedAt.Time).Add(nodepool.DefaultDrainBound)
+	}
 	for _, pod := range s.Carries().Objects {
 		if pod.DeletionTimestamp != nil && pod.DeletionTimestamp.After(giveUpAt) {
 			giveUpAt = pod.DeletionTimestamp.Time

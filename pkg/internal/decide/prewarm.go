@@ -27,7 +27,7 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 	if !prewarms(s, t) || s.Marked || d.veto(s) != "" {
 		return step
 	}
-	if len(t.Backoff.Delays) > 0 || s.link.Links >= firstSlowLink || t.RateLimit.Reached() {
+	if len(t.Backoff.Delays) > 0 || s.chain.Links >= firstSlowLink || t.RateLimit.Reached() {
 		return step
 	}
 	startAt := fault.DueAt.Add(-t.bootTime())

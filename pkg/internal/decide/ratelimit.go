@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
 
 // fewestAllowed keeps a percentage from stopping repair in a small pool after a node or two.
@@ -26,36 +24,31 @@ type RateLimit struct {
 // Reached reports whether no more of the repairs that it counts may start.
 func (r RateLimit) Reached() bool { return r.Ended+r.UnderWay >= r.Allowed }
 
-// counts reports whether the rate limit has a say in that repair of the machine.
-func (d *decider) counts(s *subject, action Action) bool {
-	if !s.served() || s.ConfirmedDead() {
-		return false
-	}
-	return action == Reboot || !s.rebootedWithinWindow(d.now)
-}
+// counts reports whether the rate limit has a say in the machine's repair.
+func (d *decider) counts(s *subject) bool { return s.served() && !s.ConfirmedDead() && !d.counted(s) }
 
-// rebootedWithinWindow reports whether the machine has been counted already, for its reboot.
-func (s *subject) rebootedWithinWindow(at time.Time) bool {
-	return s.rebooted() && lo.LastOrEmpty(machine.Reboots.Value(s.Claim)).Add(s.pool.Config.RateWindow).After(at)
+// counted reports whether the machine has its place in the window already, as after a reboot.
+func (d *decider) counted(s *subject) bool {
+	l, known := d.losses[s.Claim.Name]
+	return known && !l.Confirmed && l.At.Add(s.pool.Config.RateWindow).After(d.now)
 }
 
 func (d *decider) rateLimit(t *poolTally) RateLimit {
 	cfg := t.Config
 	r := RateLimit{
 		Allowed:  cfg.RateLimit.Of(d.size(t)),
-		UnderWay: lo.CountBy(t.members, func(s *subject) bool { return s.repair != nil && !s.leaving() && d.counts(s, Commit) }),
+		UnderWay: lo.CountBy(t.members, func(s *subject) bool { return s.repair != nil && !s.leaving() && d.counts(s) }),
 	}
 	if cfg.RateLimit.Percent {
 		r.Allowed = max(r.Allowed, fewestAllowed)
 	}
-	for _, b := range slices.Backward(t.State.Losses.Batches) {
-		until := b.Through.Add(cfg.RateWindow)
-		if b.Unconfirmed == 0 || !until.After(d.now) {
+	for _, l := range slices.Backward(t.State.Ledger) {
+		until := l.At.Add(cfg.RateWindow)
+		if l.Confirmed || d.reached(until) {
 			continue
 		}
-		reached := r.Reached()
-		r.Ended += b.Unconfirmed
-		if !reached && r.Reached() {
+		r.Ended++
+		if r.Ended+r.UnderWay == r.Allowed {
 			r.Until = until
 		}
 	}
@@ -67,19 +60,17 @@ func (d *decider) rateLimit(t *poolTally) RateLimit {
 // machines would grow with each that is launched for the pods of a silent one, and shrink with each that is ended.
 func (d *decider) size(t *poolTally) int {
 	began, before := d.now, 0
-	for _, b := range t.State.Losses.Batches {
-		if b.Through.Add(t.Config.RateWindow).After(d.now) && b.Chain.Links <= 1 {
-			began, before = lo.Earliest(began, b.FaultAt.Time), before+b.Nodes
+	for _, l := range d.ended(t, t.Config.RateWindow) {
+		if l.Links <= 1 {
+			began, before = lo.Earliest(began, l.FaultAt.Time), before+1
 		}
 	}
-	members := lo.Filter(t.members, func(s *subject, _ int) bool {
-		return !d.awaited[s.Claim.Name] && !s.preservation.Parked() && d.lostAt(s).IsZero()
-	})
+	members := lo.Filter(t.members, func(s *subject, _ int) bool { return !d.awaited[s.Claim.Name] && !s.leaving() })
 	for _, s := range members {
 		if s.verdict.Unhealthy {
 			began = lo.Earliest(began, s.verdict.Fault.Since)
 		}
 	}
 	before += lo.CountBy(members, func(s *subject) bool { return s.Claim.CreationTimestamp.Time.Before(began) })
-	return max(before, lo.CountBy(members, func(s *subject) bool { return s.verdict.Healthy() && !s.leaving() }))
+	return max(before, lo.CountBy(members, func(s *subject) bool { return s.verdict.Healthy() }))
 }

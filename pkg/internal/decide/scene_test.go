@@ -134,11 +134,14 @@ func storming(s nodepool.Storm) poolEdit {
 // failedTwice stores two failed launches in a row, the second that long ago.
 func failedTwice(ago time.Duration) poolEdit {
 	return func(p *nodepool.Pool) {
-		p.State = nodepool.State{Launches: nodepool.Launches{Fingerprint: p.Fingerprint, Failures: []nodepool.Failure{
-			{Zone: "a", LaunchedAt: testutil.Ago(3 * hour), FailedAt: testutil.Ago(2 * hour)},
-			{Zone: "a", LaunchedAt: testutil.Ago(2 * hour), FailedAt: testutil.Ago(ago)},
+		p.State = nodepool.State{Strikes: nodepool.Strikes{Fingerprint: p.Fingerprint, Rows: map[nodepool.Key][]nodepool.Strike{
+			nodepool.WholePool: {strike(3*hour, 2*hour), strike(2*hour, ago)},
 		}}}
 	}
+}
+
+func strike(began, failed time.Duration) nodepool.Strike {
+	return nodepool.Strike{BeganAt: testutil.Ago(began), FailedAt: testutil.Ago(failed), LastAt: testutil.Ago(failed)}
 }
 
 var rebootWhenSick = block(v1alpha1.Repair{Policies: []v1alpha1.Policy{{ConditionType: "Ready", ConditionStatus: "False", Action: v1alpha1.ActionReboot}}})

@@ -36,8 +36,7 @@ func TestStorms(t *testing.T) {
 		{"no reboots", with(rebootWhenSick), machines{newMachine("a", sick), newMachine("b", sick)}, "a Replace on proof, b Hold storm", ""},
 		{"a proof doubles", with(proof), machines{a, b, c}, "a Replace on proof, b Replace on proof, c Hold storm", ""},
 		{"up to the budget", with(proof, budget("1")), machines{a, b}, "a Replace on proof, b Hold budget", ""},
-		{"a failure backs off", with(storming(nodepool.Storm{FailedAt: testutil.Ago(2*minute - second)})), machines{a, b}, "a Hold storm, b Hold storm", "12:00:01Z"},
-		{"and then goes on", with(storming(nodepool.Storm{FailedAt: testutil.Ago(2 * minute)})), machines{a, b}, "a Replace on proof, b Hold storm", ""},
+		{"failed launches back off", with(failedTwice(2*minute-second), storming(nodepool.Storm{})), machines{a, b}, "a Hold backoff, b Hold backoff", "12:00:01Z"},
 		{"the dead wait for a new node", nil, machines{old(dead), replacement(testutil.Uninitialized(0)), b}, "old Await, b Hold storm", ""},
 		{"and go once it is up", nil, machines{old(dead), replacement(testutil.Healthy(0)), b}, "old Commit, b Hold storm", ""},
 		{"unless it joined late", nil, machines{old(dead), replacement(testutil.Healthy(0), late), b}, "old Await, b Hold storm", "12:05:00Z"},
@@ -65,6 +64,20 @@ func TestOneNodePoolsTakeTurns(t *testing.T) {
 		}
 		mode(first)(w.Pools["a"])
 		NewWithT(t).Expect(summary(decide.Decide(w, testutil.Now))).To(Equal(want))
+	}
+}
+
+func TestOnlyFailuresCloseInTimeMakeAStorm(t *testing.T) {
+	paused := testutil.Pool("paused", "10%", v1alpha1.Repair{})
+	paused.Pause = &nodepool.Pause{}
+	for ago, want := range map[time.Duration]decide.Action{6 * minute: decide.Replace, 48 * hour: decide.Fence} {
+		g, w := NewWithT(t), world(nil, append(well(3), newMachine("m", testutil.Silent(5*minute)), newMachine("idle", testutil.Silent(ago), testutil.InPool("paused"))))
+		w.Pools["paused"], w.OtherNodes = paused, []*corev1.Node{newMachine("bare-metal", testutil.Silent(ago)).Node}
+		decided := decide.Decide(w, testutil.Now)
+		g.Expect(decided.Steps).To(ContainElement(And(HaveField("Claim.Name", "m"), HaveField("Action", want))))
+		if want == decide.Replace {
+			g.Expect(decided.Pools["pool"].DescribeStorm()).To(ContainSubstring("outside the pool: bare-metal, idle"))
+		}
 	}
 }
 

@@ -61,6 +61,25 @@ func TestANodeThatJoinedWhileTheControllerWasAwayIsNotTimedOutAtOnce(t *testing.
 	}
 	g, decided := NewWithT(t), decide.Decide(world, testutil.Now)
 	g.Expect(decided.Steps).To(BeEmpty())
-	g.Expect(decided.Pools["pool"].State.Launches.Failures).To(BeEmpty())
+	g.Expect(decided.Pools["pool"].State.Strikes.Rows).To(BeEmpty())
 	g.Expect(decide.Decide(world, decided.RecheckAt).Steps).To(ConsistOf(HaveField("Action", decide.Discard)))
+}
+
+func TestAStaleDetectorGetsItsMomentAfterAPartitionAndARestart(t *testing.T) {
+	stale := testutil.Condition(v1alpha1.NodeInstanceHealthy, "False", "InstanceCheckFailed", hour)
+	w := world(nil, append(several("back", 9, changed(3*minute, 2*minute)), newMachine("m", changed(3*minute, 2*minute), stale)))
+	w.Pools["pool"] = w.Pools["pool"].WithState(nodepool.State{PastStorms: []nodepool.Span{{Since: testutil.Ago(3 * minute), Until: testutil.Ago(minute)}}})
+	g := NewWithT(t)
+	g.Expect(summary(decide.Decide(w, testutil.Now))).To(Equal("m Replace"))
+	w.AwakeSince = testutil.Now
+	g.Expect(summary(decide.Decide(w, testutil.Now))).To(Equal("m Wait"))
+}
+
+func TestASilentNodeThatIsIgnoredIsFencedOnRequest(t *testing.T) {
+	ignores := with(block(v1alpha1.Repair{Policies: []v1alpha1.Policy{{ConditionType: "Ready", ConditionStatus: "Unknown", Action: v1alpha1.ActionIgnore}}}))
+	play(t, 9, []scene{
+		{"left alone", ignores, machines{newMachine("m", dead)}, "", ""},
+		{"requested", ignores, machines{newMachine("m", dead, flagged)}, "m Fence", ""},
+		{"and no replacement for another", ignores, machines{old(sick), replacement(dead)}, "old CallOff no_replacement", "its kubelet is silent"},
+	})
 }

@@ -111,8 +111,8 @@ func (d *decider) await(s *subject, t *poolTally) Step {
 		}
 		// A fault that is tolerated for long is not waited out.
 		unfitAt := lo.FromPtr(verdict.Fault).Since.Add(s.pool.Config.Probation)
-		if d.recheck(unfitAt); verdict.Due || verdict.Unhealthy && !unfitAt.After(d.now) {
-			return lost(s, machine.Setback{Cause: machine.ReplacementFailed, Name: name, Error: verdict.Fault.Detail})
+		if d.recheck(unfitAt); verdict.Due || verdict.Ignored || verdict.Unhealthy && !unfitAt.After(d.now) {
+			return lost(s, machine.Setback{Cause: machine.ReplacementFailed, Name: name, Error: cmp.Or(lo.FromPtr(verdict.Fault).Detail, "its kubelet is silent")})
 		}
 		if !verdict.Healthy() || !machine.Is(r.Claim, v1.ConditionTypeInitialized) {
 			pending = append(pending, name)
@@ -180,7 +180,7 @@ func timeToJoin(claim *v1.NodeClaim) time.Duration {
 }
 
 func (d *decider) commit(s *subject, t *poolTally, why string) Step {
-	if d.counts(s, Commit) {
+	if d.counts(s) {
 		// The limit was checked at the start, but it may have shrunk, or the cloud may have taken its word back.
 		if t.RateLimit.Ended+t.committed >= t.RateLimit.Allowed {
 			return calledOff(s.hold(RateLimited, t.RateLimit.Until))

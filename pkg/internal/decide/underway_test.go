@@ -6,6 +6,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -73,6 +74,14 @@ func TestPreserving(t *testing.T) {
 	limit := func(nodes string) poolEdit {
 		return func(p *nodepool.Pool) { p.Spec.Limits = v1.Limits{"nodes": resource.MustParse(nodes)} }
 	}
+	// endless is a drain with no bound, whose last pod left that long ago.
+	endless := func(ago time.Duration) testutil.Option {
+		return func(m *machine.Machine) {
+			never := metav1.NewTime(testutil.Now.Add(nodepool.Never))
+			machine.PreservationOf.Set(m.Claim, machine.Preservation{DrainBy: never, Until: never})
+			m.Claim.Status.LastPodEventTime = testutil.Ago(ago)
+		}
+	}
 	a, ready := newMachine("a", stuck, idle), replacement(testutil.Healthy(0))
 	play(t, 20, []scene{
 		{"up to the limit", with(one), machines{a, newMachine("b", stuck, idle)}, "a Discard preserving, b Discard", ""},
@@ -83,6 +92,8 @@ func TestPreserving(t *testing.T) {
 		{"holding a volume", with(one), machines{newMachine("a", stuck, withVolume)}, "a Discard", ""},
 		{"a static pool with room", with(one, static, limit("5")), machines{a}, "a Discard preserving", ""},
 		{"a static pool without", with(one, static, limit("4")), machines{a}, "a Discard", ""},
+		{"a volume is waited for", nil, machines{newMachine("p", sick, withVolume, endless(10*minute))}, "p Keep", "being drained"},
+		{"but not for ever", nil, machines{newMachine("p", sick, withVolume, endless(11*minute))}, "p Expire", "could not be emptied"},
 		{"expired", nil, machines{newMachine("p", parked(0))}, "p Expire", ""},
 		{"expired and vetoed", nil, machines{newMachine("p", parked(0), vetoed)}, "p Keep", "do-not-repair"},
 		{"expired and disabled", with(mode(v1alpha1.ModeDisabled)), machines{newMachine("p", parked(0))}, "p Keep", "mode is Disabled"},

@@ -109,8 +109,6 @@ func (s Step) describeStorm() string {
 	switch s.Storm {
 	case NodesReturning:
 		return "a storm is on and silent nodes are coming back by themselves, until none has for " + text.Duration(s.Pool.Config.Probation)
-	case ProofFailed:
-		return "a storm is on and its last replacement failed, so repairs back off until " + text.Time(s.At)
 	case NoProofYet:
 		return "a storm is on, until the pool has made a healthy node since, or a person runs " + s.requestCommand()
 	case TakingTurns:

@@ -20,7 +20,7 @@ type World struct {
 	OtherNodes []*corev1.Node
 	// AwakeSince is when the controller began to lead, if that is known.
 	AwakeSince time.Time
-	// Unscheduled are the pods that have no node. They are needed only while a repair is unproven, or a disk is at stake.
+	// Unscheduled are the pods that have no node. They are needed only while a faulty machine has a local volume.
 	Unscheduled []machine.Pod
 	// PDBs are those that may cover a pod of a faulty machine, or that repair has taken pods from.
 	PDBs []machine.PDB

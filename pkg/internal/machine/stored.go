@@ -70,11 +70,6 @@ type Repair struct {
 	Silent bool `json:"silent,omitempty"`
 	// Prewarm is set while only the replacements have been launched, ahead of the node falling due.
 	Prewarm bool `json:"prewarm,omitempty"`
-	// FaultAt is when the node became unhealthy.
-	FaultAt metav1.Time `json:"faultAt,omitzero"`
-	Chain   Chain       `json:"chain,omitzero"`
-	// Confirmed is set if the cloud had confirmed its death when repair ended it.
-	Confirmed bool `json:"confirmed,omitempty"`
 	// ClearedAs is set once the machine may end with the pods that are still on it. It holds the Node's Ready status at
 	// the time, so that the clearance lapses when that changes.
 	ClearedAs corev1.ConditionStatus `json:"clearedAs,omitempty"`

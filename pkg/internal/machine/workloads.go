@@ -56,20 +56,3 @@ func WorkloadOf(pod *corev1.Pod) string {
 	owner := OwnerOf(pod)
 	return text.Clean(owner.Kind+" "+owner.Namespace+"/"+owner.Name, text.Quote)
 }
-
-// Chain is a run of machines, each of which took over from the last and then needed repair itself.
-type Chain struct {
-	// Links counts the machines so far.
-	Links int `json:"links,omitempty"`
-	// Workloads are the last to have arrived on the latest of them.
-	Workloads []string `json:"workloads,omitempty"`
-	// Suspect is a workload that the links share, and the pool's healthy nodes do not.
-	Suspect string `json:"suspect,omitempty"`
-	// SlowUntil is when its successor may be launched, if the latest was fenced without waiting out the chain.
-	SlowUntil metav1.Time `json:"slowUntil,omitzero"`
-}
-
-// IsZero keeps a chain with an empty list out of JSON too, or it would differ from itself once it has been read back.
-func (c Chain) IsZero() bool {
-	return c.Links == 0 && len(c.Workloads) == 0 && c.Suspect == "" && c.SlowUntil.IsZero()
-}

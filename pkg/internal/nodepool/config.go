@@ -56,8 +56,8 @@ type Config struct {
 	// TemplateRequest is a repair request in the pool's template. Every new node inherits it, so honouring it would
 	// replace nodes without end.
 	TemplateRequest *string
-	// SharedChanges are no evidence against a node.
-	SharedChanges SharedChanges
+	// Storms are the times in which a change is no evidence against a node.
+	Storms []Span
 	// WatchedSince is when the controller began to watch the pool under this block. It is zero if that is not known.
 	WatchedSince time.Time
 }

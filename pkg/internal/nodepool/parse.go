@@ -50,7 +50,7 @@ func Parse(object *unstructured.Unstructured, defaults Defaults) (*Pool, error) 
 
 // Configure gives a NodePool its block, which may be nil.
 func Configure(nodePool *v1.NodePool, block *json.RawMessage, defaults Defaults) *Pool {
-	pool := &Pool{NodePool: nodePool, Block: block, Defaults: defaults, State: StateOf.Value(nodePool)}
+	pool := &Pool{NodePool: nodePool, Block: block, Defaults: defaults, State: migrated(nodePool)}
 	if block == nil && !defaults.AllNodePools {
 		return pool
 	}
@@ -59,7 +59,7 @@ func Configure(nodePool *v1.NodePool, block *json.RawMessage, defaults Defaults)
 	if pool.Config, err = compile(lo.FromPtrOr(block, json.RawMessage("{}")), defaults); err != nil {
 		Disable(pool, err)
 	}
-	pool.Config.SharedChanges = pool.State.SharedChanges
+	pool.Config.Storms = pool.State.Storms()
 	if request, ok := pool.Spec.Template.Annotations[v1alpha1.RequestedAnnotationKey]; ok {
 		pool.Config.TemplateRequest = &request
 	}

@@ -87,7 +87,7 @@ func (p *Pool) WithState(state State) *Pool {
 	out.State = state
 	if p.OptedIn() {
 		out.Config = new(*p.Config)
-		out.Config.SharedChanges = state.SharedChanges
+		out.Config.Storms = state.Storms()
 	}
 	return &out
 }

@@ -1,21 +1,20 @@
 package nodepool
 
 import (
+	"time"
+
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 )
-
-// StateOf is the annotation in which earlier releases kept the state. It counts until the pool has a RepairState.
-const StateOf annotation.Key[State] = v1alpha1.StateAnnotationKey
 
 // State is what a NodePool has learned from machines that may no longer exist.
 type State struct {
-	Storm         *Storm        `json:"storm,omitempty"`
-	Launches      Launches      `json:"launches,omitzero"`
-	Losses        Losses        `json:"losses,omitzero"`
-	SharedChanges SharedChanges `json:"sharedChanges,omitempty"`
+	Storm *Storm `json:"storm,omitempty"`
+	// PastStorms are kept for as long as a change in one of them could count as a flap.
+	PastStorms []Span `json:"pastStorms,omitempty"`
+	// Ledger has the machines that repair has lately ended or rebooted, oldest first.
+	Ledger  []Loss  `json:"ledger,omitempty"`
+	Strikes Strikes `json:"strikes,omitzero"`
 	// Outages are by the namespace/name of the PodDisruptionBudget.
 	Outages map[string]Outage `json:"outages,omitempty"`
 	// ShiftedZones are under a zonal shift, and have a machine of the pool that needs repair. Only the controller can ask the cloud.
@@ -25,7 +24,7 @@ type State struct {
 // Storm is a spell during which the pool repairs only on proof.
 type Storm struct {
 	Since metav1.Time `json:"since"`
-	// Shared is set once the storm has covered a zone or the cluster. Such pools take turns.
+	// Shared is set once it has covered a zone or the cluster. Such pools take turns with each other.
 	Shared bool `json:"shared,omitempty"`
 	// Zones are those that launches avoid.
 	Zones []string `json:"zones,omitempty"`
@@ -37,37 +36,57 @@ type Storm struct {
 	FailedAt metav1.Time `json:"failedAt,omitzero"`
 }
 
-// Launches holds the failed launches that no success has answered.
-type Launches struct {
-	// Fingerprint identifies the template and NodeClass that the failures belong to.
-	Fingerprint string `json:"fingerprint,omitempty"`
-	// ResetAt is when the failures were last cleared by a change or a retry. Earlier launches no longer count.
-	ResetAt metav1.Time `json:"resetAt,omitzero"`
-	// LastCause is the cause of the latest failure.
-	LastCause string    `json:"lastCause,omitempty"`
-	Failures  []Failure `json:"failures,omitempty"`
+// Together is how far apart two nodes may see one and the same event.
+const Together = 30 * time.Second
+
+// Span is the time that a storm lasted. Until is unset while it lasts.
+type Span struct {
+	Since metav1.Time `json:"since"`
+	Until metav1.Time `json:"until,omitzero"`
 }
 
-// Scope sets some launches apart from the pool's others. Their failures say nothing of the rest.
-type Scope struct {
-	// Resource is an extended resource that they were for, such as a GPU.
-	Resource string `json:"resource,omitempty"`
-	// Host is a NodePool that does not repair, in which they were launched as replacements.
-	Host string `json:"host,omitempty"`
+// Covers reports whether a change came in the storm, or was one of those that began it.
+func (s Span) Covers(at time.Time) bool {
+	if at.Before(s.Since.Add(-Together)) {
+		return false
+	}
+	return s.Until.IsZero() || !at.After(s.Until.Time)
 }
 
-// Failure stands for the failed launches of one batch in one zone and of one instance type.
-type Failure struct {
-	Zone         string                     `json:"zone,omitempty"`
-	InstanceType string                     `json:"instanceType,omitempty"`
-	Reason       v1alpha1.TerminationReason `json:"reason"`
-	Scope
-	LaunchedAt metav1.Time `json:"launchedAt"`
-	FailedAt   metav1.Time `json:"failedAt"`
-	// LastFailedAt is when the last of those launches failed, if that was later than the first.
-	LastFailedAt metav1.Time `json:"lastFailedAt,omitzero"`
-	// PoolWorks, ZoneWorks and TypeWorks say what the successes of the same batch or a later one have cleared.
-	PoolWorks bool `json:"poolWorks,omitempty"`
-	ZoneWorks bool `json:"zoneWorks,omitempty"`
-	TypeWorks bool `json:"typeWorks,omitempty"`
+// Storms returns the past storms and the present one.
+func (s State) Storms() []Span {
+	if s.Storm == nil {
+		return s.PastStorms
+	}
+	return append([]Span{{Since: s.Storm.Since}}, s.PastStorms...)
+}
+
+// Loss is one machine in the ledger. The gate writes it before it acts, so a crash can only count too many.
+type Loss struct {
+	// Machine names the NodeClaim.
+	Machine string      `json:"machine,omitempty"`
+	At      metav1.Time `json:"at"`
+	// FaultAt is when its fault began.
+	FaultAt metav1.Time `json:"faultAt"`
+	// Rebooted is set if it was not ended, and Confirmed if the cloud had confirmed its death.
+	Rebooted  bool `json:"rebooted,omitempty"`
+	Confirmed bool `json:"confirmed,omitempty"`
+	// Links is its place in its chain. The machines that were launched to replace it count on from there.
+	Links int `json:"links,omitempty"`
+}
+
+// With returns the state with those losses in its ledger. A machine is there once, with the latest that was done to it.
+func (s State) With(losses []Loss) State {
+	again := lo.KeyBy(losses, func(l Loss) string { return l.Machine })
+	s.Ledger = append(lo.Reject(s.Ledger, func(l Loss, _ int) bool { return lo.HasKey(again, l.Machine) }), losses...)
+	return s
+}
+
+// Outage is a PodDisruptionBudget that repair has taken pods from, until they are back.
+type Outage struct {
+	// Since is when it took the first. Pods that were made from then on stand in for those taken.
+	Since metav1.Time `json:"since"`
+	// Pods is how many the budget had then, and ShortSince is how long it has had fewer.
+	Pods       int         `json:"pods"`
+	ShortSince metav1.Time `json:"shortSince,omitzero"`
 }

@@ -62,7 +62,9 @@ func (c *decoratedClient) List(ctx context.Context, list client.ObjectList, opts
 	if pods, ok := list.(*corev1.PodList); ok {
 		c.hideOverdue(ctx, pods)
 		if injection.GetControllerName(ctx) == nameProvisioner {
-			pods.Items = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return c.stock.Launches.Withholds(&pod) })
+			for i := range pods.Items {
+				c.stock.Launches.Withhold(&pods.Items[i])
+			}
 		}
 	}
 	if nodePools, ok := list.(*v1.NodePoolList); ok {

@@ -167,8 +167,6 @@ func (u *unhealthy) ComputeCommands(ctx context.Context, budgets map[string]int,
 			cmd := bare(c)
 			cmd.Reboot = true
 			commands = append(commands, cmd)
-		case !u.step(c).Chain.SlowUntil.Time.IsZero():
-			commands = append(commands, bare(c))
 		case c.OwnedByStaticNodePool():
 			commands = append(commands, u.replaceStatic(ctx, c)...)
 		default:

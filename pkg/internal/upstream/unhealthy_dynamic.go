@@ -98,7 +98,7 @@ func (u *unhealthy) simulate(ctx context.Context, candidates []*disruption.Candi
 	}
 	var avoided []string
 	for _, pool := range u.plan.Pools {
-		avoided = append(avoided, lo.Map(pool.Backoff.Scopes(pool.Now), func(s nodepool.Scope, _ int) string { return s.Host })...)
+		avoided = append(avoided, pool.Backoff.Names(nodepool.ByHost, pool.Now)...)
 	}
 	return u.stock.Simulate(context.WithValue(ctx, avoidKey{}, avoided), pods, all, opts...)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -127,10 +128,10 @@ func TestPaceDrift(t *testing.T) {
 		hold backoff.Delay
 		want int
 	}{
-		"held":          {backoff.Delay{Until: later}, 0},
-		"probe is due":  {backoff.Delay{Until: testutil.Now}, 1},
-		"probe is out":  {backoff.Delay{Probing: true}, 0},
-		"one zone held": {backoff.Delay{Zone: "a", Until: later}, nodes},
+		"held":          {backoff.Delay{Key: nodepool.WholePool, Until: later}, 0},
+		"probe is due":  {backoff.Delay{Key: nodepool.WholePool, Until: testutil.Now}, 1},
+		"probe is out":  {backoff.Delay{Key: nodepool.WholePool, Probing: true}, 0},
+		"one zone held": {backoff.Delay{Key: nodepool.ByZone.Key("a"), Until: later}, nodes},
 	} {
 		f.hold(ourPool, tc.hold)
 		var paced, unpaced v1.NodePoolList
@@ -146,7 +147,7 @@ func TestPaceDrift(t *testing.T) {
 
 func TestOnlySchedulingSeesABackoff(t *testing.T) {
 	f := assemble(t)
-	f.hold(ourPool, backoff.Delay{Probing: true})
+	f.hold(ourPool, backoff.Delay{Key: nodepool.WholePool, Probing: true})
 	for caller, masked := range map[string]bool{nameProvisioner: true, nameDisruption: true, "nodeclaim.disruption": false} {
 		types, err := f.Cloud.GetInstanceTypes(injection.WithControllerName(f.ctx, caller), f.Pools.All(f.ctx)[ourPool].NodePool)
 		f.Expect(err).NotTo(HaveOccurred())

@@ -53,7 +53,7 @@ func TestALaunchAvoidsAFailingZoneIfItCan(t *testing.T) {
 			f.cloud.InstanceTypes = []*cloudprovider.InstanceType{offered("small", "2", "down", "calm"), offered("large", "16", "down")}
 			f.Pools.All(f.ctx)[tc.pool].State = nodepool.State{Storm: &nodepool.Storm{Since: testutil.Ago(0), Zones: []string{"down"}}}
 			if tc.held != "" {
-				f.hold(tc.pool, backoff.Delay{Zone: tc.held, Until: testutil.Now.Add(time.Minute)})
+				f.hold(tc.pool, backoff.Delay{Key: nodepool.ByZone.Key(tc.held), Until: testutil.Now.Add(time.Minute)})
 			}
 			claim := &v1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "new", Labels: map[string]string{v1.NodePoolLabelKey: tc.pool}}}
 			claim.Spec.Requirements = tc.given

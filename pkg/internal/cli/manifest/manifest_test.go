@@ -55,7 +55,7 @@ func TestFindsWhatKubectlFinds(t *testing.T) {
 	write(t, dir, "README.md", "not: [yaml")
 	lo.Must0(os.Mkdir(dir+"/sub", 0o700))
 	write(t, dir, "sub/c.yaml", named("c"))
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Error("fetched", r.URL) }))
+	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
 	defer server.Close()
 	for _, c := range []struct {
 		paths     []string
@@ -65,7 +65,8 @@ func TestFindsWhatKubectlFinds(t *testing.T) {
 		{[]string{dir, write(t, t.TempDir(), "d.txt", named("d"))}, false, "[a b d] <nil>"},
 		{[]string{dir}, true, "[a b c] <nil>"},
 		{[]string{dir + "/*.yml"}, false, "[b] <nil>"},
-		{[]string{server.URL + "/a.yaml"}, false, "give a file, a directory, or - for standard input"},
+		{[]string{server.URL + "/sub/c.yaml"}, false, "[c] <nil>"},
+		{[]string{server.URL + "/z.yaml"}, false, "404 Not Found"},
 		{[]string{dir + "/z.yaml"}, false, `z.yaml" does not exist`},
 	} {
 		pools, err := Read(c.paths, c.recursive, func(note string) { t.Error(note) })

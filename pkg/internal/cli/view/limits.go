@@ -11,7 +11,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// RateLimit is how many of a pool's Ready machines repair may end within the window.
+// RateLimit is how many of a pool's machines repair may end within the window.
 type RateLimit struct {
 	Allowed int `json:"allowed"`
 	// Used counts the machines that were ended within the window, and those whose repair is under way.
@@ -50,7 +50,7 @@ func drawLimits(s *screen.Screen, p Pool) {
 		s.Line(screen.Yellow, fmt.Sprintf("%s has reached its rate limit of %s within %s.%s", p.Name, text.Count(r.Allowed, "node"), r.Window, next))
 	}
 	if p.Unproven > 0 {
-		s.Line("", fmt.Sprintf("%s has %s with no healthy replacement yet. Each counts toward a storm until it has one, or for backoff.max.", p.Name, text.Count(p.Unproven, "repair")))
+		s.Line("", fmt.Sprintf("%s has %s with no healthy replacement yet. Each counts toward a storm until it has one, or for an hour.", p.Name, text.Count(p.Unproven, "repair")))
 	}
 	// A chain with no workload has nothing to add to its node's row.
 	for _, c := range lo.UniqBy(p.Chains, func(c Chain) string { return c.Workload }) {

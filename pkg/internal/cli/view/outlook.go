@@ -92,6 +92,9 @@ func unplanned(m machine.Machine, pool *nodepool.Pool, now time.Time) (Outlook, 
 	}
 	if pool.OptedIn() {
 		verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
+		if verdict.Ignored {
+			return leftAlone(m.Node, "its kubelet is silent, and the pool's policy is to ignore that; `kubectl repair request` fences it"), true
+		}
 		if verdict.Fault == nil {
 			return cannotStartPods(m.Node)
 		}
@@ -101,11 +104,15 @@ func unplanned(m machine.Machine, pool *nodepool.Pool, now time.Time) (Outlook, 
 	if m.Node == nil || !machine.Is(m.Claim, v1.ConditionTypeInitialized) || machine.Ready(m.Node) == corev1.ConditionTrue {
 		return Outlook{}, false
 	}
-	ready := nodeutils.GetCondition(m.Node, corev1.NodeReady)
+	return leftAlone(m.Node, "the NodePool has no repair block, so the node is left to stock Karpenter"), true
+}
+
+func leftAlone(node *corev1.Node, why string) Outlook {
+	ready := nodeutils.GetCondition(node, corev1.NodeReady)
 	return Outlook{
 		State: "Unhealthy", Detail: clean(fmt.Sprintf("Ready is %s (%s)", ready.Status, ready.Reason)), Since: instant(ready.LastTransitionTime.Time),
-		Action: "None", Why: "the NodePool has no repair block, so the node is left to stock Karpenter",
-	}, true
+		Action: "None", Why: why,
+	}
 }
 
 // cannotStartPods shows what our own detector has found, which no built-in policy covers.

@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -60,7 +59,7 @@ type Storm struct {
 // Backoff is what delays a pool's launches.
 type Backoff struct {
 	Delays []Delay `json:"holds,omitempty"`
-	// Workloads get no new node while their chain is slowed.
+	// Workloads get no new node in this pool.
 	Workloads []string `json:"workloads,omitempty"`
 	Message   string   `json:"message"`
 }
@@ -110,23 +109,22 @@ func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, steps []decide.S
 }
 
 func backoffOf(b backoff.Backoff, now time.Time) *Backoff {
-	workloads := lo.UniqMap(b.Workloads, func(name string, _ int) string { return clean(name) })
-	var parts []string
-	if len(workloads) > 0 {
-		parts = append(parts, "no node is launched for "+text.List(workloads))
-	}
-	if len(b.Delays) > 0 {
-		parts = append(parts, b.Describe(now))
-	}
-	if len(parts) == 0 {
+	if len(b.Delays) == 0 {
 		return nil
 	}
-	return &Backoff{Message: clean(strings.Join(parts, "; ")), Workloads: workloads, Delays: lo.Map(b.Delays, func(d backoff.Delay, _ int) Delay {
-		return Delay{
-			Zone: clean(d.Zone), InstanceType: clean(d.InstanceType), Resource: clean(d.Resource), HostPool: clean(d.Host),
-			Failures: d.Failures, Until: instant(d.Until), Probing: d.Probing,
+	result := &Backoff{Message: clean(b.Describe(now))}
+	for _, d := range b.Delays {
+		name := func(kind nodepool.KeyKind) string { return clean(kind.Name(d.Key)) }
+		if workload := name(nodepool.ByWorkload); workload != "" {
+			result.Workloads = append(result.Workloads, workload)
+			continue
 		}
-	})}
+		result.Delays = append(result.Delays, Delay{
+			Zone: name(nodepool.ByZone), InstanceType: name(nodepool.ByInstanceType), Resource: name(nodepool.ByResource), HostPool: name(nodepool.ByHost),
+			Failures: d.Failures, Until: instant(d.Until), Probing: d.Probing,
+		})
+	}
+	return result
 }
 
 // reportedPool repeats the pool's conditions, for a user who cannot see its machines.

@@ -92,14 +92,8 @@ func (g *Gate) note(ctx context.Context, step decide.Step) (*v1.NodeClaim, error
 
 // cleared returns the machine's repair with its clearance. One that another disruption or a person took first has had none.
 func cleared(step decide.Step, now time.Time) machine.Repair {
-	repair := machine.RepairOf.Value(step.Claim)
-	if repair.StartedAt.IsZero() {
-		repair = machine.Repair{StartedAt: metav1.NewTime(now), FaultAt: metav1.NewTime(step.Verdict.Fault.Since), Silent: true, Chain: step.Chain}
-	}
+	repair := lo.FromPtrOr(machine.RepairOf.Get(step.Claim), machine.Repair{StartedAt: metav1.NewTime(now), Silent: true})
 	repair.ClearedAs = machine.Ready(step.Node)
-	if !step.Deleting() || machine.RepairOf.Get(step.Claim) == nil {
-		repair.Confirmed = step.ConfirmedDead()
-	}
 	return repair
 }
 

@@ -53,17 +53,43 @@ func (g *Gate) Take(ctx context.Context, observe Observer, steps []decide.Step) 
 	const batchSize = 200
 	return lo.FlatMap(lo.Chunk(steps, batchSize), func(steps []decide.Step, _ int) []error {
 		admitted, err := g.admit(ctx, observe, steps)
+		unwritten := g.count(ctx, lo.Values(admitted))
 		return kube.Each(steps, func(step decide.Step) error {
 			fresh, ok := admitted[step.Claim.UID]
-			if !ok || fresh.Action != step.Action || fresh.DryRun || fresh.TakesSlot && !step.TakesSlot || !decide.Allowed(fresh.Phase(), fresh.Action) {
+			if !ok {
 				return cmp.Or[error](err, ErrChanged)
+			}
+			if err := unwritten[fresh.PoolName()]; err != nil && fresh.Loss != nil {
+				return err
 			}
 			return g.take(controllers.WithMachine(ctx, fresh.Machine), fresh)
 		})
 	})
 }
 
-// admit returns the fresh plan's steps for those of the machines that could be read.
+// count writes the steps' losses in their pools' ledgers, and returns by pool why it could not.
+func (g *Gate) count(ctx context.Context, steps []decide.Step) map[string]error {
+	steps = lo.Filter(steps, func(step decide.Step, _ int) bool { return step.Loss != nil })
+	slices.SortFunc(steps, func(a, b decide.Step) int { return cmp.Compare(a.Claim.Name, b.Claim.Name) })
+	return lo.MapValues(lo.GroupBy(steps, decide.Step.PoolName), func(steps []decide.Step, _ string) error {
+		pool, losses := steps[0].Pool, lo.Map(steps, func(step decide.Step, _ int) nodepool.Loss { return *step.Loss })
+		return g.Pools.Store(ctx, pool, pool.State.With(losses))
+	})
+}
+
+// stands reports whether a fresh plan's step is the one that was asked for, and may be taken.
+func stands(fresh, asked decide.Step) bool {
+	if fresh.Action != asked.Action || fresh.DryRun {
+		return false
+	}
+	// A fence that needs a slot starts as a repair, and is then committed.
+	if fresh.TakesSlot && (!asked.TakesSlot || fresh.Action == decide.Fence) {
+		return false
+	}
+	return decide.Allowed(fresh.Phase(), fresh.Action)
+}
+
+// admit returns those of the steps that still stand, as a plan on a fresh read has them.
 func (g *Gate) admit(ctx context.Context, observe Observer, steps []decide.Step) (map[types.UID]decide.Step, error) {
 	if err := errors.Join(kube.Each(lo.UniqMap(steps, func(s decide.Step, _ int) string { return s.PoolName() }), func(pool string) error {
 		return g.Pools.Refresh(ctx, pool)
@@ -85,8 +111,9 @@ func (g *Gate) admit(ctx context.Context, observe Observer, steps []decide.Step)
 			world.Machines[i].Claim, world.Machines[i].Node, world.Machines[i].Load = m.Claim, m.Node, m.Load
 		}
 	}
+	asked := lo.KeyBy(steps, func(s decide.Step) types.UID { return s.Claim.UID })
 	return lo.FilterSliceToMap(g.Decide(world, g.Clock.Now()).Steps, func(s decide.Step) (types.UID, decide.Step, bool) {
-		return s.Claim.UID, s, lo.HasKey(fresh, s.Claim.UID)
+		return s.Claim.UID, s, lo.HasKey(fresh, s.Claim.UID) && stands(s, asked[s.Claim.UID])
 	}), cmp.Or(errs...)
 }
 

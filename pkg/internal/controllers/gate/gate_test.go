@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -32,11 +33,19 @@ import (
 type stalePools struct {
 	controllers.Pools
 	cached, live *nodepool.Pool
+	refusal error
 }
 
 func (p *stalePools) Refresh(context.Context, string) error {
 	p.cached = p.live
 	return nil
+}
+
+func (p *stalePools) Store(_ context.Context, _ *nodepool.Pool, state nodepool.State) error {
+	if p.refusal == nil {
+		p.live = p.live.WithState(state)
+	}
+	return p.refusal
 }
 
 type idleQueue struct{ upstream.Queue }
@@ -131,6 +140,22 @@ func TestTakeGoesByAFreshRead(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALossIsWrittenBeforeTheMachineIsEnded(t *testing.T) {
+	g, dead := NewWithT(t), []testutil.Option{testutil.Silent(time.Hour), testutil.Repairing()}
+	gate, observe, step := gateOver(t, newScene(dead...), newScene(dead...))
+	pools := gate.Pools.(*stalePools)
+	read := func() error { return gate.Client.Get(t.Context(), client.ObjectKey{Name: "a"}, &v1.NodeClaim{}) }
+
+	pools.refusal = errors.New("no room")
+	g.Expect(gate.Take(t.Context(), observe, []decide.Step{step})).To(ConsistOf(MatchError("no room")))
+	g.Expect(read()).To(Succeed())
+
+	pools.refusal = nil
+	g.Expect(gate.Take(t.Context(), observe, []decide.Step{step})).To(ConsistOf(BeNil()))
+	g.Expect(pools.live.State.Ledger).To(ConsistOf(HaveField("Machine", "a")))
+	g.Expect(read()).NotTo(Succeed())
 }
 
 func TestUnknownActionDoesNothing(t *testing.T) {

@@ -32,9 +32,6 @@ func (g *Gate) take(ctx context.Context, step decide.Step) error {
 		}
 		return g.end(ctx, step, faultCause(step))
 	case decide.Discard, decide.Fence:
-		if step.Action == decide.Fence && step.TakesSlot {
-			return ErrChanged // it starts as a repair, and is then committed
-		}
 		controllers.LogRepair(ctx, step, nil)
 		g.Events.Normal(step.Machine, v1alpha1.EventStarted, fmt.Sprintf("%s. Will %s", step.Cause(), step.Intent()))
 		if step.Deleting() {

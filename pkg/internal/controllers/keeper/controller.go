@@ -90,8 +90,9 @@ func (c *Controller) keep(ctx context.Context, pool *nodepool.Pool) error {
 		return nil
 	}
 	// The RepairState has taken it over.
-	_, err := kube.Annotate(ctx, c.Client, pool.NodePool, nodepool.StateOf, nodepool.State{})
-	return err
+	changed := pool.DeepCopy()
+	delete(changed.Annotations, v1alpha1.StateAnnotationKey)
+	return kube.PatchAnnotations(ctx, c.Client, changed, v1alpha1.StateAnnotationKey)
 }
 
 func (c *Controller) reportRemoval(ctx context.Context, pool *nodepool.Pool, before nodepool.Seen) {

@@ -65,7 +65,7 @@ func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []deci
 func restAfter(planning time.Duration) time.Duration { return min(restRatio*planning, longestRest) }
 
 func remembers(pool *decide.PoolPlan) bool {
-	return pool.InStorm() || len(pool.State.Launches.Failures) > 0 || len(pool.State.Losses.Batches) > 0 || len(pool.State.Outages) > 0
+	return pool.InStorm() || len(pool.State.Strikes.Rows) > 0 || len(pool.State.Ledger) > 0 || len(pool.State.Outages) > 0
 }
 
 func (c *Controller) observe(ctx context.Context) (world decide.World, err error) {

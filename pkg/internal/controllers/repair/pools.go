@@ -46,25 +46,19 @@ func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.P
 }
 
 // storeState leaves the state as it is while the block is missing or invalid: the defaults would forget what the
-// block remembers. Before a pool acts it writes even a state that is unchanged, as proof that it can store the count.
+// block remembers. Before a repair starts it writes even a state that is unchanged, as proof that the gate can.
 func (c *Controller) storeState(ctx context.Context, pool *nodepool.Pool, p decide.Plan) error {
 	planned := p.Pools[pool.Name]
 	if planned == nil || pool.Invalid != nil {
 		return nil
 	}
-	acts := slices.ContainsFunc(p.Steps, func(s decide.Step) bool { return s.PoolPlan == planned && ends(s) })
+	acts := slices.ContainsFunc(p.Steps, func(s decide.Step) bool { return s.PoolPlan == planned && s.TakesSlot && !s.DryRun })
 	if acts || !pool.State.Equal(planned.State) {
 		if err := c.Pools.Store(ctx, pool, planned.State); err != nil {
 			return err
 		}
 	}
 	return c.answerRetry(ctx, pool)
-}
-
-// ends reports whether a step ends a machine, or begins to.
-func ends(step decide.Step) bool {
-	ending := []decide.Action{decide.Prewarm, decide.Replace, decide.Fence, decide.Reboot, decide.Discard, decide.Commit, decide.Force}
-	return !step.DryRun && slices.Contains(ending, step.Action)
 }
 
 // answerRetry removes the annotation that the stored state has obeyed.

@@ -68,7 +68,7 @@ func (c *Controller) run(ctx context.Context, cmd upstream.Command) error {
 	record := machine.Repair{
 		StartedAt: metav1.NewTime(c.Clock.Now()), DrainBound: metav1.Duration{Duration: step.Verdict.Fault.DrainBound},
 		Replacements: cmd.Replacements, Prewarm: step.Action == decide.Prewarm, Silent: step.Verdict.Fault.Kind == diagnosis.Dead,
-		FaultAt: metav1.NewTime(step.Verdict.Fault.Since), Chain: step.Chain, Unplaced: cmd.Unplaced,
+		Unplaced: cmd.Unplaced,
 	}
 	claim, err := kube.Patch(ctx, c.Client, step.Claim, func(claim *v1.NodeClaim) { machine.RepairOf.Set(claim, record) })
 	if err != nil {
@@ -91,9 +91,7 @@ func (c *Controller) run(ctx context.Context, cmd upstream.Command) error {
 		event = v1alpha1.EventPrewarming
 		c.mark(claim)
 	}
-	if !step.Chain.SlowUntil.IsZero() {
-		outlook = "`kubectl repair retry " + step.PoolName() + "` ends that wait"
-	} else if len(record.Replacements) > 0 {
+	if len(record.Replacements) > 0 {
 		outlook = "Replacement: " + text.List(record.Replacements)
 	} else if cmd.GoesFirst {
 		step.Note = decide.DescribeDrain(record.DrainBound.Duration) + ", then its replacement"

@@ -26,13 +26,19 @@ type Claims struct{ Controller }
 // Reconcile implements reconcile.ObjectReconciler.
 func (c Claims) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
 	pool := c.Pools.Of(ctx, claim)
-	if claim.DeletionTimestamp.IsZero() || !pool.Enabled() || claim.Status.ProviderID == "" {
+	if claim.DeletionTimestamp.IsZero() || claim.Status.ProviderID == "" {
 		return reconcile.Result{}, nil
 	}
 	ctx = injection.WithControllerName(ctx, name)
 	m, err := lookup.MachineOf(ctx, c.Client, claim)
 	if err != nil || m.Node != nil && !m.Node.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, err
+	}
+	if phase := m.Phase(); phase == machine.Fencing || phase == machine.Releasing {
+		return c.fence(ctx, m, false) // the instance is beyond saving, whatever has been set since
+	}
+	if !pool.Enabled() {
+		return reconcile.Result{}, nil
 	}
 	phase, dead := m.Phase(), decide.MayRemove(m, pool) && decide.MustFence(m, pool, c.Clock.Now())
 	joined, early := machine.Is(claim, v1.ConditionTypeRegistered), c.Clock.Since(claim.DeletionTimestamp.Time) < gate.Patience
@@ -41,7 +47,7 @@ func (c Claims) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.R
 		return reconcile.Result{}, nil
 	case joined && m.Node != nil && early, !joined && (m.Node != nil || early || !dead):
 		return reconcile.Result{RequeueAfter: claimPoll}, nil
-	case phase == machine.Draining && dead || phase == machine.Fencing || phase == machine.Releasing:
+	case phase == machine.Draining && dead:
 		return c.fence(ctx, m, false)
 	}
 	again := reconcile.Result{RequeueAfter: explainPeriod}

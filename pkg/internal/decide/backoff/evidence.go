@@ -1,7 +1,8 @@
-// Package backoff decides, from how a pool's launches ended, whether and where it may launch again.
+// Package backoff keeps a pool's table of strikes, and decides from it whether and where the pool may launch.
 package backoff
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -13,157 +14,119 @@ import (
 )
 
 const (
-	// batchSpread is how much earlier than a failure a healthy node may have launched and still be its sibling.
-	batchSpread = 10 * time.Second
-	// memory is how long failures outlive the longest wait when nothing more is launched.
+	// Lifetime is how long a machine or a pod must last for its failure to say nothing of how it came to be there.
+	Lifetime = time.Hour
+	// siblings is how much earlier than a failure a healthy node may have launched and still answer for it.
+	siblings = 10 * time.Second
+	// memory is how long strikes outlive the longest wait when nothing more is launched.
 	memory = 24 * time.Hour
-	// These bound the annotation, and leave room for more doublings than any two durations are apart.
-	maxPerBatch = 6
-	maxBatches  = 24
+	// maxRows bounds the table. Only workloads are ever so many, and the further ones are left out.
+	maxRows = 200
 )
 
-// Outcome is how a launch has gone so far.
+// Outcome is how a trial has gone so far.
 type Outcome int
 
-// The outcomes of a launch.
+// The outcomes. Each is better than the one before.
 const (
+	Failed Outcome = iota
 	// Undecided is a machine that is booting, or is unhealthy and not yet due.
-	Undecided Outcome = iota
-	// Healthy is a machine that is well and still on probation.
+	Undecided
+	// Healthy is a machine that is well and still on probation, and Proven one that has passed it.
 	Healthy
 	Proven
-	Failed
+	// Lasting is a machine that has been well for a Lifetime.
+	Lasting
 )
 
-// Launch is one machine of the pool.
-type Launch struct {
-	Zone, InstanceType string
-	nodepool.Scope
-	At      time.Time
+// Trial is a machine, or a workload's stay on one, as evidence for or against its keys.
+type Trial struct {
+	Keys    []nodepool.Key
+	BeganAt time.Time
 	Outcome Outcome
 
-	// The rest describes a failure.
-	FailedAt time.Time
-	Reason   v1alpha1.TerminationReason
-	Cause    string
-	// InFailingZone is set when the zone's older nodes are failing too, while another zone's are not.
-	InFailingZone bool
+	// The rest describes a failure, as a nodepool.Strike does.
+	FailedAt, DueAt time.Time
+	Reason          v1alpha1.TerminationReason
+	Cause           string
+	Late            bool
 }
 
-// Update folds the pool's machines into what is stored. It is idempotent, so a machine may be shown any number of times.
-func Update(before nodepool.Launches, cfg *nodepool.Config, fingerprint string, retry bool, launches []Launch, now time.Time) nodepool.Launches {
-	state := before
-	state.Failures = slices.Clone(before.Failures)
-	if retry || state.Fingerprint != "" && fingerprint != "" && state.Fingerprint != fingerprint {
-		state = nodepool.Launches{ResetAt: metav1.NewTime(now.Truncate(time.Second))}
+// Reset returns an empty table after a retry, or once the template or the NodeClass has changed.
+func Reset(table nodepool.Strikes, fingerprint string, retry bool, now time.Time) nodepool.Strikes {
+	changed := table.Fingerprint != "" && fingerprint != "" && table.Fingerprint != fingerprint
+	if retry || changed {
+		table = nodepool.Strikes{ResetAt: metav1.NewTime(now.Truncate(time.Second))}
 	}
-	horizon := now.Add(-memory).Add(-cfg.BackoffMax)
-	launches = since(launches, state.ResetAt.Time)
-	slices.SortStableFunc(launches, func(a, b Launch) int { return a.FailedAt.Compare(b.FailedAt) })
-	for _, launch := range launches {
-		if launch.Outcome == Failed && launch.FailedAt.After(horizon) {
-			state = withFailure(state, launch)
-		}
-	}
-	state.Failures = answered(state.Failures, launches, Proven)
-	all := batches(state.Failures)
-	state.Failures = slices.Concat(all[max(len(all)-maxBatches, 0):]...)
-	if !endOf(lastFailure(state.Failures)).After(horizon) {
-		state.Failures, state.LastCause = nil, ""
-		if !state.ResetAt.After(horizon) {
-			return nodepool.Launches{}
-		}
-	}
-	if fingerprint != "" {
-		state.Fingerprint = fingerprint
-	}
-	return state
+	table.Fingerprint = lo.CoalesceOrEmpty(fingerprint, table.Fingerprint)
+	return table
 }
 
-func since(launches []Launch, t time.Time) []Launch {
-	return lo.Filter(launches, func(l Launch, _ int) bool { return !l.At.Before(t) })
-}
-
-func withFailure(state nodepool.Launches, launch Launch) nodepool.Launches {
-	// Only whole seconds are stored. A failure in the second of its launch would be a new batch each time it is seen.
-	failedAt := lo.Latest(launch.FailedAt, launch.At.Add(time.Second)).Truncate(time.Second)
-	failure := nodepool.Failure{
-		Zone: launch.Zone, InstanceType: launch.InstanceType, Scope: launch.Scope, Reason: launch.Reason, PoolWorks: launch.InFailingZone,
-		LaunchedAt: metav1.NewTime(launch.At), FailedAt: metav1.NewTime(failedAt),
-	}
-	grown := append(slices.Clone(state.Failures), failure)
-	batch, _ := lo.Find(batches(grown), func(batch []nodepool.Failure) bool { return slices.Contains(batch, failure) })
-	if !failedAt.Before(endOf(lastFailure(state.Failures))) {
-		state.LastCause = launch.Cause
-	}
-	i := slices.Index(batch, failure)
-	others := slices.Delete(batch, i, i+1)
-	alike := lo.Filter(others, func(f nodepool.Failure, _ int) bool {
-		return f.Zone == failure.Zone && f.InstanceType == failure.InstanceType && f.Scope == failure.Scope
-	})
-	stand, found := lo.Find(alike, func(f nodepool.Failure) bool { return !failedBetween(state.Failures, f.LaunchedAt.Time, launch.At) })
-	if !found && len(others) < maxPerBatch {
-		state.Failures = grown
-		return state
-	}
-	if !found {
-		stand = lastFailure(lo.CoalesceSliceOrEmpty(alike, others))
-	}
-	// A straggler adds nothing to the count, but the wait must run from it, or it would be relaunched at once.
-	if failedAt.After(endOf(stand)) {
-		state.Failures[slices.Index(state.Failures, stand)].LastFailedAt = metav1.NewTime(failedAt)
-	}
-	return state
-}
-
-// failedBetween reports whether one of two launches knew of a failure that the other did not. They must then be stored
-// apart: a delay counts only its own zone's or type's failures, among which the two may fall into different batches.
-func failedBetween(failures []nodepool.Failure, a, b time.Time) bool {
-	return slices.ContainsFunc(failures, func(f nodepool.Failure) bool { return f.FailedAt.After(a) != f.FailedAt.After(b) })
-}
-
-// batches groups the failures, oldest first. A batch is all that was launched before the first of it had failed: those
-// launches could not have known, so they count once.
-func batches(failures []nodepool.Failure) [][]nodepool.Failure {
-	sorted := slices.Clone(failures)
-	slices.SortStableFunc(sorted, func(a, b nodepool.Failure) int { return a.LaunchedAt.Compare(b.LaunchedAt.Time) })
-	var out [][]nodepool.Failure
-	var known time.Time
-	for _, f := range sorted {
-		if len(out) == 0 || !f.LaunchedAt.Time.Before(known) {
-			out, known = append(out, nil), f.FailedAt.Time
-		}
-		out[len(out)-1] = append(out[len(out)-1], f)
-		known = lo.Earliest(known, f.FailedAt.Time)
-	}
-	return out
-}
-
-// answered notes what the launches with that outcome have cleared, and drops the failures that are left with no suspect.
-func answered(failures []nodepool.Failure, launches []Launch, outcome Outcome) []nodepool.Failure {
-	return lo.FilterMap(failures, func(f nodepool.Failure, _ int) (nodepool.Failure, bool) {
-		for _, l := range launches {
-			if l.Outcome == outcome && !l.At.Before(f.LaunchedAt.Add(-batchSpread)) && l.Host == f.Host {
-				if f.Scope != (nodepool.Scope{}) {
-					if l.Scope == f.Scope {
-						return f, false
-					}
-					continue
-				}
-				f.PoolWorks = true
-				f.ZoneWorks = f.ZoneWorks || l.Zone == f.Zone
-				f.TypeWorks = f.TypeWorks || l.InstanceType == f.InstanceType
+// Update folds the trials into the table. It is idempotent, so a machine may be shown any number of times.
+func Update(table nodepool.Strikes, cfg *nodepool.Config, trials []Trial, now time.Time) nodepool.Strikes {
+	table.Rows = maps.Clone(table.Rows)
+	trials = since(trials, table.ResetAt.Time)
+	failures := lo.Filter(trials, func(t Trial, _ int) bool { return t.Outcome == Failed })
+	slices.SortStableFunc(failures, func(a, b Trial) int { return a.FailedAt.Compare(b.FailedAt) })
+	for _, failure := range failures {
+		for _, key := range failure.Keys {
+			if isWorkload(key) && table.Rows[key] == nil && len(table.Rows) >= maxRows {
+				continue
+			}
+			if table.Add(key, failure.strike()) && failure.Cause != "" {
+				table.LastCause = failure.Cause
 			}
 		}
-		return f, !f.ZoneWorks || !f.TypeWorks
+	}
+	table.Rows = lo.OmitBy(unanswered(table.Rows, trials, Proven), func(key nodepool.Key, row []nodepool.Strike) bool {
+		kept := lo.Ternary(isWorkload(key), Lifetime, memory) + cfg.BackoffMax
+		return now.Sub(lo.LastOrEmpty(row).LastAt.Time) >= kept
 	})
+	return table
 }
 
-func lastFailure(failures []nodepool.Failure) nodepool.Failure {
-	return lo.MaxBy(failures, func(a, b nodepool.Failure) bool { return endOf(a).After(endOf(b)) })
+// Tidy drops what an empty table need not store.
+func Tidy(table nodepool.Strikes, now time.Time) nodepool.Strikes {
+	switch {
+	case len(table.Rows) > 0:
+		return table
+	case now.Sub(table.ResetAt.Time) < memory:
+		return nodepool.Strikes{Fingerprint: table.Fingerprint, ResetAt: table.ResetAt}
+	}
+	return nodepool.Strikes{}
 }
 
-// endOf returns when the last of the launches that the failure stands for failed.
-func endOf(f nodepool.Failure) time.Time {
-	return lo.Latest(f.FailedAt.Time, f.LastFailedAt.Time)
+func isWorkload(key nodepool.Key) bool { return nodepool.ByWorkload.Name(key) != "" }
+
+func since(trials []Trial, t time.Time) []Trial {
+	return lo.Filter(trials, func(trial Trial, _ int) bool { return !trial.BeganAt.Before(t) })
+}
+
+// strike rounds to the seconds that are stored. A failure in the second that it began would be new each time it is seen.
+func (t Trial) strike() nodepool.Strike {
+	failedAt := lo.Latest(t.FailedAt, t.BeganAt.Add(time.Second)).Truncate(time.Second)
+	return nodepool.Strike{
+		BeganAt: metav1.NewTime(t.BeganAt), FailedAt: metav1.NewTime(failedAt), LastAt: metav1.NewTime(lo.Latest(failedAt, t.DueAt.Truncate(time.Second))),
+		Reason: t.Reason, Late: t.Late,
+	}
+}
+
+// unanswered drops each strike that a trial with the same key, begun with it or later, has answered by doing that well.
+func unanswered(rows map[nodepool.Key][]nodepool.Strike, trials []Trial, enough Outcome) map[nodepool.Key][]nodepool.Strike {
+	left := map[nodepool.Key][]nodepool.Strike{}
+	for key, row := range rows {
+		row = lo.Reject(row, func(strike nodepool.Strike, _ int) bool {
+			needed := enough
+			if strike.Late && enough == Proven {
+				needed = Lasting
+			}
+			return slices.ContainsFunc(trials, func(t Trial) bool {
+				return t.Outcome >= needed && !t.BeganAt.Before(strike.BeganAt.Add(-siblings)) && slices.Contains(t.Keys, key)
+			})
+		})
+		if len(row) > 0 {
+			left[key] = row
+		}
+	}
+	return left
 }

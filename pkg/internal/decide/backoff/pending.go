@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/fit"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 // ForPods returns the backoff as it binds a launch for these pending pods. A replacement must initialize, but a pod only
@@ -39,7 +40,7 @@ func (b Backoff) ForPods(pods []*corev1.Pod, members []machine.Machine) Backoff 
 
 // MayGiveWay reports whether the delay's latest failure was a machine of the pool's own that at least joined.
 func (d Delay) MayGiveWay() bool {
-	return d.Reason == v1alpha1.ReasonInitializationTimeout && d.Host == ""
+	return d.Reason == v1alpha1.ReasonInitializationTimeout && nodepool.ByHost.Name(d.Key) == ""
 }
 
 // shownBy reports whether the machine shows what the delay's launches come to: Ready, and not initialized.
@@ -50,25 +51,20 @@ func (d Delay) shownBy(m machine.Machine) bool {
 	if !machine.Is(m.Claim, v1.ConditionTypeRegistered) || machine.Is(m.Claim, v1.ConditionTypeInitialized) {
 		return false
 	}
-	if d.Resource != "" {
-		return d.Resource == ResourceOf(m.Claim)
-	}
-	return d.Covers(m.Zone(), m.Claim.Labels[corev1.LabelInstanceTypeStable])
+	return slices.Contains([]nodepool.Key{
+		nodepool.WholePool, nodepool.ByResource.Key(ResourceOf(m.Claim)),
+		nodepool.ByZone.Key(m.Zone()), nodepool.ByInstanceType.Key(m.Claim.Labels[corev1.LabelInstanceTypeStable]),
+	}, d.Key)
 }
 
 func (d Delay) asksForResource(pod *corev1.Pod) bool {
-	return lo.HasKey(resources.RequestsForPods(pod), corev1.ResourceName(d.Resource))
+	return lo.HasKey(resources.RequestsForPods(pod), corev1.ResourceName(nodepool.ByResource.Name(d.Key)))
 }
 
 // starves is false if the pod is free to go to a zone or a type that works.
 func (d Delay) starves(pod *corev1.Pod) bool {
-	switch {
-	case d.Zone != "":
-		return fit.Labels(pod).Has(corev1.LabelTopologyZone)
-	case d.InstanceType != "":
-		return fit.Labels(pod).Has(corev1.LabelInstanceTypeStable)
-	}
-	return true
+	label, _ := d.Key.Label()
+	return label == "" || fit.Labels(pod).Has(label)
 }
 
 // takes reports whether the pod can do with what the machine came up with. Taints that came later, such as a repair's,

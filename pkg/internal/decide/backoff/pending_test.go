@@ -10,7 +10,6 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
@@ -27,7 +26,7 @@ func TestADelayGivesWayToPodsThatAStuckNodeWouldServe(t *testing.T) {
 	one, startup := resource.MustParse("1"), corev1.Taint{Key: "example.com/agent", Effect: corev1.TaintEffectNoSchedule}
 	wantsGPU := corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{gpu: one}}}}}
 	forGPU := func(s *scene) {
-		s.failed[0].Resource, s.failed[1].Resource = gpu, gpu
+		s.failed = blaming(nodepool.ByResource.Key(gpu), s.failed)
 		s.node.Claim.Spec.Resources.Requests = corev1.ResourceList{gpu: one}
 	}
 	for name, tc := range map[string]struct {
@@ -49,9 +48,9 @@ func TestADelayGivesWayToPodsThatAStuckNodeWouldServe(t *testing.T) {
 			forGPU(s)
 			s.others = []*corev1.Pod{{Spec: wantsGPU}}
 		}, false},
-		"another zone would do": {func(s *scene) { s.failed[0].InFailingZone = true }, false},
+		"another zone would do": {func(s *scene) { s.failed = blaming(nodepool.ByZone.Key("a"), s.failed) }, false},
 		"the pod is tied to the zone": {func(s *scene) {
-			s.failed[0].InFailingZone = true
+			s.failed = blaming(nodepool.ByZone.Key("a"), s.failed)
 			s.pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: "a"}
 		}, true},
 	} {
@@ -64,7 +63,7 @@ func TestADelayGivesWayToPodsThatAStuckNodeWouldServe(t *testing.T) {
 			s.pod.CreationTimestamp = testutil.Ago(time.Minute)
 			s.pod.Spec.Tolerations = []corev1.Toleration{{Key: startup.Key, Operator: corev1.TolerationOpExists}}
 			tc.change(&s)
-			held := backoff.Decide(update(nodepool.Launches{}, s.failed), cfg, nil)
+			held := decided(s.failed)
 			g.Expect(held.Delays).To(HaveLen(1))
 			g.Expect(len(held.ForPods(append(s.others, s.pod), []machine.Machine{s.node}).Delays) == 0).To(Equal(tc.givesWay))
 		})

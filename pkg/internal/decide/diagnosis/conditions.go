@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
@@ -33,9 +32,8 @@ func conditionFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Nod
 		if policy := cfg.Match(judged); policy != nil {
 			faults = append(faults, policyFault(policy, claim, node, condition, seen.BadSince.Time, now))
 		}
-		// Nodes fail together and come back one by one, so the change after a shared one is no evidence either.
-		own := lo.Reject(seen.Changes, func(at metav1.Time, i int) bool {
-			return cfg.SharedChanges.Has(condition.Type, at) || i > 0 && cfg.SharedChanges.Has(condition.Type, seen.Changes[i-1])
+		own := lo.Reject(seen.Changes, func(at metav1.Time, _ int) bool {
+			return lo.SomeBy(cfg.Storms, func(storm nodepool.Span) bool { return storm.Covers(at.Time) })
 		})
 		if len(own) >= cfg.FlappingTransitions {
 			// The node may be well by now, so flapping alone forces no drain.
@@ -102,12 +100,6 @@ func RecentReboots(claim *v1.NodeClaim, now time.Time) []metav1.Time {
 	return lo.Filter(machine.Reboots.Value(claim), func(t metav1.Time, _ int) bool {
 		return now.Sub(t.Time) < rebootWindow && !t.After(rebootedAt(claim))
 	})
-}
-
-// silent reports whether the kubelet has stopped posting, and the pool does not ignore that.
-func silent(cfg *nodepool.Config, node *corev1.Node) bool {
-	ready := nodeutils.GetCondition(node, corev1.NodeReady)
-	return ready.Status == corev1.ConditionUnknown && cfg.Match(ready) != nil
 }
 
 func describe(c corev1.NodeCondition) string {

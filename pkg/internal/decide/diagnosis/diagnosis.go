@@ -67,12 +67,13 @@ type Verdict struct {
 	Due   bool
 	// Requested is set if someone has asked for a repair, whichever fault is the worst.
 	Requested bool
-	// LaunchFailed is set when the fault is due and counts against the pool's ability to make healthy nodes.
+	// Ignored is set if the kubelet is silent, and the pool's policy is to ignore that.
+	Ignored bool
+	// LaunchFailed is set, since FailedAt, when the fault counts against the pool's ability to make healthy nodes.
 	LaunchFailed bool
+	FailedAt     time.Time
 	// ProvenAt is when the machine passes, or passed, probation. It is zero unless it is initialized and healthy.
 	ProvenAt time.Time
-	// ReturnedAt is when a silent kubelet last came back by itself.
-	ReturnedAt time.Time
 	// History is the stored one, brought up to date.
 	History machine.History
 	// RecheckAt is when time alone will change the verdict, or zero if it never will.
@@ -81,7 +82,7 @@ type Verdict struct {
 
 // Healthy reports whether the machine has initialized and shows no fault.
 func (v Verdict) Healthy() bool {
-	return v.Initialized && v.Fault == nil
+	return v.Initialized && v.Fault == nil && !v.Ignored
 }
 
 // Proven reports whether the machine has been healthy for the whole of probation.
@@ -101,14 +102,60 @@ func BeforeReboot(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, 
 	return Diagnose(cfg, &before, node, now)
 }
 
+// Circumstances are what a machine's own objects do not show.
+type Circumstances struct {
+	// AwakeSince is when the controller began to lead, if that is known.
+	AwakeSince time.Time
+	// OnTrial is set if the machine was launched for a repair and has yet to take over, and Idle if it runs no workload.
+	OnTrial, Idle bool
+}
+
 // Diagnose judges a NodeClaim and its Node, which may be nil.
 func Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) Verdict {
+	return Circumstances{}.Diagnose(cfg, claim, node, now)
+}
+
+// Diagnose judges a machine in those circumstances.
+func (c Circumstances) Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) Verdict {
 	// Upstream drops a reboot when its NodeClaim is deleted, and leaves the condition as it is.
-	if machine.Is(claim, v1.ConditionTypeRebooting) && claim.DeletionTimestamp.IsZero() || claim.Status.ProviderID == "" {
+	rebooting := machine.Is(claim, v1.ConditionTypeRebooting) && claim.DeletionTimestamp.IsZero()
+	if rebooting || claim.Status.ProviderID == "" {
 		return Verdict{} // upstream bounds both a reboot and a launch
 	}
-	var v Verdict
-	var faults []Fault
+	v, faults := examine(cfg, claim, node, now)
+	for i := range faults {
+		fault := &faults[i]
+		fault.Cordon = fault.Cordon && !v.Requested
+		if unfitAt := c.unfitAt(cfg, claim, fault); c.Idle && !unfitAt.IsZero() {
+			fault.DueAt = lo.Earliest(fault.DueAt, unfitAt)
+		}
+		if node != nil && machine.Staying(claim) {
+			fault.DueAt = c.caughtUp(fault, now)
+		}
+		v.RecheckAt = times.Soonest(now, v.RecheckAt, fault.DueAt, c.unfitAt(cfg, claim, fault))
+		if v.Fault == nil || worse(fault, v.Fault, now) {
+			v.Fault = fault
+		}
+	}
+	if v.Fault == nil {
+		v.Ignored = v.Initialized && machine.Ready(node) == corev1.ConditionUnknown
+		if v.Healthy() {
+			v.ProvenAt = lo.Latest(servingSince(claim, node, now), claim.CreationTimestamp.Time, lastChange(v.History)).Add(cfg.Probation)
+		}
+		return v
+	}
+	if own := claim.Spec.TerminationGracePeriod; own != nil {
+		v.Fault.DrainBound = min(v.Fault.DrainBound, own.Duration)
+	}
+	v.Due = !v.Fault.DueAt.After(now)
+	if at := c.launchFailsAt(cfg, claim, v); !at.IsZero() && !at.After(now) {
+		v.LaunchFailed, v.FailedAt = true, at
+	}
+	return v
+}
+
+// examine finds all of a machine's faults.
+func examine(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) (v Verdict, faults []Fault) {
 	neverCameBack := machine.RebootFailed(claim) && !initialized(claim, node)
 	v.Initialized = neverCameBack || initialized(claim, node)
 	if v.Initialized && node == nil {
@@ -123,32 +170,54 @@ func Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now 
 			faults = append(faults, failedReboot(cfg, claim, node))
 		}
 		v.Unhealthy = len(faults) > 0
-		v.ReturnedAt = v.History[corev1.NodeReady].ReturnedAt.Time
 		v.RecheckAt = historyExpiry(cfg, v.History, now)
 	}
 	requests := requestFaults(cfg, claim, node, v.Initialized, now)
-	faults, v.Requested = append(faults, requests...), len(requests) > 0
-	for i := range faults {
-		faults[i].Cordon = faults[i].Cordon && !v.Requested
-		v.RecheckAt = times.Soonest(now, v.RecheckAt, faults[i].DueAt)
-		if v.Fault == nil || worse(&faults[i], v.Fault, now) {
-			v.Fault = &faults[i]
-		}
+	v.Requested = len(requests) > 0
+	return v, append(faults, requests...)
+}
+
+// caughtUp returns when the fault is due. After a restart, upstream gets a moment to notice a Node that came up while
+// nobody was looking, and our detectors one to take back what is no longer so.
+func (c Circumstances) caughtUp(fault *Fault, now time.Time) time.Time {
+	const moment = 10 * time.Second
+	until := c.AwakeSince.Add(moment)
+	if fault.Requested || !until.After(now) {
+		return fault.DueAt
 	}
-	initializedAt := machine.Since(claim, v1.ConditionTypeInitialized)
-	if v.Fault == nil {
-		if v.Initialized {
-			v.ProvenAt = lo.Latest(servingSince(claim, node, now), claim.CreationTimestamp.Time, lastChange(v.History)).Add(cfg.Probation)
-		}
-		return v
+	stale := fault.Detected() && fault.DueAt.Before(c.AwakeSince)
+	if stale || fault.Kind == Stuck {
+		return lo.Latest(fault.DueAt, until)
 	}
-	if own := claim.Spec.TerminationGracePeriod; own != nil {
-		v.Fault.DrainBound = min(v.Fault.DrainBound, own.Duration)
+	return fault.DueAt
+}
+
+// unfitAt returns when a fault that began in probation has failed a replacement, however long it is tolerated. Otherwise
+// one that never becomes fit would hold a slot for ever, or be launched again without end.
+func (c Circumstances) unfitAt(cfg *nodepool.Config, claim *v1.NodeClaim, fault *Fault) time.Time {
+	if !c.OnTrial || fault.Kind == Stuck || fault.Requested || !inProbation(cfg, claim, fault) {
+		return time.Time{}
 	}
-	v.Due = !v.Fault.DueAt.After(now)
-	v.LaunchFailed = v.Due && !v.Fault.Requested && rebootedAt(claim).IsZero() &&
-		(!v.Initialized || v.Fault.Since.Before(initializedAt.Add(cfg.Probation)))
-	return v
+	return fault.Since.Add(cfg.Probation)
+}
+
+func inProbation(cfg *nodepool.Config, claim *v1.NodeClaim, fault *Fault) bool {
+	return fault.Since.Before(machine.Since(claim, v1.ConditionTypeInitialized).Add(cfg.Probation))
+}
+
+// launchFailsAt returns when the machine's fault makes it a failed launch, or the zero time if it never will.
+func (c Circumstances) launchFailsAt(cfg *nodepool.Config, claim *v1.NodeClaim, v Verdict) time.Time {
+	switch {
+	case !rebootedAt(claim).IsZero():
+		return time.Time{}
+	case v.Fault.Requested && !v.Initialized:
+		// Or a tool that asks for the repair of every booting node would have them launched without end. A request has no
+		// date, so the machine's last progress stands in.
+		return lo.Latest(claim.CreationTimestamp.Time, machine.Since(claim, v1.ConditionTypeRegistered))
+	case v.Fault.Requested, v.Initialized && !inProbation(cfg, claim, v.Fault):
+		return time.Time{}
+	}
+	return lo.Earliest(lo.Compact([]time.Time{v.Fault.DueAt, c.unfitAt(cfg, claim, v.Fault)})...)
 }
 
 // worse orders faults: those that are due by how much they ask for, and the rest by when they fall due.
@@ -203,7 +272,7 @@ func requestFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node,
 	}
 	if !initialized {
 		fault.Kind = Stuck
-	} else if node != nil && silent(cfg, node) {
+	} else if machine.Ready(node) == corev1.ConditionUnknown {
 		fault.Kind = Dead
 	}
 	return []Fault{fault}

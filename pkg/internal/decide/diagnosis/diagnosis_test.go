@@ -84,7 +84,7 @@ func TestVerdicts(t *testing.T) {
 		{"failed after probation", options{testutil.Healthy(10 * minute), testutil.Silent(5 * minute)}, "Dead due"},
 		{"requested", options{testutil.Healthy(0), request}, "Sick due"},
 		{"requested and silent", options{testutil.Silent(0), request}, "Dead due"},
-		{"requested while booting", options{testutil.Uninitialized(0), request}, "Stuck due"},
+		{"requested while booting", options{testutil.Uninitialized(0), request}, "Stuck due, launch failed"},
 
 		{"not launched", options{testutil.Unregistered(hour), func(m *machine.Machine) { m.Claim.Status.ProviderID = "" }}, "no verdict"},
 		{"joining", options{testutil.Unregistered(15*minute - second)}, "Stuck in 1s"},

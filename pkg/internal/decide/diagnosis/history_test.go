@@ -85,5 +85,5 @@ func TestARecoveryRestartsProbation(t *testing.T) {
 	g := NewWithT(t)
 	v := diagnose(flips(2, minute, minute, testutil.Silent, ready)...)
 	g.Expect(v.ProvenAt).To(BeTemporally("==", testutil.Now.Add(4*minute)))
-	g.Expect(v.ReturnedAt).To(BeTemporally("==", testutil.Now.Add(-minute)))
+	g.Expect(v.History["Ready"].ReturnedAt.Time).To(BeTemporally("==", testutil.Now.Add(-minute)))
 }

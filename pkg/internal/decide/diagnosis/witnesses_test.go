@@ -33,7 +33,7 @@ func TestTwoWitnesses(t *testing.T) {
 		"on one that is not Ready":          {nil, options{testutil.NotReady(0), cloud(fencing.FaultSystemCheck, 2*minute)}, "Sick due"},
 		"the pool's own Ready policy":       {[]v1alpha1.Policy{ownReady}, options{silent, cloud(fencing.FaultInstanceCheck, 3*minute)}, "Dead in 29m"},
 		"which a stopped machine waits for": {[]v1alpha1.Policy{ownReady}, options{stopped}, "healthy"},
-		"or which ignores silence":          {[]v1alpha1.Policy{ignore(ownReady)}, options{silent, stopped}, "healthy"},
+		"or which ignores silence":          {[]v1alpha1.Policy{ignore(ownReady)}, options{silent, stopped}, "no verdict"},
 		"its own InstanceHealthy policy":    {[]v1alpha1.Policy{own}, options{silent, stopped}, "Dead in 10m"},
 		"which wins over its Ready policy":  {[]v1alpha1.Policy{ownReady, own}, options{silent, hung}, "Dead in 10m"},
 		"or ignores the cloud":              {[]v1alpha1.Policy{ignore(own)}, options{silent, stopped}, "Dead in 4m"},

@@ -5,104 +5,113 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// Count is how many of a group of nodes are unhealthy.
-type Count struct {
-	Unhealthy, Total int
-}
+// CloseInTime is how far apart two failures may begin and still share a cause.
+const CloseInTime = 15 * time.Minute
 
-func (c Count) plus(unhealthy bool) Count {
-	c.Total++
-	if unhealthy {
-		c.Unhealthy++
-	}
-	return c
-}
-
-// Exceeds reports whether the group is in a storm. One node never is.
-func (c Count) Exceeds(threshold nodepool.Threshold) bool {
-	return c.Unhealthy > 1 && c.Unhealthy > threshold.Of(c.Total)
+// Failure is a node that is unhealthy, or was until lately. Its pool and its zone may be empty.
+type Failure struct {
+	Node, Pool, Zone string
+	Since            time.Time
 }
 
 // Census counts the nodes that are neither booting nor leaving.
 type Census struct {
-	cluster   Count
-	zones     map[string]Count
-	pools     map[string]Count
-	poolZones map[string]map[string]Count
+	total        int
+	zones, pools map[string]int
 }
 
 // NewCensus returns an empty census.
-func NewCensus() *Census {
-	return &Census{zones: map[string]Count{}, pools: map[string]Count{}, poolZones: map[string]map[string]Count{}}
-}
+func NewCensus() *Census { return &Census{zones: map[string]int{}, pools: map[string]int{}} }
 
-// Add counts one node. The pool and the zone may be empty.
-func (c *Census) Add(pool, zone string, unhealthy bool) {
-	c.cluster = c.cluster.plus(unhealthy)
-	c.pools[pool] = c.pools[pool].plus(unhealthy)
-	if zone == "" {
-		return
+// Add counts one node, well or not.
+func (c *Census) Add(pool, zone string) {
+	c.total++
+	c.pools[pool]++
+	if zone != "" {
+		c.zones[zone]++
 	}
-	c.zones[zone] = c.zones[zone].plus(unhealthy)
-	if c.poolZones[pool] == nil {
-		c.poolZones[pool] = map[string]Count{}
-	}
-	c.poolZones[pool][zone] = c.poolZones[pool][zone].plus(unhealthy)
 }
 
 // Reading is what the census means for one pool.
 type Reading struct {
-	// Scopes describes each group that is above the threshold, with its counts.
+	// Scopes describes each group that is above the threshold and has a failure of the pool's own, with its counts.
 	Scopes []string
 	// Shared is set when one of those is a zone or the cluster.
 	Shared bool
+
+	census    *Census
+	threshold nodepool.Threshold
+	byZone    map[string][]Failure
 }
 
-// Read finds the storms that a pool is in. A zone's or the cluster's draws the pool in once it has an unhealthy node
-// there, and then keeps it for as long as it lasts.
-func (c *Census) Read(pool string, threshold nodepool.Threshold, alreadyIn bool) Reading {
-	var r Reading
-	check := func(scope string, all, own Count) bool {
-		if !all.Exceeds(threshold) || own.Unhealthy == 0 && !alreadyIn {
-			return false
-		}
-		r.Scopes = append(r.Scopes, fmt.Sprintf("%d of %d in %s", all.Unhealthy, all.Total, scope))
-		return true
+// Read finds the storms that a pool is in. Of other nodes' failures, only those count that are recent, or close in time
+// to one of the pool's own. unproven repairs count as failures in the pool, once it has another.
+func (c *Census) Read(pool string, threshold nodepool.Threshold, failures []Failure, unproven int, now time.Time) Reading {
+	own := lo.Filter(failures, func(f Failure, _ int) bool { return f.Pool == pool })
+	moments := append(lo.Map(own, func(f Failure, _ int) time.Time { return f.Since }), now)
+	slices.SortFunc(moments, time.Time.Compare)
+	failures = lo.Filter(failures, func(f Failure, _ int) bool {
+		i, _ := slices.BinarySearchFunc(moments, f.Since.Add(-CloseInTime), time.Time.Compare)
+		return i < len(moments) && moments[i].Sub(f.Since) <= CloseInTime
+	})
+	r := Reading{census: c, threshold: threshold, byZone: lo.GroupBy(failures, func(f Failure) string { return f.Zone })}
+	if len(own) > 0 && r.exceeds(len(own)+unproven, c.pools[pool]+unproven) {
+		r.Scopes = append(r.Scopes, fmt.Sprintf("%d of %d in the pool", len(own)+unproven, c.pools[pool]+unproven))
 	}
-	check("the pool", c.pools[pool], c.pools[pool])
-	for _, zone := range slices.Sorted(maps.Keys(c.poolZones[pool])) {
-		r.Shared = check("zone "+zone, c.zones[zone], c.poolZones[pool][zone]) || r.Shared
+	for _, zone := range slices.Sorted(maps.Keys(c.zones)) {
+		r.check(pool, "zone "+zone, r.byZone[zone], c.zones[zone])
 	}
-	r.Shared = check("the cluster", c.cluster, c.pools[pool]) || r.Shared
+	r.check(pool, "the cluster", failures, c.total)
 	return r
+}
+
+// exceeds reports whether a group is in a storm. One node never is.
+func (r *Reading) exceeds(unhealthy, total int) bool {
+	return unhealthy > 1 && unhealthy > r.threshold.Of(total)
+}
+
+func (r *Reading) check(pool, scope string, failures []Failure, total int) {
+	others := lo.FilterMap(failures, func(f Failure, _ int) (string, bool) { return f.Node, f.Pool != pool })
+	if len(others) == len(failures) || !r.exceeds(len(failures), total) {
+		return
+	}
+	scope = fmt.Sprintf("%d of %d in %s", len(failures), total, scope)
+	if len(others) > 0 {
+		slices.Sort(others)
+		scope += " (outside the pool: " + text.List(others) + ")"
+	}
+	r.Scopes, r.Shared = append(r.Scopes, scope), true
 }
 
 // FailingZones returns the zones that are in a storm. One that was failing before stays so until it has nodes and all
 // are healthy: repair empties a zone, and that does not mend it.
-func (c *Census) FailingZones(threshold nodepool.Threshold, before []string) []string {
+func (r *Reading) FailingZones(before []string) []string {
 	failing := sets.New(before...)
-	for zone, count := range c.zones {
-		if count.Exceeds(threshold) {
+	for zone, total := range r.census.zones {
+		if r.exceeds(len(r.byZone[zone]), total) {
 			failing.Insert(zone)
-		} else if count.Unhealthy == 0 {
+		} else if len(r.byZone[zone]) == 0 {
 			failing.Delete(zone)
 		}
 	}
 	return slices.Sorted(maps.Keys(failing))
 }
 
-// WorksOutside reports whether some other zone has a healthy node, which lays the blame on these zones.
-func (c *Census) WorksOutside(zones []string) bool {
-	for zone, count := range c.zones {
-		if count.Unhealthy < count.Total && !slices.Contains(zones, zone) {
-			return true
+// Blamed returns those zones if some other has a healthy node, which lays the blame on them.
+func (r *Reading) Blamed(zones []string) []string {
+	for zone, total := range r.census.zones {
+		if len(r.byZone[zone]) < total && !slices.Contains(zones, zone) {
+			return zones
 		}
 	}
-	return false
+	return nil
 }

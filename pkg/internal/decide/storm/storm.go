@@ -29,13 +29,11 @@ func Update(before *nodepool.Storm, reading Reading, trials []Trial, returnedAt 
 		return nil
 	}
 	s := lo.FromPtrOr(before, nodepool.Storm{Since: metav1.NewTime(now.Truncate(time.Second))})
-	s.Shared = s.Shared || reading.Shared
 	if raging {
 		s.CalmSince = metav1.Time{}
 	} else {
 		// Rounded up, as only whole seconds are stored and the cool-down must not be cut short.
 		calm := lo.Ternary(s.CalmSince.IsZero(), now.Add(time.Second-1).Truncate(time.Second), s.CalmSince.Time)
-		// An earlier version may have stored the time of a clock that ran ahead.
 		s.CalmSince = metav1.NewTime(lo.Latest(lo.Earliest(calm, now.Add(time.Second).Truncate(time.Second)), returnedAt))
 		if !s.CalmSince.Add(probation).After(now) {
 			return nil

@@ -22,14 +22,17 @@ type group struct {
 	unhealthy, total int
 }
 
-func census(groups ...group) *storm.Census {
-	c := storm.NewCensus()
+// read is the reading of pool p. Its nodes failed an hour ago, and so did the others.
+func read(groups ...group) *storm.Reading {
+	c, failures := storm.NewCensus(), []storm.Failure{}
 	for _, g := range groups {
 		for i := range g.total {
-			c.Add(g.pool, g.zone, i < g.unhealthy)
+			if c.Add(g.pool, g.zone); i < g.unhealthy {
+				failures = append(failures, storm.Failure{Node: fmt.Sprint(g.pool, i), Pool: g.pool, Zone: g.zone, Since: at(-60)})
+			}
 		}
 	}
-	return c
+	return new(c.Read("p", threshold, failures, 0, at(0)))
 }
 
 func TestReading(t *testing.T) {
@@ -37,21 +40,20 @@ func TestReading(t *testing.T) {
 	for _, tc := range []struct {
 		name              string
 		groups            []group
-		alreadyIn, shared bool
+		shared bool
 		want              string
 	}{
 		{name: "one node never is", groups: []group{{"p", "a", 1, 1}}},
 		{name: "at the threshold", groups: []group{{"p", "c", 2, 10}, rest}},
 		{name: "rounded up", groups: []group{{"p", "c", 3, 11}, rest}},
 		{name: "above it", groups: []group{{"p", "c", 3, 10}, rest}, want: "3 of 10 in the pool"},
-		{name: "a zone", groups: []group{{"p", "a", 1, 1}, {"q", "a", 1, 1}, rest}, shared: true, want: "2 of 2 in zone a"},
-		{name: "one-node pools", groups: []group{{"p", "a", 1, 1}, {"q", "b", 1, 1}, {"", "", 1, 1}}, shared: true, want: "3 of 3 in the cluster"},
+		{name: "a zone", groups: []group{{"p", "a", 1, 1}, {"q", "a", 1, 1}, rest}, shared: true, want: "2 of 2 in zone a (outside the pool: q0)"},
+		{name: "one-node pools", groups: []group{{"p", "a", 1, 1}, {"q", "b", 1, 1}, {"r", "", 1, 1}}, shared: true, want: "3 of 3 in the cluster (outside the pool: q0, r0)"},
 		{name: "a bystander", groups: []group{{"p", "a", 0, 1}, {"q", "b", 4, 4}}},
-		{name: "once drawn in", groups: []group{{"p", "a", 0, 1}, {"q", "b", 4, 4}}, alreadyIn: true, shared: true, want: "4 of 5 in the cluster"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			g := NewWithT(t)
-			reading := census(tc.groups...).Read("p", threshold, tc.alreadyIn)
+			reading := read(tc.groups...)
 			g.Expect(strings.Join(reading.Scopes, ", ")).To(Equal(tc.want))
 			g.Expect(reading.Shared).To(Equal(tc.shared))
 		})
@@ -60,8 +62,8 @@ func TestReading(t *testing.T) {
 
 func TestAZoneIsToBlameOnlyBesideOneThatWorks(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(census(group{"p", "a", 3, 3}, group{"p", "b", 0, 3}).WorksOutside([]string{"a"})).To(BeTrue())
-	g.Expect(census(group{"p", "a", 3, 9}, group{"p", "b", 1, 1}).WorksOutside([]string{"a"})).To(BeFalse())
+	g.Expect(read(group{"p", "a", 3, 3}, group{"p", "b", 0, 3}).Blamed([]string{"a"})).To(ConsistOf("a"))
+	g.Expect(read(group{"p", "a", 3, 9}, group{"p", "b", 1, 1}).Blamed([]string{"a"})).To(BeEmpty())
 }
 
 func TestAFailingZoneStaysSoUntilItIsShownToWork(t *testing.T) {
@@ -79,7 +81,7 @@ func TestAFailingZoneStaysSoUntilItIsShownToWork(t *testing.T) {
 		"it works, and the other dies": {[]group{{"p", "a", 0, 1}, {"p", "b", 3, 3}}, []string{"b"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			NewWithT(t).Expect(census(tc.groups...).FailingZones(threshold, []string{"a"})).To(Equal(tc.want))
+			NewWithT(t).Expect(read(tc.groups...).FailingZones([]string{"a"})).To(Equal(tc.want))
 		})
 	}
 }

@@ -3,7 +3,6 @@ package lookup
 import (
 	"context"
 	"path"
-	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 // LoadFunc says what a machine carries. It returns nil if it cannot tell.
@@ -21,12 +19,9 @@ type LoadFunc func(machine.Machine) *machine.Load
 
 // Complete adds what a plan needs beyond the pools and the machines, which is little unless something is wrong.
 func Complete(ctx context.Context, reader client.Reader, world *decide.World, now time.Time, loadOf LoadFunc) (err error) {
-	var losses []nodepool.Loss
 	namespaces := sets.New[string]()
 	for _, pool := range world.Pools {
-		state := pool.State
-		losses = append(losses, state.Losses.Batches...)
-		for pdb := range state.Outages {
+		for pdb := range pool.State.Outages {
 			namespaces.Insert(path.Dir(pdb))
 		}
 	}
@@ -41,7 +36,7 @@ func Complete(ctx context.Context, reader client.Reader, world *decide.World, no
 		for _, pod := range m.Carries().Objects {
 			namespaces.Insert(pod.Namespace)
 		}
-		if !whole.Has(m.PoolName()) && decide.NeedsPeers(*m, pool, losses, now) {
+		if !whole.Has(m.PoolName()) && decide.NeedsPeers(*m, pool, now) {
 			whole.Insert(m.PoolName())
 		}
 	}
@@ -56,7 +51,7 @@ func Complete(ctx context.Context, reader client.Reader, world *decide.World, no
 	if world.PDBs, err = pdbsIn(ctx, reader, namespaces); err != nil {
 		return err
 	}
-	if !pinned && !slices.ContainsFunc(losses, func(b nodepool.Loss) bool { return b.Proven < b.Nodes }) {
+	if !pinned {
 		return nil
 	}
 	pods, err := Pods(ctx, reader, "")

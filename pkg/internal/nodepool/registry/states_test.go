@@ -85,15 +85,17 @@ func (r *stateRig) pool() *nodepool.Pool { return r.All(r.ctx)["pool"] }
 
 func (r *stateRig) state() string { return string(lo.Must(json.Marshal(r.pool().State))) }
 
+func (r *stateRig) migrated() []byte { return lo.Must(json.Marshal(r.written("{}", releasedState).State)) }
+
 func TestTheAnnotationIsTakenOverOnce(t *testing.T) {
 	r := newStateRig(t)
 	r.store(r.ctx, r.written("{}", releasedState))
-	r.Expect(r.state()).To(MatchJSON(releasedState), "it holds before it has been moved")
+	r.Expect(r.state()).To(MatchJSON(r.migrated()), "it holds before it has been moved")
 	r.Expect(r.Remember(r.ctx, r.pool())).To(Succeed())
 
 	r.restart(r.written("{}", ""))
-	r.Expect(r.state()).To(MatchJSON(releasedState))
-	r.Expect(r.pool().Config.SharedChanges).To(HaveLen(1))
+	r.Expect(r.state()).To(MatchJSON(r.migrated()))
+	r.Expect(r.pool().Config.Storms).To(HaveLen(2))
 
 	r.Expect(r.Store(r.ctx, r.pool(), nodepool.State{})).To(Succeed())
 	r.store(r.ctx, r.written("{}", releasedState))
@@ -116,7 +118,7 @@ func TestNothingIsStoredOverWhatWasNotRead(t *testing.T) {
 		r.refusal = nil
 		r.Expect(r.readStates(r.ctx)).Error().NotTo(HaveOccurred())
 		r.Expect(r.Store(r.ctx, blind, nodepool.State{})).To(Satisfy(apierrors.IsConflict))
-		r.Expect(r.state()).To(MatchJSON(releasedState))
+		r.Expect(r.state()).To(MatchJSON(r.migrated()))
 	}
 }
 
@@ -131,7 +133,7 @@ func TestADeletedPoolStaysUntilItIsForgotten(t *testing.T) {
 		r.Expect(pool).To(And(HaveField("Deleted", true), HaveField("Enabled()", true), HaveField("Static()", false)))
 		r.Expect(pool.Config.Probation.Minutes()).To(Equal(7.0))
 		r.Expect(pool.Spec.Disruption.Budgets).To(Equal([]v1.Budget{{Nodes: "2"}}))
-		r.Expect(r.state()).To(MatchJSON(releasedState))
+		r.Expect(r.state()).To(MatchJSON(r.migrated()))
 		r.restart()
 	}
 

@@ -66,7 +66,7 @@ func misread(world decide.World, edit func(*nodepool.Config, *nodepool.State)) d
 // judgingAlone decides about a machine that seems well as if there were no others, with which it could share a change.
 func judgingAlone(world decide.World, now time.Time) decide.Plan {
 	decided := decide.Decide(world, now)
-	alone := misread(world, func(cfg *nodepool.Config, state *nodepool.State) { cfg.SharedChanges, state.SharedChanges = nil, nil })
+	alone := misread(world, func(cfg *nodepool.Config, state *nodepool.State) { cfg.Storms, state.PastStorms = nil, nil })
 	for _, m := range world.Machines {
 		if machine.HistoryOf.Get(m.Claim) != nil && !slices.ContainsFunc(decided.Steps, func(s decide.Step) bool { return s.Claim == m.Claim }) {
 			alone.Machines = []machine.Machine{m}
@@ -130,12 +130,17 @@ func TestChecksCatchSabotage(t *testing.T) {
 			s.Preserve = s.Preserve || s.Action == decide.Expire && s.Verdict.Fault != nil
 		})},
 		{"no credit", onCredit, misreading(func(_ *nodepool.Config, state *nodepool.State) {
-			for i, b := range state.Losses.Batches {
-				state.Losses.Batches[i].Proven = b.Nodes
+			for i := range state.Ledger {
+				state.Ledger[i].Rebooted = true
 			}
 		})},
 		{"no rate limit", withinRate, misreading(func(cfg *nodepool.Config, _ *nodepool.State) { cfg.RateLimit = nodepool.Threshold{Value: 1000} })},
-		{"no chains", chainsSlow, rewriting(func(_ decide.World, s *decide.Step) { s.Chain.Links = 0 })},
+		{"no chains", chainsSlow, misreading(func(_ *nodepool.Config, state *nodepool.State) {
+			for i := range state.Ledger {
+				state.Ledger[i].Links = 0
+			}
+			state.Strikes.Rows = lo.PickByKeys(state.Strikes.Rows, []nodepool.Key{nodepool.WholePool})
+		})},
 		{"no shared changes", sharedExcused, product{backoff: decide.BackoffOf, decide: judgingAlone}},
 		{"wait for other pools", neverHeldUp, rewriting(func(world decide.World, s *decide.Step) {
 			if s.OnProof && slices.ContainsFunc(world.Machines, func(m machine.Machine) bool { return machine.RepairOf.Get(m.Claim) != nil }) {

@@ -124,7 +124,7 @@ func (s stock) Commands(_ context.Context, plan decide.Plan, steps []decide.Step
 
 // destination returns the pool in which scheduling would put a replacement.
 func (c *cluster) destination(step decide.Step, home *pool) *pool {
-	if home != c.spillFrom || home.Static() || c.spillTo.Static() || step.OnProof || slices.Contains(step.PoolPlan.Backoff.Scopes(c.now), nodepool.Scope{Host: c.spillTo.Name}) {
+	if home != c.spillFrom || home.Static() || c.spillTo.Static() || step.OnProof || slices.Contains(step.PoolPlan.Backoff.Names(nodepool.ByHost, c.now), c.spillTo.Name) {
 		return home
 	}
 	return c.spillTo

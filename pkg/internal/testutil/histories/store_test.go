@@ -110,7 +110,7 @@ func (c *cluster) putPool(p *pool, change func(*nodepool.Pool)) {
 // editPool is for a change to more than the status, which the registry reports.
 func (c *cluster) editPool(p *pool, change func(*nodepool.Pool)) {
 	c.putPool(p, change)
-	p.configure(func(cfg *nodepool.Config) { cfg.SharedChanges = p.State.SharedChanges })
+	p.configure(func(cfg *nodepool.Config) { cfg.Storms = p.State.Storms() })
 	if p.stale == nil {
 		c.poolChanged(p)
 	}

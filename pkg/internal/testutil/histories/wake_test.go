@@ -10,7 +10,6 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
 )
@@ -70,25 +69,19 @@ func (c *cluster) nextWake() time.Time {
 
 // requeuePlanner never polls an unchanged cluster unless the planner is retrying, so a missing RecheckAt shows.
 func (c *cluster) requeuePlanner(wait time.Duration) {
-	const pollPeriod, lossPoll, longestSkip = 5 * time.Second, 15 * time.Second, 5 * time.Minute
+	const pollPeriod, longestSkip = 5 * time.Second, 5 * time.Minute
 	if wait == 0 {
 		return
 	}
 	latest := c.plan.RecheckAt
 	repeats := slices.ContainsFunc(c.plan.Steps, func(s decide.Step) bool { return s.Drain || s.Setback != nil })
 	switch {
-	case latest.Sub(c.now) == lossPoll && slices.ContainsFunc(lo.Values(c.plan.Pools), unproven):
-		latest = c.now.Add(longestSkip / 2)
 	case repeats && !latest.IsZero() && latest.Sub(c.now) <= machine.SetbackDelay:
 		latest = c.now.Add(longestSkip)
 	case wait != pollPeriod:
 		latest = after(c.now, wait)
 	}
 	c.planning.poll(c.now, wait, latest)
-}
-
-func unproven(p *decide.PoolPlan) bool {
-	return slices.ContainsFunc(p.State.Losses.Batches, func(b nodepool.Loss) bool { return b.Proven < b.Nodes })
 }
 
 type plannerQueue struct {

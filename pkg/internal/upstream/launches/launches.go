@@ -50,7 +50,7 @@ func (l *Limiter) Publish(backoffs map[string]backoff.Backoff) []string {
 	l.published.Store(&backoffs)
 	before := l.closed
 	l.closed = lo.MapValues(backoffs, func(b backoff.Backoff, _ string) int {
-		return len(b.Workloads) + lo.CountBy(b.Delays, func(d backoff.Delay) bool { return d.Closed(l.clock.Now()) })
+		return lo.CountBy(b.Delays, func(d backoff.Delay) bool { return d.Closed(l.clock.Now()) })
 	})
 	return lo.Filter(lo.Keys(before), func(pool string, _ int) bool {
 		_, again := l.turnedAway.LoadAndDelete(pool)
@@ -61,16 +61,6 @@ func (l *Limiter) Publish(backoffs map[string]backoff.Backoff) []string {
 // Of returns the pool's backoff as last published.
 func (l *Limiter) Of(pool string) backoff.Backoff { return lo.FromPtr(l.published.Load())[pool] }
 
-// Withholds reports whether no node may be launched for the pod, because its workload keeps killing them.
-func (l *Limiter) Withholds(pod *corev1.Pod) bool {
-	for _, b := range lo.FromPtr(l.published.Load()) {
-		if len(b.Workloads) > 0 && slices.Contains(b.Workloads, machine.WorkloadOf(pod)) {
-			return true
-		}
-	}
-	return false
-}
-
 // Mask returns the instance types with the offerings that are held shown as unavailable, as if they were sold out.
 func (l *Limiter) Mask(ctx context.Context, pool *v1.NodePool, types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
 	held, now := l.binding(ctx, pool, l.Of(pool.Name)), l.clock.Now()
@@ -78,8 +68,8 @@ func (l *Limiter) Mask(ctx context.Context, pool *v1.NodePool, types []*cloudpro
 		return types
 	}
 	return lo.Map(types, func(original *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
-		provides := slices.ContainsFunc(held.Scopes(now), func(s nodepool.Scope) bool {
-			return !resources.IsZero(original.Capacity[corev1.ResourceName(s.Resource)])
+		provides := slices.ContainsFunc(held.Names(nodepool.ByResource, now), func(name string) bool {
+			return !resources.IsZero(original.Capacity[corev1.ResourceName(name)])
 		})
 		closed := func(o *cloudprovider.Offering) bool {
 			return o.Available && (provides || !held.Allows(o.Zone(), original.Name, now))
@@ -99,7 +89,7 @@ func (l *Limiter) Mask(ctx context.Context, pool *v1.NodePool, types []*cloudpro
 // in the cloud matters: a NodeClaim that exists and cannot launch stalls the whole cluster.
 func (l *Limiter) Admit(ctx context.Context, claim *v1.NodeClaim, create func() error) error {
 	pool := l.pools.Of(ctx, claim)
-	if !pool.Enabled() || len(pool.State.Launches.Failures) == 0 {
+	if !pool.Enabled() || !pool.State.Strikes.OfLaunches() {
 		return create()
 	}
 	l.launching.Lock()
@@ -115,7 +105,7 @@ func (l *Limiter) Admit(ctx context.Context, claim *v1.NodeClaim, create func() 
 		unlock()
 		return create()
 	}
-	if held.Closed(now) || slices.Contains(held.Scopes(now), nodepool.Scope{Resource: backoff.ResourceOf(claim)}) || !steer(claim, held, now) {
+	if held.Closed(now, nodepool.ByResource.Key(backoff.ResourceOf(claim))) || !steer(claim, held, now) {
 		return fmt.Errorf("launches of nodepool %s are backing off: %s", pool.Name, held.Describe(now))
 	}
 	if err := create(); err != nil {
@@ -152,12 +142,9 @@ func (l *Limiter) fresh(ctx context.Context, pool *nodepool.Pool, now time.Time)
 // steer rules the held zones and types out, as the provider picks among them by itself. It reports whether any is left.
 func steer(claim *v1.NodeClaim, held backoff.Backoff, now time.Time) bool {
 	for _, delay := range held.Delays {
-		if !delay.Closed(now) || delay.Scope != (nodepool.Scope{}) {
+		key, value := delay.Key.Label()
+		if key == "" || !delay.Closed(now) {
 			continue
-		}
-		key, value := corev1.LabelTopologyZone, delay.Zone
-		if value == "" {
-			key, value = corev1.LabelInstanceTypeStable, delay.InstanceType
 		}
 		requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
 		requirements.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpNotIn, value))

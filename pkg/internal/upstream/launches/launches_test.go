@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -33,14 +34,14 @@ func TestSteer(t *testing.T) {
 		// want is nil if the launch is refused.
 		want []requirement
 	}{
-		"away from a zone": {backoff.Delay{Zone: "a", Until: later}, in(zone, "a", "b"), []requirement{in(zone, "b")}},
-		"away from a type": {backoff.Delay{InstanceType: "large", Probing: true}, in(size, "large", "small"), []requirement{in(size, "small")}},
-		"any other zone": {backoff.Delay{Zone: "a", Until: later}, in(size, "large"), []requirement{
+		"away from a zone": {backoff.Delay{Key: nodepool.ByZone.Key("a"), Until: later}, in(zone, "a", "b"), []requirement{in(zone, "b")}},
+		"away from a type": {backoff.Delay{Key: nodepool.ByInstanceType.Key("large"), Probing: true}, in(size, "large", "small"), []requirement{in(size, "small")}},
+		"any other zone": {backoff.Delay{Key: nodepool.ByZone.Key("a"), Until: later}, in(size, "large"), []requirement{
 			in(size, "large"), {Key: zone, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"a"}},
 		}},
-		"a probe may go":  {backoff.Delay{Zone: "a", Until: testutil.Now}, in(zone, "a"), []requirement{in(zone, "a")}},
-		"nowhere else":    {backoff.Delay{Zone: "a", Until: later}, in(zone, "a"), nil},
-		"below minValues": {backoff.Delay{InstanceType: "large", Until: later}, two, nil},
+		"a probe may go":  {backoff.Delay{Key: nodepool.ByZone.Key("a"), Until: testutil.Now}, in(zone, "a"), []requirement{in(zone, "a")}},
+		"nowhere else":    {backoff.Delay{Key: nodepool.ByZone.Key("a"), Until: later}, in(zone, "a"), nil},
+		"below minValues": {backoff.Delay{Key: nodepool.ByInstanceType.Key("large"), Until: later}, two, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
@@ -68,10 +69,10 @@ func TestMask(t *testing.T) {
 		hold backoff.Delay
 		want []string
 	}{
-		"pool":           {backoff.Delay{Until: later}, nil},
-		"zone":           {backoff.Delay{Zone: "a", Until: later}, []string{"large/b", "small/b"}},
-		"type":           {backoff.Delay{InstanceType: "large", Probing: true}, []string{"small/a", "small/b"}},
-		"a probe may go": {backoff.Delay{Until: testutil.Now}, all},
+		"pool":           {backoff.Delay{Key: nodepool.WholePool, Until: later}, nil},
+		"zone":           {backoff.Delay{Key: nodepool.ByZone.Key("a"), Until: later}, []string{"large/b", "small/b"}},
+		"type":           {backoff.Delay{Key: nodepool.ByInstanceType.Key("large"), Probing: true}, []string{"small/a", "small/b"}},
+		"a probe may go": {backoff.Delay{Key: nodepool.WholePool, Until: testutil.Now}, all},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
@@ -83,6 +84,25 @@ func TestMask(t *testing.T) {
 			g.Expect(available(types)).To(Equal(all), "the originals belong to the provider's cache")
 		})
 	}
+}
+
+func TestASuspectWorkloadIsKeptFromThatPoolAlone(t *testing.T) {
+	g, gates := NewWithT(t), NewLimiter(clocktesting.NewFakeClock(testutil.Now), nil, nil)
+	gates.Publish(map[string]backoff.Backoff{"pool": {Delays: []backoff.Delay{{Key: nodepool.ByWorkload.Key("Pod n/killer"), Until: later}}}, "other": {}})
+	inZone := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: zone, Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}}}},
+	}}}
+	pools := func(name string, affinity *corev1.Affinity) []bool {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "n", Name: name}, Spec: corev1.PodSpec{Affinity: affinity}}
+		gates.Withhold(pod)
+		allowed := scheduling.NewStrictPodRequirements(pod).Get(v1.NodePoolLabelKey)
+		return []bool{allowed.Has("pool"), allowed.Has("other")}
+	}
+	cached := inZone.DeepCopy()
+	g.Expect(pools("killer", nil)).To(Equal([]bool{false, true}))
+	g.Expect(pools("killer", cached)).To(Equal([]bool{false, true}))
+	g.Expect(pools("web", nil)).To(Equal([]bool{true, true}))
+	g.Expect(cached).To(Equal(inZone))
 }
 
 func named(pool string) *v1.NodePool { return &v1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: pool}} }

@@ -1,6 +1,7 @@
 package launches
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -12,7 +13,9 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 const staticProvisioner = "static.provisioning"
@@ -51,4 +54,27 @@ func (l *Limiter) Closed(ctx context.Context, name string) bool {
 		l.turnedAway.Store(name, struct{}{})
 	}
 	return held.Closed(l.clock.Now())
+}
+
+// Withhold keeps a pod from the pools in which its workload is backing off. The pod may share its parts with the cache.
+func (l *Limiter) Withhold(pod *corev1.Pod) {
+	var pools []string
+	for name, b := range lo.FromPtr(l.published.Load()) {
+		if len(b.Delays) > 0 && slices.Contains(b.Names(nodepool.ByWorkload, l.clock.Now()), machine.WorkloadOf(pod)) {
+			pools = append(pools, name)
+		}
+	}
+	if len(pools) == 0 {
+		return
+	}
+	affinity := cmp.Or(pod.Spec.Affinity.DeepCopy(), &corev1.Affinity{})
+	affinity.NodeAffinity = cmp.Or(affinity.NodeAffinity, &corev1.NodeAffinity{})
+	required := cmp.Or(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{})
+	required.NodeSelectorTerms = lo.CoalesceSliceOrEmpty(required.NodeSelectorTerms, make([]corev1.NodeSelectorTerm, 1))
+	for i := range required.NodeSelectorTerms {
+		term := &required.NodeSelectorTerms[i]
+		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: v1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpNotIn, Values: pools})
+	}
+	affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = required
+	pod.Spec.Affinity = affinity
 }

@@ -6,11 +6,14 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/testutil"
 )
 
@@ -28,21 +31,33 @@ func several(prefix string, n int, options ...testutil.Option) machines {
 	return lo.Times(n, func(i int) machine.Machine { return newMachine(fmt.Sprint(prefix, i), options...) })
 }
 
-func TestASharedChangeIsNoEvidence(t *testing.T) {
+func TestAChangeInAStormIsNoFlap(t *testing.T) {
 	minutes := func(all ...time.Duration) testutil.Option {
 		return changed(lo.Map(all, func(n time.Duration, _ int) time.Duration { return n * minute })...)
 	}
+	storm := func(since, until time.Duration) []poolEdit {
+		return with(func(p *nodepool.Pool) {
+			*p = *p.WithState(nodepool.State{PastStorms: []nodepool.Span{{Since: testutil.Ago(since), Until: testutil.Ago(until)}}})
+		})
+	}
 	thrice := minutes(20, 19, 15, 14, 10, 9)
-	play(t, 3, []scene{
-		{"most of the cluster", nil, several("m", 4, thrice), "", ""},
-		{"most of a zone", nil, several("m", 2, thrice, testutil.InZone("b")), "", ""},
-		{"one node is never most", nil, several("m", 1, thrice, testutil.InZone("b")), "m0 Replace", ""},
-		{"nor is half", nil, several("m", 3, thrice), "m0 Replace on proof, m1 Hold storm, m2 Hold storm", ""},
-		{"always the last to come back", nil, append(several("m", 4, minutes(24, 23, 20, 19, 16, 15, 12, 11, 8, 7, 4, 3)),
-			newMachine("slow", minutes(24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2))), "", ""},
-		{"its own changes still count", nil, append(several("m", 4, minutes(3, 2)),
-			newMachine("own", minutes(20, 19, 15, 14, 10, 9, 3, 2))), "own Replace", ""},
+	play(t, 9, []scene{
+		{"with no storm", nil, several("m", 1, thrice), "m0 Replace", ""},
+		{"in one", storm(20*minute, 4*minute), several("m", 4, thrice), "", ""},
+		{"just before it was seen", storm(9*minute-30*second, minute), several("m", 1, thrice), "", ""},
+		{"its own changes still count", storm(3*minute, minute), several("m", 1, minutes(20, 19, 15, 14, 10, 9, 3, 2)), "m0 Replace", ""},
 	})
+}
+
+func TestAStormIsRememberedForTheFlappingWindow(t *testing.T) {
+	g, w := NewWithT(t), world(with(storming(nodepool.Storm{CalmSince: testutil.Ago(5 * minute)})), well(3))
+	after := func(d time.Duration) []nodepool.Span {
+		w.Pools["pool"] = w.Pools["pool"].WithState(decide.Decide(w, testutil.Now.Add(d)).Pools["pool"].State)
+		return w.Pools["pool"].Config.Storms
+	}
+	g.Expect(after(0)).To(HaveLen(1))
+	g.Expect(after(w.Pools["pool"].Config.FlappingWindow - second)).To(HaveLen(1))
+	g.Expect(after(w.Pools["pool"].Config.FlappingWindow)).To(BeEmpty())
 }
 
 func TestTheEndOfAStormThatWasMissed(t *testing.T) {

@@ -1,0 +1,177 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+)
+
+// BackoffOf returns what a pool may launch now, from its stored strikes and its own machines alone.
+func BackoffOf(pool *nodepool.Pool, machines []machine.Machine, now time.Time) backoff.Backoff {
+	return Decide(World{Pools: map[string]*nodepool.Pool{pool.Name: pool}, Machines: machines}, now).Pools[pool.Name].Backoff
+}
+
+// tallyStrikes brings the pool's table up to date. blamedZones have old nodes failing, while another zone's are not.
+func (d *decider) tallyStrikes(t *poolTally, blamedZones []string) {
+	table := backoff.Reset(t.before.Strikes, t.Fingerprint, t.retried(), d.now)
+	if !t.Enabled() { // nothing is learned or enforced, and nothing is forgotten either
+		t.State.Strikes = backoff.Tidy(table, d.now)
+		return
+	}
+	// Workloads first: a machine that a workload has killed says nothing of the pool's launches.
+	t.State.Strikes = backoff.Update(table, t.Config, d.workloadTrials(t, table), d.now)
+	for _, s := range t.members {
+		if s.verdict.Initialized && s.verdict.Fault != nil {
+			s.chain = d.chainOf(s, t)
+		}
+	}
+	trials := d.launchTrials(t, blamedZones)
+	t.State.Strikes = backoff.Tidy(backoff.Update(t.State.Strikes, t.Config, trials, d.now), d.now)
+	t.Backoff = backoff.Decide(t.State.Strikes, t.Config, trials, d.now)
+	d.recheck(t.Backoff.NextChange(d.now))
+}
+
+// workloadTrials strikes the workloads that a machine received before it failed, unless a healthy node runs them too.
+func (d *decider) workloadTrials(t *poolTally, table nodepool.Strikes) (trials []backoff.Trial) {
+	harmless := sync.OnceValue(func() sets.Set[string] { return d.harmless(t) })
+	for _, s := range t.members {
+		for _, pod := range s.arrivals() {
+			trial := s.failure(pod.CreatedAt, s.verdict.Fault.Since)
+			if followsAStrike(pod, table) && harmless().Has(pod.Workload) {
+				trial = backoff.Trial{BeganAt: d.now, Outcome: backoff.Lasting}
+			}
+			trial.Keys = []nodepool.Key{nodepool.ByWorkload.Key(pod.Workload)}
+			trials = append(trials, trial)
+		}
+	}
+	return trials
+}
+
+// harmless names the workloads that a healthy node has run for probation. A newer pod may not have done its harm yet.
+func (d *decider) harmless(t *poolTally) sets.Set[string] {
+	names := sets.New[string]()
+	for _, s := range t.members {
+		for _, pod := range s.Carries().Pods {
+			if s.verdict.Healthy() && d.now.Sub(pod.StartedAt) >= t.Config.Probation {
+				names.Insert(pod.Workload)
+			}
+		}
+	}
+	return names
+}
+
+func (s *subject) failure(beganAt, failedAt time.Time) backoff.Trial {
+	fault := s.verdict.Fault
+	trial := backoff.Trial{
+		BeganAt: beganAt, Outcome: backoff.Failed, FailedAt: failedAt, Reason: fault.Reason,
+		Cause: fmt.Sprintf("%s on %s: %s", fault.Reason, s.Claim.Name, fault.Detail),
+	}
+	if s.verdict.Due && !s.undated() {
+		trial.DueAt = fault.DueAt
+	}
+	return trial
+}
+
+// launchTrials says how each of the pool's launches has gone.
+func (d *decider) launchTrials(t *poolTally, blamedZones []string) (trials []backoff.Trial) {
+	provenTypes := sets.New[string]()
+	for _, s := range t.members {
+		if s.verdict.Proven(d.now) {
+			provenTypes.Insert(s.instanceType())
+		}
+	}
+	for _, s := range slices.Concat(t.members, t.guests) {
+		trial, judged := d.launchTrial(s, t)
+		if !judged {
+			continue
+		}
+		trial.Keys = s.keys(trial.Outcome)
+		if trial.Outcome == backoff.Failed && trial.Keys[0] == nodepool.WholePool {
+			trial.Keys = narrowBlame(s, t, trial.Keys, blamedZones, provenTypes)
+		}
+		trials = append(trials, trial)
+	}
+	return trials
+}
+
+func (d *decider) launchTrial(s *subject, t *poolTally) (backoff.Trial, bool) {
+	v, trial := s.verdict, backoff.Trial{BeganAt: s.Claim.CreationTimestamp.Time}
+	switch {
+	case s.leaving(), s.chain.Suspect != "" && !t.Static():
+		return trial, false
+	case v.LaunchFailed:
+		trial = s.failure(trial.BeganAt, v.FailedAt)
+	case s.diedYoung(t):
+		trial = s.failure(trial.BeganAt, v.Fault.Since)
+		trial.Late = true
+	case v.Proven(d.now.Add(t.Config.Probation - backoff.Lifetime)):
+		trial.Outcome = backoff.Lasting
+	case v.Proven(d.now), v.Healthy() && s.isGuest(): // a guest is not watched for that long
+		trial.Outcome = backoff.Proven
+	case v.Healthy():
+		trial.Outcome = backoff.Healthy
+	case v.Due, v.Fault == nil && s.Claim.Status.ProviderID != "":
+		return trial, false // no timer will decide it, so it must not hold the pool as a probe
+	default:
+		trial.Outcome = backoff.Undecided
+	}
+	return trial, true
+}
+
+// diedYoung reports whether a replacement or a probe is confirmed dead within the hour. Its chain cannot hold up its fence,
+// and so must slow the launches instead. The cloud's taking back a Spot machine says nothing of it.
+func (s *subject) diedYoung(t *poolTally) bool {
+	if !s.verdict.Dead() || !s.ConfirmedDead() || s.undated() {
+		return false
+	}
+	if s.CloudFault() == fencing.FaultTerminated && s.Claim.Labels[v1.CapacityTypeLabelKey] == v1.CapacityTypeSpot {
+		return false
+	}
+	followsAFailure := s.chain.Links > 1 || t.State.Strikes.Rows[nodepool.WholePool] != nil
+	return followsAFailure && s.verdict.Fault.Since.Sub(s.Claim.CreationTimestamp.Time) <= backoff.Lifetime
+}
+
+func (s *subject) isGuest() bool { return s.PoolName() != s.pool.Name }
+
+func (s *subject) instanceType() string { return s.Claim.Labels[corev1.LabelInstanceTypeStable] }
+
+// keys returns what the launch is evidence about. One for a GPU may fail for that alone, but proves the rest if it works.
+func (s *subject) keys(outcome backoff.Outcome) []nodepool.Key {
+	if s.isGuest() {
+		return []nodepool.Key{nodepool.ByHost.Key(s.PoolName())}
+	}
+	general := []nodepool.Key{nodepool.WholePool, nodepool.ByZone.Key(s.Zone()), nodepool.ByInstanceType.Key(s.instanceType())}
+	resource := backoff.ResourceOf(s.Claim)
+	switch {
+	case resource == "":
+		return general
+	case outcome >= backoff.Healthy:
+		return append(general, nodepool.ByResource.Key(resource))
+	}
+	return []nodepool.Key{nodepool.ByResource.Key(resource)}
+}
+
+// narrowBlame spares the pool a failure that its zone explains, or that is of the only type to have failed, which none of
+// its proven nodes has.
+func narrowBlame(s *subject, t *poolTally, keys []nodepool.Key, blamedZones []string, provenTypes sets.Set[string]) []nodepool.Key {
+	if slices.Contains(blamedZones, s.Zone()) {
+		return []nodepool.Key{nodepool.ByZone.Key(s.Zone())}
+	}
+	own := nodepool.ByInstanceType.Key(s.instanceType())
+	otherFailed := lo.SomeBy(lo.Keys(t.before.Strikes.Rows), func(key nodepool.Key) bool { return key != own && nodepool.ByInstanceType.Name(key) != "" })
+	if len(provenTypes) > 0 && !provenTypes.Has(s.instanceType()) && !otherFailed {
+		return []nodepool.Key{own}
+	}
+	return keys
+}
