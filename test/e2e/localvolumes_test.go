@@ -69,6 +69,7 @@ var _ = Describe("A local volume", func() {
 		do(json.Unmarshal([]byte(must(kubectlRepair("status", "-o", "json"))), &status))
 		Expect(status.StrandedClaims).To(HaveLen(1))
 		command := status.StrandedClaims[0].Command
+		Expect(command).To(Equal("kubectl delete --ignore-not-found --wait=false -n default pvc/data-db-0 pod/db-0"))
 		expectEvent(h.NodeClaim, v1alpha1.EventClaimStranded, "default/data-db-0")
 		expectEvent(claim, v1alpha1.EventClaimStranded, h.Node.Name, command)
 		expectPrinted("status", "default/data-db-0 is stranded.*"+command)
