@@ -163,7 +163,7 @@ func (c *cluster) canReturnWithout(m *host, ordinal int) bool {
 	case at.leaving() || at.rebooting:
 		// Of two pods that are deleted and do not stop, one has to go first.
 		return m.pod.DeletionTimestamp == nil || pod.DeletionTimestamp == nil || pod.DeletionTimestamp.After(c.now)
-	case at.faulty() || flaps(at.changes, c.now):
+	case at.faulty() || flaps(at.own, c.now):
 		if p.Owner == orderedReady && ordinalOf(m.pod) < ordinal {
 			return false
 		}
