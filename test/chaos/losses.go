@@ -70,7 +70,7 @@ func checkCredit(h history) (findings []finding) {
 			homeless := lo.CountBy(lo.Values(f.pods), func(p pod) bool { return p.app == s.claim.pool && p.node == "" })
 			return min(len(recent)-1-fresh, homeless)
 		}))
-		if unproven >= stormThreshold {
+		if unproven >= stormThreshold && !h.confirmedDead(s.i, s.claim) {
 			findings = append(findings, found(s.at, "%s was taken while %d repairs in pool %s had nothing to show", s.claim.name, unproven, s.claim.pool))
 		}
 	}

@@ -245,7 +245,8 @@ var _ = Describe("No harm to fleets:", func() {
 		expectNamed(stormy, v1alpha1.EventWaiting, "aiting for the replacement stormy-")
 		expectKept(hosts...)
 		for _, h := range hosts {
-			Expect(claimOf(h).StatusConditions().Get(karpv1.ConditionTypeRebooting)).To(HaveField("Reason", karpv1.RebootReasonFailed))
+			// Between the cloud's refusal and upstream's note of it, a reboot can still be called off.
+			Expect(claimOf(h).StatusConditions().Get(karpv1.ConditionTypeRebooting)).To(Or(BeNil(), HaveField("Reason", karpv1.RebootReasonFailed)))
 			Expect(h.Machine.RunningPods()).To(HaveLen(1))
 		}
 	})

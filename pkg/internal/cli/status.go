@@ -79,7 +79,7 @@ func (a *app) plan() *cobra.Command {
 		}
 		return planOf(ctx, c, objects)
 	})
-	cmd.Flags().StringSliceVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, or - for standard input; may be repeated")
+	cmd.Flags().StringSliceVarP(&paths, "filename", "f", nil, "A YAML or JSON file, a directory, a URL, or - for standard input; may be repeated")
 	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "Also read the directories within a directory")
 	lo.Must0(cmd.MarkFlagRequired("filename"))
 	lo.Must0(cmd.MarkFlagFilename("filename", "yaml", "yml", "json"))

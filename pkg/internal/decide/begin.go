@@ -60,14 +60,15 @@ func (d *decider) choose(s *subject, t *poolTally) Step {
 
 // brake finds what keeps the repair from starting now, the budget aside.
 func (d *decider) brake(s *subject, t *poolTally, step Step) (Step, bool) {
-	surelyDead := step.Action == Fence && s.ConfirmedDead()
+	surelyDead := s.verdict.Dead() && s.ConfirmedDead()
 	if until := s.slowedUntil(); until.After(d.now) && !surelyDead {
 		return s.hold(Chained, until), true
 	}
 	if d.counts(s) && t.RateLimit.Reached() {
 		return s.hold(RateLimited, t.RateLimit.Until), true
 	}
-	if s.takesAllPods(step.Action) {
+	// In a partition thousands wait for a turn, and the replicas of each would be thousands too.
+	if s.takesAllPods(step.Action) && !t.outOfTurns() {
 		if wait := d.replicaWait(s, s.Carries().Objects); wait != nil {
 			return s.holdForReplica(wait), true
 		}
@@ -96,7 +97,7 @@ func (d *decider) awaitsLaunch(s *subject, t *poolTally, step Step) (Step, bool)
 	if s.Setback != nil && !s.Setback.Early && s.Setback.RetryAt.After(d.now) {
 		return s.hold(NoReplacement, s.Setback.RetryAt), true
 	}
-	if t.InStorm() && t.turns >= t.Window {
+	if t.outOfTurns() {
 		return s.holdInStorm(TakingTurns, time.Time{}), true
 	}
 	return Step{}, false

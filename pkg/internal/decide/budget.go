@@ -36,12 +36,28 @@ func (d *decider) takeSlot(s *subject, t *poolTally, step *Step) bool {
 			return false
 		}
 		t.fences++
-	} else if t.slots+d.drainsWaitingFor(s) <= 0 {
+	} else if t.slots+d.lenders(s, t) <= 0 {
 		return false
 	}
 	step.TakesSlot, step.Overdraws = true, s.verdict.Dead() || t.slots <= 0
 	t.slots--
 	return true
+}
+
+// lenders counts the drains that lend the machine their slots: those that wait for it, and those that may never end.
+func (d *decider) lenders(s *subject, t *poolTally) int {
+	return len(d.drainsWaitingFor(s).Insert(t.endless...))
+}
+
+// endless reports whether a repair's drain has outlasted the pool's bound with no deadline, as its node is well again or
+// only flaps. A pool whose own bound is Never has chosen to wait.
+func (d *decider) endless(s *subject) bool {
+	bound := s.pool.Config.DrainBound
+	if s.repair == nil || s.phase != machine.Draining || !s.Carries().Workload || bound == nodepool.Never {
+		return false
+	}
+	deadline, _ := drainDeadline(s.Machine, s.verdict)
+	return deadline.IsZero() && !s.Cleared() && !terminating(s.Machine) && d.reached(drainBegan(s.Machine).Add(bound))
 }
 
 // fencing reports whether the machine holds a slot as a dead node. One that is deleted and held is only a drain that waits.

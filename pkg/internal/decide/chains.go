@@ -76,7 +76,7 @@ func (s *subject) slowedUntil() time.Time {
 // arrivals returns the last few pods that a due machine received shortly before its fault, the latest first.
 func (s *subject) arrivals() []machine.Pod {
 	const few = 12
-	if !s.verdict.Due || !s.verdict.Initialized || s.leaving() || s.undated() {
+	if !s.verdict.Due || !s.verdict.Initialized || s.leaving() || s.undated() || s.reclaimed() {
 		return nil
 	}
 	since := s.verdict.Fault.Since

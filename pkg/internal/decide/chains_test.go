@@ -79,6 +79,26 @@ func TestAChainFollowsAWorkloadThatOnlyItsLinksRun(t *testing.T) {
 	}
 }
 
+func TestUnrelatedFailuresDoNotStopAWorkload(t *testing.T) {
+	for name, elsewhere := range map[string]machine.Pod{"that has run for long": podOf("web", hour), "whose pods are short-lived": podOf("web", minute)} {
+		t.Run(name, func(t *testing.T) {
+			failed := func(name string, ago time.Duration) machine.Machine { return newMachine(name, vetoed, testutil.Silent(ago)) }
+			g, w := NewWithT(t), world(nil, append(machines{failed("a", 50*minute), failed("b", 30*minute), failed("c", 5*minute)}, well(30)...))
+			for i, age := range []time.Duration{55 * minute, 35 * minute, 10 * minute} {
+				w.Machines[i].Load = &machine.Load{Workload: true, Pods: []machine.Pod{podOf("web", age)}}
+			}
+			for i := range 4 {
+				w.Machines[3+i].Load = &machine.Load{Workload: true, Pods: []machine.Pod{elsewhere}}
+			}
+			first := decide.Decide(w, testutil.Now).Pools["pool"].State
+			w.Pools["pool"].State = first
+			again := decide.Decide(w, testutil.Now).Pools["pool"]
+			g.Expect(again.Backoff.Delays).To(BeEmpty())
+			g.Expect(again.State.Equal(first)).To(BeTrue(), "or it would be written on every pass")
+		})
+	}
+}
+
 func TestReplacementsThatTheCloudFindsDeadSlowTheLaunches(t *testing.T) {
 	w := world(with(lost(loss(1, 20*minute, of("gone")))), append(well(9), newMachine("m", testutil.Healthy(19*minute), testutil.Replacing("gone"), stopped)))
 	NewWithT(t).Expect(decide.Decide(w, testutil.Now).Pools["pool"].State.Strikes.Rows[nodepool.WholePool]).To(ConsistOf(HaveField("Late", true)))

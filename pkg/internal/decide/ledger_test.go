@@ -123,6 +123,10 @@ func TestUnprovenRepairs(t *testing.T) {
 	}
 }
 
+func TestUnprovenRepairsHoldNoConfirmedDeath(t *testing.T) {
+	play(t, 7, []scene{{"it is fenced at once", with(lost(loss(2, 10*minute))), machines{newMachine("m", stopped)}, "m Fence", ""}})
+}
+
 func TestRateLimit(t *testing.T) {
 	some := func(n int, options ...testutil.Option) machines { return several("m", n, options...) }
 	ended := func(n int) poolEdit { return lost(loss(n, 20*minute, rebooted)) }

@@ -21,7 +21,7 @@ const outagePoll = time.Minute
 
 // pdbTally is a budget with the outages that each pool has caused it.
 type pdbTally struct {
-	*machine.PDB
+	machine.PDB
 	outages []outage
 }
 
@@ -57,7 +57,8 @@ func (d *decider) tallyPDBs() {
 		}
 	}
 	for i := range d.world.PDBs {
-		b := &pdbTally{PDB: &d.world.PDBs[i]}
+		b := &pdbTally{PDB: d.world.PDBs[i]}
+		b.Pods = inOrder(b.Pods) // so that the first pod that is down ends a search
 		for _, node := range lo.UniqMap(b.Pods, func(pod *corev1.Pod, _ int) string { return pod.Spec.NodeName }) {
 			d.pdbs[node] = append(d.pdbs[node], b)
 		}

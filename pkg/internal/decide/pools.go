@@ -18,6 +18,8 @@ type poolTally struct {
 	guests []*subject
 	before nodepool.State
 	slots  int
+	// endless are the drains that lend their slots to any repair.
+	endless []*subject
 	// fences counts the slots that dead nodes hold.
 	fences int
 	// turns counts the repairs in flight against the storm's window, and peers are the pools that take turns with this one.
@@ -71,6 +73,9 @@ func (d *decider) tallySlots(t *poolTally) {
 		}
 		if s.verdict.Due && d.world.Shifted[s.Zone()] {
 			t.State.ShiftedZones = sets.List(sets.New(t.State.ShiftedZones...).Insert(s.Zone()))
+		}
+		if d.endless(s) {
+			t.endless = append(t.endless, s)
 		}
 		if s.fencing() {
 			t.fences++

@@ -65,6 +65,11 @@ func (d *decider) size(t *poolTally) int {
 			began, before = lo.Earliest(began, l.FaultAt.Time), before+1
 		}
 	}
+	for _, l := range t.State.Ledger {
+		if l.Rebooted && l.At.Add(t.Config.RateWindow).After(d.now) { // a reboot dates its machine's fault anew
+			began = lo.Earliest(began, l.FaultAt.Time)
+		}
+	}
 	members := lo.Filter(t.members, func(s *subject, _ int) bool { return !d.awaited[s.Claim.Name] && !s.leaving() })
 	for _, s := range members {
 		if s.verdict.Unhealthy {

@@ -64,7 +64,7 @@ func (d *decider) awaitedReplica(s *subject, b *pdbTally, mine, others []*corev1
 	return lo.FindOrElse(others, nil, func(pod *corev1.Pod) bool {
 		switch {
 		case d.beingTaken(pod, mine):
-			return true
+			return !d.stuckBehind(pod, s)
 		case d.ready(pod):
 			return false
 		}
@@ -100,6 +100,18 @@ func (d *decider) beingTaken(pod *corev1.Pod, mine []*corev1.Pod) bool {
 		return false
 	}
 	return !d.reached(pod.DeletionTimestamp.Time) || !slices.ContainsFunc(mine, podutils.IsTerminating)
+}
+
+// stuckBehind reports whether a deleted pod will not stop, and its machine may end only after this one, in a set's order.
+func (d *decider) stuckBehind(pod *corev1.Pod, s *subject) bool {
+	host := d.byNode[pod.Spec.NodeName]
+	if host == nil || host == s || !host.leaving() || host.Cleared() || terminating(host.Machine) {
+		return false
+	}
+	if d.taken.Has(machine.PodName(pod)) || !podutils.IsTerminating(pod) {
+		return false
+	}
+	return d.reached(pod.DeletionTimestamp.Time) && d.waitsInOrder(host, s, sets.New[*subject]())
 }
 
 // goesFirst reports whether a pod that is down must be repaired before the machine is: an OrderedReady StatefulSet would
@@ -145,8 +157,8 @@ func (d *decider) waitsInOrder(from, to *subject, seen sets.Set[*subject]) bool 
 	return false
 }
 
-// drainsWaitingFor counts the pool's drains that cannot end while a pod of this machine is down. Each lends it its slot.
-func (d *decider) drainsWaitingFor(s *subject) int {
+// drainsWaitingFor returns the pool's drains that cannot end while a pod of this machine is down.
+func (d *decider) drainsWaitingFor(s *subject) sets.Set[*subject] {
 	waiting := sets.New[*subject]()
 	for _, b := range slices.Concat(d.pdbsOf(s), d.pdbs[""]) { // the last have pods with no node
 		mine, others := b.split(slices.Concat(s.Carries().Objects, pinnedTo(s, b.Pods)))
@@ -160,7 +172,7 @@ func (d *decider) drainsWaitingFor(s *subject) int {
 			}
 		}
 	}
-	return len(waiting)
+	return waiting
 }
 
 // pinnedTo returns the pods that can run only on the machine, where their volumes are.

@@ -45,6 +45,7 @@ func TestStorms(t *testing.T) {
 		{"another pool is no proof", nil, machines{old(dead), replacement(testutil.InPool("other")), b}, "old CallOff, b Hold storm", "on proof"},
 		{"a fence overtaken by a storm", nil, machines{newMachine("a", dead, testutil.Repairing()), b}, "a CallOff, b Hold storm", ""},
 		{"while nodes come back", with(storming(nodepool.Storm{})), machines{a, b, returned(5*minute - second)}, "a Hold storm, b Hold storm", "coming back"},
+		{"unless a person asks", with(storming(nodepool.Storm{})), machines{newMachine("a", dead, flagged), b, returned(minute)}, "a Replace on proof, b Hold storm", ""},
 		{"once they have stopped", with(storming(nodepool.Storm{})), machines{a, b, returned(5 * minute)}, "a Replace on proof, b Hold storm", ""},
 		{"cooling down", with(storming(nodepool.Storm{CalmSince: testutil.Ago(5*minute - second)})), machines{a}, "a Replace on proof", ""},
 		{"over", with(storming(nodepool.Storm{CalmSince: testutil.Ago(5 * minute)})), machines{a}, "a Fence", ""},

@@ -73,6 +73,9 @@ func (all *survey) addOurs(s *subject, since time.Time) {
 		all.failures = append(all.failures, at(s.verdict.Fault.Since))
 		return
 	}
+	if s.Node == nil {
+		return
+	}
 	seen, ready := s.verdict.History[corev1.NodeReady], nodeutils.GetCondition(s.Node, corev1.NodeReady)
 	if ready.Status == corev1.ConditionTrue && ready.LastTransitionTime.After(lo.Latest(since.Add(time.Second), seen.Timestamp().Time)) {
 		all.comebacks = append(all.comebacks, comeback{Failure: at(ready.LastTransitionTime.Time)})
@@ -100,7 +103,12 @@ func (d *decider) tallyStorm(t *poolTally, all *survey) {
 	comebacks := lo.Filter(all.comebacks, func(c comeback, _ int) bool { return !c.Since.After(d.now) && !d.reached(c.Since.Add(t.Config.Probation)) })
 	// Nodes that came back unseen while ours are still silent are the end of a storm that we missed.
 	missed := lo.FilterMap(comebacks, func(c comeback, _ int) (storm.Failure, bool) { return c.Failure, c.failedAt.IsZero() && !lastSilent.IsZero() })
-	t.reading = all.Read(t.Name, t.Config.StormThreshold, slices.Concat(all.failures, missed), t.Unproven, d.now)
+	// Unproven repairs cast doubt on the next diagnosis, and none on the cloud's word.
+	doubts := 0
+	if slices.ContainsFunc(t.members, func(s *subject) bool { return s.verdict.Unhealthy && !s.ConfirmedDead() }) {
+		doubts = t.Unproven
+	}
+	t.reading = all.Read(t.Name, t.Config.StormThreshold, slices.Concat(all.failures, missed), doubts, d.now)
 	t.FailingZones = t.reading.FailingZones(lo.FromPtr(before).Zones)
 
 	since := cmp.Or(lo.FromPtr(before).Since.Time, d.now.Truncate(time.Second))
@@ -142,7 +150,7 @@ func (s *subject) silent() bool {
 // returning says until when a silent node waits because others are coming back by themselves, which is how the end of a
 // partition looks.
 func (d *decider) returning(s *subject, t *poolTally) time.Time {
-	if !t.InStorm() || s.verdict.Fault.Kind != diagnosis.Dead || s.verdict.Fault.Requested {
+	if !t.InStorm() || s.verdict.Fault.Kind != diagnosis.Dead || s.verdict.Requested {
 		return time.Time{}
 	}
 	return times.Soonest(d.now, t.returnedAt.Add(t.Config.Probation))

@@ -3,7 +3,6 @@ package decide
 import (
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/samber/lo"
@@ -30,7 +29,7 @@ func (d *decider) tallyStrikes(t *poolTally, blamedZones []string) {
 		return
 	}
 	// Workloads first: a machine that a workload has killed says nothing of the pool's launches.
-	t.State.Strikes = backoff.Update(table, t.Config, d.workloadTrials(t, table), d.now)
+	t.State.Strikes = d.strikeWorkloads(t, table)
 	for _, s := range t.members {
 		if s.verdict.Initialized && s.verdict.Fault != nil {
 			s.chain = d.chainOf(s, t)
@@ -42,33 +41,48 @@ func (d *decider) tallyStrikes(t *poolTally, blamedZones []string) {
 	d.recheck(t.Backoff.NextChange(d.now))
 }
 
-// workloadTrials strikes the workloads that a machine received before it failed, unless a healthy node runs them too.
-func (d *decider) workloadTrials(t *poolTally, table nodepool.Strikes) (trials []backoff.Trial) {
-	harmless := sync.OnceValue(func() sets.Set[string] { return d.harmless(t) })
+// strikeWorkloads strikes the workloads that a machine received before it failed. One keeps more than its first strike
+// only once the pool's healthy nodes have been read, and do not clear it.
+func (d *decider) strikeWorkloads(t *poolTally, before nodepool.Strikes) nodepool.Strikes {
+	var trials []backoff.Trial
+	again := map[string]bool{}
 	for _, s := range t.members {
 		for _, pod := range s.arrivals() {
 			trial := s.failure(pod.CreatedAt, s.verdict.Fault.Since)
-			if followsAStrike(pod, table) && harmless().Has(pod.Workload) {
-				trial = backoff.Trial{BeganAt: d.now, Outcome: backoff.Lasting}
-			}
 			trial.Keys = []nodepool.Key{nodepool.ByWorkload.Key(pod.Workload)}
 			trials = append(trials, trial)
+			again[pod.Workload] = again[pod.Workload] || followsAStrike(pod, before)
 		}
 	}
-	return trials
+	table := backoff.Update(before, t.Config, trials, d.now)
+	for workload, followed := range again {
+		key := nodepool.ByWorkload.Key(workload)
+		row := table.Rows[key]
+		if len(row) < 2 {
+			continue
+		}
+		if before.Rows[key] == nil || followed && d.harmless(t, workload, len(row)) {
+			table.Rows[key] = row[:1:1]
+		}
+	}
+	return table
 }
 
-// harmless names the workloads that a healthy node has run for probation. A newer pod may not have done its harm yet.
-func (d *decider) harmless(t *poolTally) sets.Set[string] {
-	names := sets.New[string]()
+// harmless reports whether a healthy node has run the workload for probation, as a newer pod may not have done its harm
+// yet. Pods that never live that long are cleared by their number: more healthy nodes run them than they have strikes.
+func (d *decider) harmless(t *poolTally, workload string, strikes int) bool {
+	hosts := 0
 	for _, s := range t.members {
-		for _, pod := range s.Carries().Pods {
-			if s.verdict.Healthy() && d.now.Sub(pod.StartedAt) >= t.Config.Probation {
-				names.Insert(pod.Workload)
-			}
+		if !s.verdict.Healthy() {
+			continue
+		}
+		pods := lo.Filter(s.Carries().Pods, func(pod machine.Pod, _ int) bool { return pod.Workload == workload })
+		hosts += min(len(pods), 1)
+		if hosts > strikes || slices.ContainsFunc(pods, func(pod machine.Pod) bool { return d.now.Sub(pod.StartedAt) >= t.Config.Probation }) {
+			return true
 		}
 	}
-	return names
+	return false
 }
 
 func (s *subject) failure(beganAt, failedAt time.Time) backoff.Trial {
@@ -130,16 +144,18 @@ func (d *decider) launchTrial(s *subject, t *poolTally) (backoff.Trial, bool) {
 }
 
 // diedYoung reports whether a replacement or a probe is confirmed dead within the hour. Its chain cannot hold up its fence,
-// and so must slow the launches instead. The cloud's taking back a Spot machine says nothing of it.
+// and so must slow the launches instead.
 func (s *subject) diedYoung(t *poolTally) bool {
-	if !s.verdict.Dead() || !s.ConfirmedDead() || s.undated() {
-		return false
-	}
-	if s.CloudFault() == fencing.FaultTerminated && s.Claim.Labels[v1.CapacityTypeLabelKey] == v1.CapacityTypeSpot {
+	if !s.verdict.Dead() || !s.ConfirmedDead() || s.undated() || s.reclaimed() {
 		return false
 	}
 	followsAFailure := s.chain.Links > 1 || t.State.Strikes.Rows[nodepool.WholePool] != nil
 	return followsAFailure && s.verdict.Fault.Since.Sub(s.Claim.CreationTimestamp.Time) <= backoff.Lifetime
+}
+
+// reclaimed reports whether the cloud has taken back a Spot machine, which says nothing of it or of its pods.
+func (s *subject) reclaimed() bool {
+	return s.CloudFault() == fencing.FaultTerminated && s.Claim.Labels[v1.CapacityTypeLabelKey] == v1.CapacityTypeSpot
 }
 
 func (s *subject) isGuest() bool { return s.PoolName() != s.pool.Name }

@@ -79,6 +79,7 @@ func TestASilentNodeThatIsIgnoredIsFencedOnRequest(t *testing.T) {
 	ignores := with(block(v1alpha1.Repair{Policies: []v1alpha1.Policy{{ConditionType: "Ready", ConditionStatus: "Unknown", Action: v1alpha1.ActionIgnore}}}))
 	play(t, 9, []scene{
 		{"left alone", ignores, machines{newMachine("m", dead)}, "", ""},
+		{"also once its Node is gone", ignores, machines{newMachine("m", func(m *machine.Machine) { m.Node = nil })}, "", ""},
 		{"requested", ignores, machines{newMachine("m", dead, flagged)}, "m Fence", ""},
 		{"and no replacement for another", ignores, machines{old(sick), replacement(dead)}, "old CallOff no_replacement", "its kubelet is silent"},
 	})

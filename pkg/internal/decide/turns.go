@@ -33,6 +33,8 @@ func (d *decider) tallyTurns() {
 	}
 }
 
+func (t *poolTally) outOfTurns() bool { return t.InStorm() && t.turns >= t.Window }
+
 func (t *poolTally) takeTurn() {
 	for _, peer := range t.peers {
 		peer.turns++

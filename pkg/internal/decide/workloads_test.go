@@ -232,6 +232,18 @@ func TestReplicasInADrain(t *testing.T) {
 			"a drain lends its slot to the node that it waits for", one, machines{a, newMachine("b", sick), newMachine("c", sick)}, quorum,
 			pods{replica("db-0", "a"), replica("db-1", "b", unready), third}, "a Leave replicas, b Replace, c Hold budget", "", "",
 		},
+		{
+			"a lower ordinal does not wait for a pod that will not stop", nil, machines{a, b}, []machine.PDB{ordered(quorum[0])},
+			pods{replica("db-1", "a", deleted(hour, minute)), replica("db-0", "b", unready), third}, "a Leave replicas, b Force", "db-0 30s", "",
+		},
+		{
+			"a drain with no deadline lends its slot in the end", one, machines{newMachine("a", draining(10*minute)), newMachine("b", sick), newMachine("c", sick)}, nil,
+			pods{replica("job-0", "a", protected)}, "a Leave, b Replace, c Hold budget", "", "",
+		},
+		{
+			"but no sooner", one, machines{newMachine("a", draining(10*minute-second)), newMachine("b", sick)}, nil,
+			pods{replica("job-0", "a", protected)}, "a Leave, b Hold budget", "", "",
+		},
 		{"and to no other", one, machines{a, newMachine("b", sick)}, quorum, pods{replica("db-0", "a"), replica("db-1", "b")}, "a Leave replicas, b Hold budget", "", ""},
 	})
 }

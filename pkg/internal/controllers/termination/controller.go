@@ -95,7 +95,7 @@ func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *node
 		return c.fence(ctx, m, false)
 	}
 	ownsDrain := decide.OwnsDrain(current, pool, now)
-	gone := (mayRemove || ownsDrain) && loaded && current.Silent() && c.looksGone(ctx, m.Claim)
+	gone := (mayRemove || ownsDrain) && loaded && current.Silent() && c.looksGone(ctx, m.Claim, mayRemove)
 	switch {
 	case ownsDrain && !gone:
 		result, err := kube.RetryRaces(reconcile.Result{RequeueAfter: drainPoll}, c.Drain(ctx, m))
@@ -119,13 +119,17 @@ func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *node
 	return c.explainDrain(ctx, m, result, err)
 }
 
-// looksGone asks twice, the provider's cache first: fencing begins by terminating whatever is still there.
-func (c Controller) looksGone(ctx context.Context, claim *v1.NodeClaim) bool {
+// looksGone asks twice, the provider's cache first: fencing begins by terminating whatever is still there. NotFound
+// counts only if a fence will doubt it, since stock would believe it at once.
+func (c Controller) looksGone(ctx context.Context, claim *v1.NodeClaim, mayFence bool) bool {
 	if _, err := c.Cloud.Get(ctx, claim.Status.ProviderID); !cloudprovider.IsNodeClaimNotFoundError(err) {
 		return false
 	}
 	state, err := c.Fencer.State(ctx, claim)
-	return err == nil && state != fencing.Alive
+	if err != nil || state == fencing.Alive {
+		return false
+	}
+	return mayFence || state == fencing.Terminated
 }
 
 // fence takes the fence one step further, and says what it then waits for.

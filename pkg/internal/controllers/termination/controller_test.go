@@ -29,13 +29,15 @@ func (a answering) State(context.Context, *v1.NodeClaim) (fencing.State, error) 
 func TestAnInstanceLooksGoneOnlyIfBothAnswersSaySo(t *testing.T) {
 	throttled := errors.New("throttled")
 	for name, tc := range map[string]struct {
-		listed   bool
+		listed, vetoed bool
 		firstErr error
 		second   answering
 		want     bool
 	}{
 		"missing twice":            {second: answering{state: fencing.NotFound}, want: true},
 		"missing, and terminated":  {second: answering{state: fencing.Terminated}, want: true},
+		"missing, under a veto": {vetoed: true, second: answering{state: fencing.NotFound}},
+		"terminated, under a veto": {vetoed: true, second: answering{state: fencing.Terminated}, want: true},
 		"missing by mistake":       {second: answering{state: fencing.Alive}},
 		"still listed":             {listed: true, second: answering{state: fencing.NotFound}},
 		"the first question fails": {firstErr: throttled, second: answering{state: fencing.NotFound}},
@@ -46,6 +48,6 @@ func TestAnInstanceLooksGoneOnlyIfBothAnswersSaySo(t *testing.T) {
 			cloud.CreatedNodeClaims[claim.Status.ProviderID] = claim
 		}
 		c := Controller{&gate.Gate{Env: controllers.Env{Cloud: cloud}, Fencer: tc.second}}
-		NewWithT(t).Expect(c.looksGone(t.Context(), claim)).To(Equal(tc.want), name)
+		NewWithT(t).Expect(c.looksGone(t.Context(), claim, !tc.vetoed)).To(Equal(tc.want), name)
 	}
 }

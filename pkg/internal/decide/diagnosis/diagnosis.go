@@ -138,7 +138,6 @@ func (c Circumstances) Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node 
 		}
 	}
 	if v.Fault == nil {
-		v.Ignored = v.Initialized && machine.Ready(node) == corev1.ConditionUnknown
 		if v.Healthy() {
 			v.ProvenAt = lo.Latest(servingSince(claim, node, now), claim.CreationTimestamp.Time, lastChange(v.History)).Add(cfg.Probation)
 		}
@@ -173,8 +172,9 @@ func examine(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now t
 		v.RecheckAt = historyExpiry(cfg, v.History, now)
 	}
 	requests := requestFaults(cfg, claim, node, v.Initialized, now)
-	v.Requested = len(requests) > 0
-	return v, append(faults, requests...)
+	v.Requested, faults = len(requests) > 0, append(faults, requests...)
+	v.Ignored = v.Initialized && len(faults) == 0 && machine.Ready(node) == corev1.ConditionUnknown
+	return v, faults
 }
 
 // caughtUp returns when the fault is due. After a restart, upstream gets a moment to notice a Node that came up while

@@ -24,10 +24,7 @@ type loss struct {
 }
 
 func (c *cluster) noteLoss(m *host) {
-	if m.spare() || m.ended { // a machine whose instance is gone is no loss, and may vanish before a pass has seen it leave
-		return
-	}
-	if c.escapesCount(m) {
+	if m.spare() || m.ended { // a machine whose instance is gone is no loss
 		return
 	}
 	p := m.pool
@@ -53,18 +50,12 @@ func (c *cluster) noteLoss(m *host) {
 	}
 }
 
-// escapesCount reports whether the machine may be parked or gone before a pass has seen it leave. The stored losses are
-// inferred by such a pass, and so miss it.
-func (c *cluster) escapesCount(m *host) bool {
-	return m.pod == nil && (c.misplacing || m.pool.OptedIn() && m.pool.Config.PreserveNodes > 0)
-}
-
 func (c *cluster) checkCredit(m *host) {
 	p := m.pool
 	debt := lo.CountBy(lo.DropRight(p.losses, 1), func(l loss) bool {
-		return l.wanted && c.now.Sub(l.at) < backoffMax && p.lastBirth.Before(l.faultAt) && p.lastPlacement.Before(l.faultAt)
+		return l.wanted && c.now.Sub(l.at) < backoffMax && p.lastBirth.Before(l.faultAt)
 	})
-	if total := debt + c.count(p, (*host).serving); m.faulty() && debt > 0 && debt+1 > (total+4)/5 && !c.proofFor(m) {
+	if total := debt + c.count(p, (*host).serving); m.faulty() && !m.confirmedDead() && debt > 0 && debt+1 > (total+4)/5 && !c.proofFor(m) {
 		c.violate(onCredit, fmt.Sprintf("%s is ended after %d others of %d", m.Claim.Name, debt, total))
 	}
 }
@@ -72,8 +63,7 @@ func (c *cluster) checkCredit(m *host) {
 func (c *cluster) noteSize(p *pool) {
 	p.size = max(p.size, c.count(p, func(m *host) bool {
 		old := c.find(m.replaces)
-		// After a reboot the trouble is dated anew, so a machine that has been launched for its pod counts as well.
-		return !m.leaving() && (!m.faulty() || m.rebooting) && (old == nil || old.leaving() || !old.repairing)
+		return !m.leaving() && !m.faulty() && (old == nil || old.leaving() || !old.repairing)
 	}))
 }
 

@@ -67,7 +67,6 @@ func (c *cluster) bind(m *host, pod *corev1.Pod) {
 	p := m.pool
 	pod.Spec.NodeName, pod.Status.StartTime = m.Node.Name, new(metav1.NewTime(c.now))
 	c.putPod(m, pod)
-	p.lastPlacement = c.now
 	m.volume = &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: m.Claim.Name, UID: pod.UID}, Spec: storagev1.VolumeAttachmentSpec{NodeName: m.Node.Name},
 	}

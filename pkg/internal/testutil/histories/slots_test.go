@@ -34,15 +34,13 @@ func (c *cluster) checkSlot(used *slots, action decide.Action, m *host) {
 	}
 }
 
-// lendersTo counts the drains that may wait for the machine's pod, and so lend it their slots.
+// lendersTo counts the drains that lend the machine their slots: those that may wait for its pod, or have no end.
 func (c *cluster) lendersTo(m *host) int {
-	if m.pool.Spares == noPDB || isReady(m.pod) {
-		return 0
-	}
-	if m.pod == nil && m.disk == nil {
-		return 0
-	}
-	return c.count(m.pool, func(o *host) bool { return o.leaving() && o.pod != nil })
+	awaited := m.pool.Spares != noPDB && !isReady(m.pod) && (m.pod != nil || m.disk != nil)
+	return c.count(m.pool, func(o *host) bool {
+		overdue := o.condemned && !m.pool.Never && c.now.Sub(o.leftAt) >= drainBound
+		return o.leaving() && o.pod != nil && (awaited || overdue)
+	})
 }
 
 // checkBudgetHold looks for the other dead nodes that alone may keep a dead one from its slot.

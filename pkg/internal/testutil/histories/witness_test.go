@@ -1,6 +1,7 @@
 package histories_test
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -52,8 +53,8 @@ type poolRecord struct {
 	taken map[int]types.UID
 	// size is the most machines that it has had in good order, not counting both a machine and its replacement.
 	size int
-	// lastBirth is the latest launch that has initialized, and lastPlacement is when a pod last got a node.
-	watchedSince, lastBirth, lastPlacement time.Time
+	// lastBirth is the latest launch that has initialized.
+	watchedSince, lastBirth time.Time
 }
 
 type change struct {
@@ -240,12 +241,21 @@ func flaps(all map[corev1.NodeConditionType][]time.Time, now time.Time) bool {
 
 // aboveThreshold reports whether an unhealthy node of the pool is among too many in its pool, its zone or the cluster.
 func (c *cluster) aboveThreshold(p *pool) bool {
-	exceeds := func(in func(*host) bool) bool {
+	// Outside the pool, a failure counts if it is recent, or came with the pool's own.
+	closeInTime := func(m, own *host) bool {
+		if m.pool == p {
+			return true
+		}
+		together := maps.Equal(m.badSince, own.badSince) && m.suspectSince.Equal(own.suspectSince) && m.seenAt.Equal(own.seenAt) && own.clock == honest
+		return m.clock == honest && (together || c.now.Sub(m.suspectSince) < 15*time.Minute)
+	}
+	exceeds := func(own *host, in func(*host) bool) bool {
 		total, unhealthy := 0, 0
 		for _, m := range c.machines {
 			if m.serving() && in(m) {
 				total++
-				if m.pool.OptedIn() && m.faulty() || m.status(corev1.NodeReady) != corev1.ConditionTrue {
+				failing := m.pool.OptedIn() && m.faulty() || m.status(corev1.NodeReady) != corev1.ConditionTrue
+				if failing && closeInTime(m, own) {
 					unhealthy++
 				}
 			}
@@ -253,8 +263,8 @@ func (c *cluster) aboveThreshold(p *pool) bool {
 		return unhealthy > 1 && unhealthy > (total+4)/5
 	}
 	return slices.ContainsFunc(c.machines, func(m *host) bool {
-		return m.pool == p && m.serving() && m.faulty() && (exceeds(func(*host) bool { return true }) ||
-			exceeds(func(o *host) bool { return o.pool == p }) || exceeds(func(o *host) bool { return o.Zone() == m.Zone() }))
+		return m.pool == p && m.serving() && m.faulty() && (exceeds(m, func(*host) bool { return true }) ||
+			exceeds(m, func(o *host) bool { return o.pool == p }) || exceeds(m, func(o *host) bool { return o.Zone() == m.Zone() }))
 	})
 }
 
