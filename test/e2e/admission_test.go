@@ -97,6 +97,18 @@ var _ = Describe("Admission that denies a deletion", func() {
 		undo()
 		expectGone(h)
 	})
+
+	It("does not keep a fence from finishing in a pool that is disabled meanwhile", func() {
+		h := database(sim.Pool{Repair: quick()})
+		undo := deny(admissionregistrationv1.Delete, "", "nodes")
+		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 10 * time.Second})
+		kill(h)
+		Eventually(func() ec2.State { return instanceOf(h).State }).Should(Equal(ec2.ShuttingDown))
+		do(cluster.SetRepair(ctx, sim.Default, quick(mode(v1alpha1.ModeDisabled))))
+		expectMoved("db", 1, h)
+		undo()
+		expectGone(h)
+	})
 })
 
 var _ = Describe("Admission that denies a launch", func() {

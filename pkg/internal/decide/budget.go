@@ -49,15 +49,21 @@ func (d *decider) lenders(s *subject, t *poolTally) int {
 	return len(d.drainsWaitingFor(s).Insert(t.endless...))
 }
 
-// endless reports whether a repair's drain has outlasted the pool's bound with no deadline, as its node is well again or
-// only flaps. A pool whose own bound is Never has chosen to wait.
+// endless reports whether a drain has outlasted the pool's bound with no end in sight: its node is dead and held, or
+// repair's drain has no deadline, as the node is well again or only flaps.
 func (d *decider) endless(s *subject) bool {
+	if s.phase != machine.Draining || s.Cleared() || terminating(s.Machine) {
+		return false
+	}
+	if s.awaitsFence() && s.verdict.Dead() {
+		return d.reached(drainBegan(s.Machine).Add(finite(s.pool.Config.DrainBound)))
+	}
 	bound := s.pool.Config.DrainBound
-	if s.repair == nil || s.phase != machine.Draining || !s.Carries().Workload || bound == nodepool.Never {
+	if s.repair == nil || !s.Carries().Workload || bound == nodepool.Never { // which is a choice to wait
 		return false
 	}
 	deadline, _ := drainDeadline(s.Machine, s.verdict)
-	return deadline.IsZero() && !s.Cleared() && !terminating(s.Machine) && d.reached(drainBegan(s.Machine).Add(bound))
+	return deadline.IsZero() && d.reached(drainBegan(s.Machine).Add(bound))
 }
 
 // fencing reports whether the machine holds a slot as a dead node. One that is deleted and held is only a drain that waits.

@@ -104,13 +104,17 @@ func StockDeadline(m machine.Machine, pool *nodepool.Pool, now time.Time) time.T
 	return deadline
 }
 
-// DetachEnd returns how long a drained machine waits for its volumes. With the pods gone, Never has nothing to protect.
+// DetachEnd returns how long a drained machine waits for its volumes.
 func DetachEnd(m machine.Machine, pool *nodepool.Pool) time.Time {
-	bound := pool.Config.DrainBound
+	return machine.Since(m.Claim, v1.ConditionTypeDrained).Add(finite(pool.Config.DrainBound))
+}
+
+// finite returns the bound for a wait in which Never would protect no pod.
+func finite(bound time.Duration) time.Duration {
 	if bound == nodepool.Never {
-		bound = nodepool.DefaultDrainBound
+		return nodepool.DefaultDrainBound
 	}
-	return machine.Since(m.Claim, v1.ConditionTypeDrained).Add(bound)
+	return bound
 }
 
 // DetachBound is how long a fenced Node is kept for its volumes to be detached. Kubernetes begins that at once only

@@ -32,6 +32,7 @@ func TestStorms(t *testing.T) {
 		{"which go on proof", nil, machines{a, newMachine("b", dead, testutil.Deleted), newMachine("new", testutil.Healthy(minute))}, "b Fence, a Replace on proof", ""},
 		{"or on the cloud's word", nil, machines{a, newMachine("b", hung, testutil.Deleted)}, "b Fence, a Replace on proof", ""},
 		{"all expire in a partition", nil, machines{newMachine("a", dead, testutil.Deleted), newMachine("b", dead, testutil.Deleted)}, "a Leave storm, b Leave storm", ""},
+		{"a held one lends its slot to the proof", with(budget("1")), machines{newMachine("a", sick), newMachine("b", dead, draining(10*minute))}, "b Leave storm, a Replace on proof", ""},
 		{"a drain has no turn", nil, machines{a, b, old(sick, testutil.Deleted)}, "old Leave, a Replace on proof, b Hold storm", ""},
 		{"no reboots", with(rebootWhenSick), machines{newMachine("a", sick), newMachine("b", sick)}, "a Replace on proof, b Hold storm", ""},
 		{"a proof doubles", with(proof), machines{a, b, c}, "a Replace on proof, b Replace on proof, c Hold storm", ""},

@@ -73,7 +73,8 @@ func Update(table nodepool.Strikes, cfg *nodepool.Config, trials []Trial, now ti
 			if isWorkload(key) && table.Rows[key] == nil && len(table.Rows) >= maxRows {
 				continue
 			}
-			if table.Add(key, failure.strike()) && failure.Cause != "" {
+			added := table.Add(key, failure.strike())
+			if mayDelay := !isWorkload(key) || len(table.Rows[key]) > 2; added && mayDelay {
 				table.LastCause = failure.Cause
 			}
 		}

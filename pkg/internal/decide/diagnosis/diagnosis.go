@@ -129,9 +129,6 @@ func (c Circumstances) Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node 
 		if unfitAt := c.unfitAt(cfg, claim, fault); c.Idle && !unfitAt.IsZero() {
 			fault.DueAt = lo.Earliest(fault.DueAt, unfitAt)
 		}
-		if node != nil && machine.Staying(claim) {
-			fault.DueAt = c.caughtUp(fault, now)
-		}
 		v.RecheckAt = times.Soonest(now, v.RecheckAt, fault.DueAt, c.unfitAt(cfg, claim, fault))
 		if v.Fault == nil || worse(fault, v.Fault, now) {
 			v.Fault = fault
@@ -145,6 +142,10 @@ func (c Circumstances) Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node 
 	}
 	if own := claim.Spec.TerminationGracePeriod; own != nil {
 		v.Fault.DrainBound = min(v.Fault.DrainBound, own.Duration)
+	}
+	if node != nil && machine.Staying(claim) {
+		v.Fault.DueAt = c.caughtUp(v.Fault, now)
+		v.RecheckAt = times.Soonest(now, v.RecheckAt, v.Fault.DueAt)
 	}
 	v.Due = !v.Fault.DueAt.After(now)
 	if at := c.launchFailsAt(cfg, claim, v); !at.IsZero() && !at.After(now) {
