@@ -72,7 +72,7 @@ var _ = Describe("Admission that denies a deletion", func() {
 		sicken(h)
 		expectNamed(h, v1alpha1.EventTerminationWaiting, guardWebhook, "), until 20")
 		expectEvent(h.NodeClaim, v1alpha1.EventTerminationWaiting, guardWebhook, "with no deadline")
-		expectPrinted("status", h.Node.Name+`.*overdue by \d+s: it is being drained.*`+regexp.QuoteMeta(guardWebhook))
+		expectPrinted("status", h.Node.Name+`.*overdue by \d+s: its drain has run out of time.*`+regexp.QuoteMeta(guardWebhook))
 		Expect(alive(h)).To(Equal(1))
 		undo()
 		expectGone(h)

@@ -44,26 +44,37 @@ func (d *decider) takeSlot(s *subject, t *poolTally, step *Step) bool {
 	return true
 }
 
-// lenders counts the drains that lend the machine their slots: those that wait for it, and those that may never end.
+// lenders counts the drains that lend the machine their slots: those that wait for it, and those that may never end. A
+// machine with no workload harms nothing, and may be in the way of a pod that any long drain waits for.
 func (d *decider) lenders(s *subject, t *poolTally) int {
-	return len(d.drainsWaitingFor(s).Insert(t.endless...))
+	lending := d.drainsWaitingFor(s)
+	for _, drain := range t.overdue {
+		if !s.Carries().Workload || drain.endless() {
+			lending.Insert(drain)
+		}
+	}
+	return len(lending)
 }
 
-// endless reports whether a drain has outlasted the pool's bound with no end in sight: its node is dead and held, or
-// repair's drain has no deadline, as the node is well again or only flaps.
-func (d *decider) endless(s *subject) bool {
+// overdue reports whether the machine's drain has outlasted the pool's bound.
+func (d *decider) overdue(s *subject) bool {
 	if s.phase != machine.Draining || s.Cleared() || terminating(s.Machine) {
 		return false
 	}
+	return s.Node != nil && d.reached(drainBegan(s.Machine).Add(finite(s.pool.Config.DrainBound)))
+}
+
+// endless reports whether a drain has no end in sight: its node is dead and held, or repair's drain has no deadline, as
+// the node is well again or only flaps.
+func (s *subject) endless() bool {
 	if s.awaitsFence() && s.verdict.Dead() {
-		return d.reached(drainBegan(s.Machine).Add(finite(s.pool.Config.DrainBound)))
+		return true
 	}
-	bound := s.pool.Config.DrainBound
-	if s.repair == nil || !s.Carries().Workload || bound == nodepool.Never { // which is a choice to wait
+	if s.repair == nil || !s.Carries().Workload || s.pool.Config.DrainBound == nodepool.Never { // which is a choice to wait
 		return false
 	}
 	deadline, _ := drainDeadline(s.Machine, s.verdict)
-	return deadline.IsZero() && d.reached(drainBegan(s.Machine).Add(bound))
+	return deadline.IsZero()
 }
 
 // fencing reports whether the machine holds a slot as a dead node. One that is deleted and held is only a drain that waits.

@@ -194,16 +194,24 @@ func (d *decider) recheck(at ...time.Time) {
 	d.plan.RecheckAt = times.Soonest(d.now, append(at, d.plan.RecheckAt)...)
 }
 
+// failsToStart reports whether a new machine has failed as another pool's guest, or is booting while launches back off.
+func (d *decider) failsToStart(s *subject, t *poolTally) bool {
+	if s.guest != nil {
+		return s.guest.verdict.LaunchFailed
+	}
+	return t != nil && !s.verdict.Initialized && t.Backoff.Closed(d.now)
+}
+
 // note records what the machine means for other machines' repairs.
 func (d *decider) note(s *subject) {
 	if s.leaving() {
 		return
 	}
 	d.recheck(s.verdict.RecheckAt)
-	if s.verdict.Unhealthy || s.verdict.Due || s.unavailable(d.now) || s.guest != nil && s.guest.verdict.LaunchFailed {
+	tally := d.pools[s.PoolName()]
+	if s.verdict.Unhealthy || s.verdict.Due || s.unavailable(d.now) || d.failsToStart(s, tally) {
 		d.plan.Unfit = append(d.plan.Unfit, s.Machine)
 	}
-	tally := d.pools[s.PoolName()]
 	if tally != nil && (len(s.replaces) > 0 || tally.State.Strikes.OfLaunches()) {
 		d.recheck(s.verdict.ProvenAt)
 	}

@@ -27,7 +27,7 @@ func (d *decider) leave(s *subject) (Step, bool) {
 	step := s.step(Leave, "it is being deleted")
 	if s.phase == machine.Draining && s.pool.OptedIn() && !s.Cleared() && !terminating(s.Machine) {
 		hastened, ok := d.hasten(s)
-		if ok && hastened.Action != Hold {
+		if ok && hastened.Action != Hold && !d.refused(s, hastened) {
 			return hastened, true
 		}
 		step.Obstacle, step.Storm, step.Replica = hastened.Obstacle, hastened.Storm, hastened.Replica
@@ -48,6 +48,11 @@ func (d *decider) leave(s *subject) (Step, bool) {
 		step.Note, step.At = step.Note+", and waits "+DescribeWait(wait), wait.Until.Time
 	}
 	return step, shown
+}
+
+// refused reports whether a forced drain rests after a failed attempt, as when admission denies a pod's deletion.
+func (d *decider) refused(s *subject, step Step) bool {
+	return step.Action == Force && s.Setback != nil && !d.reached(s.Setback.RetryAt)
 }
 
 // hasten fences a deleted machine or forces its drain, or says why it may not.
@@ -150,7 +155,10 @@ func (d *decider) force(s *subject) (Step, bool) {
 	}
 	switch {
 	case len(step.Evictions) > 0:
-		step.Note += ", so " + text.Count(len(step.Evictions), "pod") + " must go"
+		step.Note, step.At = step.Note+", so "+text.Count(len(step.Evictions), "pod")+" must go", deadline
+		if stored := machine.WaitOf.Value(s.Claim); slices.ContainsFunc(stored.Blockers, func(b machine.Blocker) bool { return b.Denied != "" }) {
+			step.Note += "; it waits for " + DescribeBlockers(stored)
+		}
 		return step, true
 	case wait != nil:
 		return s.holdForReplica(wait), true

@@ -18,8 +18,8 @@ type poolTally struct {
 	guests []*subject
 	before nodepool.State
 	slots  int
-	// endless are the drains that lend their slots to any repair.
-	endless []*subject
+	// overdue are the drains that have outlasted the bound, and may lend their slots.
+	overdue []*subject
 	// fences counts the slots that dead nodes hold.
 	fences int
 	// turns counts the repairs in flight against the storm's window, and peers are the pools that take turns with this one.
@@ -74,8 +74,8 @@ func (d *decider) tallySlots(t *poolTally) {
 		if s.verdict.Due && d.world.Shifted[s.Zone()] {
 			t.State.ShiftedZones = sets.List(sets.New(t.State.ShiftedZones...).Insert(s.Zone()))
 		}
-		if d.endless(s) {
-			t.endless = append(t.endless, s)
+		if d.overdue(s) {
+			t.overdue = append(t.overdue, s)
 		}
 		if s.fencing() {
 			t.fences++

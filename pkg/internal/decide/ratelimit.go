@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // fewestAllowed keeps a percentage from stopping repair in a small pool after a node or two.
@@ -59,8 +60,9 @@ func (d *decider) rateLimit(t *poolTally) RateLimit {
 // size is how many machines the pool had before its trouble began, or has healthy now if that is more. A count of all its
 // machines would grow with each that is launched for the pods of a silent one, and shrink with each that is ended.
 func (d *decider) size(t *poolTally) int {
-	began, before := d.now, 0
+	began, before, lost := d.now, 0, sets.New[string]()
 	for _, l := range d.ended(t, t.Config.RateWindow) {
+		lost.Insert(l.Machine)
 		if l.Links <= 1 {
 			began, before = lo.Earliest(began, l.FaultAt.Time), before+1
 		}
@@ -76,6 +78,8 @@ func (d *decider) size(t *poolTally) int {
 			began = lo.Earliest(began, s.verdict.Fault.Since)
 		}
 	}
-	before += lo.CountBy(members, func(s *subject) bool { return s.Claim.CreationTimestamp.Time.Before(began) })
+	before += lo.CountBy(members, func(s *subject) bool { 
+		return s.Claim.CreationTimestamp.Time.Before(began) && !lost.HasAny(s.replaces...) // a request has no date
+	})
 	return max(before, lo.CountBy(members, func(s *subject) bool { return s.verdict.Healthy() }))
 }

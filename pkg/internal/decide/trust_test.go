@@ -52,6 +52,11 @@ func TestNoRoomIsCountedOnAMachineThatMayNeverServe(t *testing.T) {
 	NewWithT(t).Expect(lo.Map(decided.Unfit, func(m machine.Machine, _ int) string { return m.Claim.Name })).To(ConsistOf("stuck", "rebooting"))
 }
 
+func TestNoRoomIsCountedOnABootingMachineWhileLaunchesBackOff(t *testing.T) {
+	w := world(with(failedTwice(minute)), machines{newMachine("booting", testutil.Uninitialized(0))})
+	NewWithT(t).Expect(decide.Decide(w, testutil.Now).Unfit).To(HaveLen(1))
+}
+
 func TestANodeThatJoinedWhileTheControllerWasAwayIsNotTimedOutAtOnce(t *testing.T) {
 	m := testutil.Machine("joined", testutil.Uninitialized(time.Hour))
 	m.Load = &machine.Load{}

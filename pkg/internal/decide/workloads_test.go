@@ -241,6 +241,11 @@ func TestReplicasInADrain(t *testing.T) {
 			pods{replica("job-0", "a", protected)}, "a Leave, b Replace, c Hold budget", "", "",
 		},
 		{
+			"any long drain does to a node with no workload", with(budget("1"), block(v1alpha1.Repair{TerminationGracePeriod: v1alpha1.Never})),
+			machines{newMachine("a", sick, draining(10*minute)), newMachine("b", sick), newMachine("c", sick)}, nil,
+			pods{replica("job-0", "a", protected), replica("job-1", "b")}, "a Leave, b Hold budget, c Replace", "", "",
+		},
+		{
 			"but no sooner", one, machines{newMachine("a", draining(10*minute-second)), newMachine("b", sick)}, nil,
 			pods{replica("job-0", "a", protected)}, "a Leave, b Hold budget", "", "",
 		},

@@ -32,7 +32,7 @@ func (o Outlook) Under(c *cluster.Leader, now time.Time) Outlook {
 	case o.step == nil || o.step.Action == decide.Wait:
 	case !o.expectedAt.IsZero() && late >= lo.Ternary(c.Down(), time.Second, grace):
 		step, lead := *o.step, "overdue by "+duration.HumanDuration(late)+onlyIf(c.Down(), ", as the controller is down")+": "
-		if step.Action != decide.Leave {
+		if step.Action != decide.Leave && step.Action != decide.Force {
 			step.Note = "this has not begun"
 		}
 		o.OverdueSeconds, o.Why = int64(late.Seconds()), clean(lead+step.Why())
@@ -62,9 +62,9 @@ func expectedAt(step decide.Step, machines map[string]machine.Machine) (at time.
 			}
 		}
 		return at
-	case decide.Leave, decide.Expire:
+	case decide.Leave, decide.Force, decide.Expire:
 		return step.At
-	case decide.Wait, decide.Hold, decide.Prewarm, decide.Await, decide.CallOff, decide.GiveBack, decide.Keep, decide.Force, decide.Terminate, decide.Release:
+	case decide.Wait, decide.Hold, decide.Prewarm, decide.Await, decide.CallOff, decide.GiveBack, decide.Keep, decide.Terminate, decide.Release:
 	}
 	return time.Time{}
 }

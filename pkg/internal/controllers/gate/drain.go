@@ -63,7 +63,10 @@ func (g *Gate) force(ctx context.Context, step decide.Step) error {
 		// Or the next plan would count it among the replicas that are left.
 		return kube.Await(ctx, func() bool {
 			var cached corev1.Pod
-			return g.Client.Get(ctx, client.ObjectKeyFromObject(pod), &cached) != nil || !cached.DeletionTimestamp.Equal(e.Pod.DeletionTimestamp)
+			if g.Client.Get(ctx, client.ObjectKeyFromObject(pod), &cached) != nil || cached.UID != pod.UID {
+				return true
+			}
+			return cached.DeletionTimestamp != nil && lo.FromPtr(cached.DeletionGracePeriodSeconds) <= int64(e.Grace.Seconds())
 		})
 	})...)
 }

@@ -28,7 +28,7 @@ func (c *Controller) settle(step decide.Step, err error) error {
 	case kube.Raced(err):
 		c.retryAt = c.Clock.Now().Add(retryDelay)
 	case err != nil:
-		c.setBack(step, machine.Setback{Cause: machine.AttemptFailed, Error: text.Error(err), Brief: !step.TakesSlot})
+		c.setBack(step, machine.Setback{Cause: machine.AttemptFailed, Error: text.Error(err), Brief: !step.TakesSlot && step.Action != decide.Force})
 		return fmt.Errorf("nodeclaim %s, %w", step.Claim.Name, err)
 	case step.Action == decide.CallOff && step.Obstacle == decide.NoReplacement:
 		c.setBack(step, *step.Setback)

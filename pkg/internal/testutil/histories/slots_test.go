@@ -38,7 +38,7 @@ func (c *cluster) checkSlot(used *slots, action decide.Action, m *host) {
 func (c *cluster) lendersTo(m *host) int {
 	awaited := m.pool.Spares != noPDB && !isReady(m.pod) && (m.pod != nil || m.disk != nil)
 	return c.count(m.pool, func(o *host) bool {
-		overdue := (o.condemned && !m.pool.Never || o.silent() || o.confirmedDead()) && c.now.Sub(o.leftAt) >= drainBound
+		overdue := (o.condemned && !m.pool.Never || o.silent() || o.confirmedDead() || m.pod == nil) && c.now.Sub(o.leftAt) >= drainBound
 		return o.leaving() && (awaited && o.pod != nil || overdue)
 	})
 }
