@@ -142,6 +142,7 @@ func TestRateLimit(t *testing.T) {
 		{"one plan stays within it", with(ended(4)), some(2, flagged), "m0 Replace, m1 Hold rate_limit", ""},
 		{"reboots count", with(reboots, ended(4)), some(2, wedged), "m0 Reboot, m1 Hold rate_limit", ""},
 		{"also one under way", with(lost(loss(4, 30*minute, rebooted), loss(1, 20*minute, of("r"), rebooted))), append(some(1, flagged), newMachine("r", midReboot)), "m0 Hold rate_limit", ""},
+		{"and a second of one machine", with(reboots, lost(loss(5, 20*minute, rebooted, of("m0")))), some(1, testutil.Condition("Hung", "True", "", 15*minute)), "m0 Hold rate_limit", ""},
 		{"so do silent nodes", with(ended(4)), some(2, dead), "m0 Fence, m1 Hold rate_limit", ""},
 		{"and those that are not Ready", with(ended(5)), some(1, sick), "m0 Hold rate_limit", ""},
 		{"in another disruption", with(ended(4)), some(2, dead, testutil.Marked), "m0 Fence, m1 Hold rate_limit", ""},

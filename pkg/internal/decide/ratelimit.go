@@ -31,6 +31,9 @@ func (d *decider) counts(s *subject) bool { return s.served() && !s.ConfirmedDea
 // counted reports whether the machine has its place in the window already, as after a reboot.
 func (d *decider) counted(s *subject) bool {
 	l, known := d.losses[s.Claim.Name]
+	if fault := lo.FromPtr(s.verdict.Fault); fault.Reboot && fault.Since.After(l.At.Time) {
+		return false // each reboot counts
+	}
 	return known && !l.Confirmed && l.At.Add(s.pool.Config.RateWindow).After(d.now)
 }
 

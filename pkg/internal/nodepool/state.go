@@ -1,6 +1,7 @@
 package nodepool
 
 import (
+	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -75,10 +76,18 @@ type Loss struct {
 	Links int `json:"links,omitempty"`
 }
 
-// With returns the state with those losses in its ledger. A machine is there once, with the latest that was done to it.
+// With returns the state with those losses in its ledger. Each takes the place of its machine's latest, which was an
+// earlier attempt or the reboot that did not cure it, unless it is another reboot for a new fault.
 func (s State) With(losses []Loss) State {
-	again := lo.KeyBy(losses, func(l Loss) string { return l.Machine })
-	s.Ledger = append(lo.Reject(s.Ledger, func(l Loss, _ int) bool { return lo.HasKey(again, l.Machine) }), losses...)
+	s.Ledger = slices.Clone(s.Ledger)
+	for _, loss := range losses {
+		before, i, known := lo.FindLastIndexOf(s.Ledger, func(l Loss) bool { return l.Machine == loss.Machine })
+		again := loss.Rebooted && loss.FaultAt.After(before.At.Time)
+		if known && !again {
+			s.Ledger = slices.Delete(s.Ledger, i, i+1)
+		}
+		s.Ledger = append(s.Ledger, loss)
+	}
 	return s
 }
 

@@ -111,7 +111,7 @@ func (c *cluster) evictForRepair(m *host) {
 func (c *cluster) deletePod(m *host, grace time.Duration) {
 	if m.pod.DeletionTimestamp == nil {
 		m.podDeletedAt = c.now
-	} else if !m.pod.DeletionTimestamp.After(m.podDeletedAt.Add(grace)) {
+	} else if int64(grace.Seconds()) >= lo.FromPtr(m.pod.DeletionGracePeriodSeconds) {
 		return
 	}
 	pod := m.pod.DeepCopy()
