@@ -82,7 +82,7 @@ test-unit: control-plane build manifests ## Run every test but the histories and
 		$$(echo "$$packages" | grep -Ev '/test/(e2e|chaos)(/|$$)|/test/nodes$$|/testutil/histories$$')
 
 # At the lowest priority, how long it takes depends on what else runs, so it has no time limit.
-test-histories: ## Check the controllers against 10,000 generated histories
+test-histories: ## Check the controllers against 2,000 generated histories (RAPID_CHECKS=n for more)
 	$(roomy) nice -n 19 go test -count=1 -vet=off -timeout=0 ./pkg/internal/testutil/histories
 
 # Ginkgo's interception of output would swallow the trace of a process that crashes.

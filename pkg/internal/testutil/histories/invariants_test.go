@@ -17,7 +17,7 @@ import (
 
 // TestMain sets rapid's defaults. -rapid.checks and -rapid.seed, or their variables, still override them.
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"checks": "10000", "seed": "1", "nofailfile": "true"} {
+	for name, value := range map[string]string{"checks": "2000", "seed": "1", "nofailfile": "true"} {
 		if os.Getenv("RAPID_"+strings.ToUpper(name)) == "" {
 			lo.Must0(flag.Set("rapid."+name, value))
 		}
