@@ -23,7 +23,8 @@ const (
 
 func start(env ...string) {
 	GinkgoHelper()
-	controller = must(cluster.StartController(ctx, sim.ControllerOptions{Env: env}))
+	// Fewer collections trade memory for CPU, which parallel simulators are short of.
+	controller = must(cluster.StartController(ctx, sim.ControllerOptions{Env: append([]string{"GOGC=300"}, env...)}))
 }
 
 // quick is a repair block with short waits.

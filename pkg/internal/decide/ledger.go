@@ -26,7 +26,7 @@ func (d *decider) loss(step Step) *nodepool.Loss {
 		return nil // its drain has turned into a fence
 	}
 	return &nodepool.Loss{
-		Machine: s.Claim.Name, At: metav1.NewTime(d.now), FaultAt: metav1.NewTime(s.verdict.Fault.Since),
+		Machine: s.Claim.Name, At: metav1.NewTime(d.now), BornAt: s.Claim.CreationTimestamp, FaultAt: metav1.NewTime(s.verdict.Fault.Since),
 		Rebooted: !ends, Confirmed: s.ConfirmedDead() && !d.counted(s), Links: step.Chain.Links,
 	}
 }

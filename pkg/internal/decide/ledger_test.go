@@ -167,5 +167,7 @@ func TestThePoolsSizeIsFromBeforeItsTrouble(t *testing.T) {
 	g.Expect(allowed(nil, several("m", 8, dead), standIns)).To(Equal(4), "new nodes have been launched for the pods of silent ones")
 	g.Expect(allowed(with(lost(loss(5, 10*minute))), several("m", 1, dead), well(6))).To(Equal(6), "the pods of the lost ones fitted elsewhere")
 	g.Expect(allowed(with(lost(loss(3, minute))), several("new", 3, testutil.Replacing("gone0")), well(3))).To(Equal(3), "the replacements are older than a request seems")
+	late := func(l *nodepool.Loss) { l.BornAt = testutil.Ago(10 * minute) }
+	g.Expect(allowed(with(lost(loss(1, minute, late))), several("m", 6, dead))).To(Equal(3), "one that came in the trouble was lost")
 	g.Expect(allowed(nil, several("m", 1, dead), several("new", 40, testutil.Healthy(minute)))).To(Equal(20), "the pool has grown")
 }

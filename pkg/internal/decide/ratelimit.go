@@ -6,6 +6,8 @@ import (
 
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
 // fewestAllowed keeps a percentage from stopping repair in a small pool after a node or two.
@@ -63,26 +65,27 @@ func (d *decider) rateLimit(t *poolTally) RateLimit {
 // size is how many machines the pool had before its trouble began, or has healthy now if that is more. A count of all its
 // machines would grow with each that is launched for the pods of a silent one, and shrink with each that is ended.
 func (d *decider) size(t *poolTally) int {
-	began, before, lost := d.now, 0, sets.New[string]()
-	for _, l := range d.ended(t, t.Config.RateWindow) {
-		lost.Insert(l.Machine)
-		if l.Links <= 1 {
-			began, before = lo.Earliest(began, l.FaultAt.Time), before+1
-		}
-	}
+	members := lo.Filter(t.members, func(s *subject, _ int) bool { return !d.awaited[s.Claim.Name] && !s.leaving() })
+	began, losses := d.troubleBegan(t, members), d.ended(t, t.Config.RateWindow)
+	// A request has no date, so the replacements for one are born before it seems to have begun.
+	lost := sets.New(lo.Map(losses, func(l nodepool.Loss, _ int) string { return l.Machine })...)
+	before := lo.CountBy(losses, func(l nodepool.Loss) bool { return l.Links <= 1 && l.BornAt.Time.Before(began) }) +
+		lo.CountBy(members, func(s *subject) bool { return s.Claim.CreationTimestamp.Time.Before(began) && !lost.HasAny(s.replaces...) })
+	return max(before, lo.CountBy(members, func(s *subject) bool { return s.verdict.Healthy() }))
+}
+
+// troubleBegan returns the start of the earliest fault that is still there, or was repaired within the window.
+func (d *decider) troubleBegan(t *poolTally, members []*subject) time.Time {
+	began := d.now
 	for _, l := range t.State.Ledger {
-		if l.Rebooted && l.At.Add(t.Config.RateWindow).After(d.now) { // a reboot dates its machine's fault anew
+		if l.At.Add(t.Config.RateWindow).After(d.now) {
 			began = lo.Earliest(began, l.FaultAt.Time)
 		}
 	}
-	members := lo.Filter(t.members, func(s *subject, _ int) bool { return !d.awaited[s.Claim.Name] && !s.leaving() })
 	for _, s := range members {
 		if s.verdict.Unhealthy {
 			began = lo.Earliest(began, s.verdict.Fault.Since)
 		}
 	}
-	before += lo.CountBy(members, func(s *subject) bool { 
-		return s.Claim.CreationTimestamp.Time.Before(began) && !lost.HasAny(s.replaces...) // a request has no date
-	})
-	return max(before, lo.CountBy(members, func(s *subject) bool { return s.verdict.Healthy() }))
+	return began
 }

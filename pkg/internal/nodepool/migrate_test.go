@@ -61,7 +61,7 @@ func TestTheAnnotationIsMigrated(t *testing.T) {
 // A failure means that an upgrade would misread what is in clusters.
 func TestTheStoredStateOpensWhole(t *testing.T) {
 	stored := times(`{"storm":{"since":$a},"pastStorms":[{"since":$a,"until":$b}],"shiftedZones":["z"],
-		"ledger":[{"machine":"m","at":$b,"faultAt":$a,"rebooted":true,"confirmed":true,"links":2}],
+		"ledger":[{"machine":"m","at":$b,"bornAt":$a,"faultAt":$a,"rebooted":true,"confirmed":true,"links":2}],
 		"strikes":{"fingerprint":"f","resetAt":$a,"lastCause":"why","rows":{"pool":[{"beganAt":$a,"failedAt":$b,"lastAt":$b,"reason":"Unhealthy","late":true}]}},
 		"outages":{"n/pdb":{"since":$a,"pods":3,"shortSince":$b}}}`)
 	object := &v1alpha1.RepairState{Spec: v1alpha1.RepairStateSpec{State: runtime.RawExtension{Raw: []byte(stored)}}}

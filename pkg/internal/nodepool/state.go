@@ -67,7 +67,8 @@ type Loss struct {
 	// Machine names the NodeClaim.
 	Machine string      `json:"machine,omitempty"`
 	At      metav1.Time `json:"at"`
-	// FaultAt is when its fault began.
+	// BornAt is when it was launched, and FaultAt when its fault began.
+	BornAt metav1.Time `json:"bornAt,omitzero"`
 	FaultAt metav1.Time `json:"faultAt"`
 	// Rebooted is set if it was not ended, and Confirmed if the cloud had confirmed its death.
 	Rebooted  bool `json:"rebooted,omitempty"`
