@@ -213,7 +213,9 @@ var _ = Describe("No harm to fleets:", func() {
 		// The limit must still hold once those reboots are over.
 		Eventually(func() int {
 			Expect(rebooted()).To(Equal(3), "reboots")
-			return lo.CountBy(hosts, func(h sim.Host) bool { return claimOf(h).StatusConditions().Get(karpv1.ConditionTypeRebooting).IsFalse() })
+			return lo.CountBy(hosts, func(h sim.Host) bool {
+				return claimOf(h).StatusConditions().Get(karpv1.ConditionTypeRebooting).IsFalse()
+			})
 		}).Should(Equal(3))
 		Consistently(rebooted, 4*time.Second).Should(Equal(3))
 		for _, h := range lo.Filter(hosts, func(h sim.Host, _ int) bool { return instanceOf(h).Reboots == 0 }) {

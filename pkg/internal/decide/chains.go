@@ -54,7 +54,9 @@ func (d *decider) predecessors(s *subject, t *poolTally) []nodepool.Loss {
 	}
 	// A loss from before the ledger has no name.
 	born := s.Claim.CreationTimestamp
-	return lo.Filter(t.State.Ledger, func(l nodepool.Loss, _ int) bool { return l.Machine == "" && !born.Before(&l.FaultAt) && !l.At.Before(&born) })
+	return lo.Filter(t.State.Ledger, func(l nodepool.Loss, _ int) bool {
+		return l.Machine == "" && !born.Before(&l.FaultAt) && !l.At.Before(&born)
+	})
 }
 
 // undated reports whether the fault's times move with the clock: a request is always due just now, and flapping goes by

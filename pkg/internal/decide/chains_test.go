@@ -15,7 +15,9 @@ import (
 )
 
 func TestChains(t *testing.T) {
-	after := func(links int, ago time.Duration) []poolEdit { return with(lost(loss(1, ago, of("gone"), inChain(links)))) }
+	after := func(links int, ago time.Duration) []poolEdit {
+		return with(lost(loss(1, ago, of("gone"), inChain(links))))
+	}
 	// successor was launched when the machine before it was ended.
 	successor := func(ago time.Duration, fault testutil.Option) machines {
 		return machines{newMachine("m", testutil.Healthy(ago-minute), testutil.Replacing("gone"), fault)}
@@ -82,7 +84,9 @@ func TestAChainFollowsAWorkloadThatOnlyItsLinksRun(t *testing.T) {
 func TestUnrelatedFailuresDoNotStopAWorkload(t *testing.T) {
 	for name, elsewhere := range map[string]machine.Pod{"that has run for long": podOf("web", hour), "whose pods are short-lived": podOf("web", minute)} {
 		t.Run(name, func(t *testing.T) {
-			failed := func(name string, ago time.Duration) machine.Machine { return newMachine(name, vetoed, testutil.Silent(ago)) }
+			failed := func(name string, ago time.Duration) machine.Machine {
+				return newMachine(name, vetoed, testutil.Silent(ago))
+			}
 			g, w := NewWithT(t), world(nil, append(machines{failed("a", 50*minute), failed("b", 30*minute), failed("c", 5*minute)}, well(30)...))
 			for i, age := range []time.Duration{55 * minute, 35 * minute, 10 * minute} {
 				w.Machines[i].Load = &machine.Load{Workload: true, Pods: []machine.Pod{podOf("web", age)}}

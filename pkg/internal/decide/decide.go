@@ -25,7 +25,7 @@ type subject struct {
 	repair       *machine.Repair
 	preservation *machine.Preservation
 	replaces     []string
-	chain Chain
+	chain        Chain
 	// guest is the machine as the pool that launched it sees it, if it is a replacement in a pool that does not repair.
 	guest *subject
 }

@@ -70,16 +70,16 @@ func TestWhatTheGateMustWriteInTheLedger(t *testing.T) {
 		options options
 		want    string
 	}{
-		"a silent node":                   {nil, options{dead, testutil.Repairing()}, "Commit counted"},
-		"a confirmed death":               {nil, options{hung, testutil.Repairing()}, "Commit confirmed"},
-		"a Ready node":                    {nil, options{flagged, testutil.Repairing()}, "Commit counted"},
-		"an empty one that is preserved":  {with(preserves), options{sick, idle, testutil.Repairing()}, "Commit counted"},
-		"fenced in another disruption":    {nil, options{dead, testutil.Marked}, "Fence counted"},
-		"a reboot":                        {with(rebootWhenSick), options{sick}, "Reboot counted"},
+		"a silent node":                    {nil, options{dead, testutil.Repairing()}, "Commit counted"},
+		"a confirmed death":                {nil, options{hung, testutil.Repairing()}, "Commit confirmed"},
+		"a Ready node":                     {nil, options{flagged, testutil.Repairing()}, "Commit counted"},
+		"an empty one that is preserved":   {with(preserves), options{sick, idle, testutil.Repairing()}, "Commit counted"},
+		"fenced in another disruption":     {nil, options{dead, testutil.Marked}, "Fence counted"},
+		"a reboot":                         {with(rebootWhenSick), options{sick}, "Reboot counted"},
 		"a death after it keeps its count": {with(lost(loss(1, minute, of("m"), rebooted))), options{hung, testutil.Repairing()}, "Commit counted"},
 		"not a drain that becomes a fence": {with(lost(loss(1, minute, of("m")))), options{dead, testutil.Repairing(), testutil.Deleted}, "Fence"},
-		"not the start of a repair":       {nil, options{sick}, "Replace"},
-		"not one that never started":      {nil, options{stuck, idle}, "Discard"},
+		"not the start of a repair":        {nil, options{sick}, "Replace"},
+		"not one that never started":       {nil, options{stuck, idle}, "Discard"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			step := decide.Decide(world(tc.pool, append(well(9), newMachine("m", tc.options...))), testutil.Now).Steps[0]

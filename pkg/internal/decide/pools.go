@@ -24,7 +24,7 @@ type poolTally struct {
 	fences int
 	// turns counts the repairs in flight against the storm's window, and peers are the pools that take turns with this one.
 	turns     int
-	peers []*poolTally
+	peers     []*poolTally
 	preserved int
 	// committed counts the machines that this plan ends, of those that the rate limit counts.
 	committed int

@@ -70,7 +70,9 @@ func (d *decider) size(t *poolTally) int {
 	// A request has no date, so the replacements for one are born before it seems to have begun.
 	lost := sets.New(lo.Map(losses, func(l nodepool.Loss, _ int) string { return l.Machine })...)
 	before := lo.CountBy(losses, func(l nodepool.Loss) bool { return l.Links <= 1 && l.BornAt.Time.Before(began) }) +
-		lo.CountBy(members, func(s *subject) bool { return s.Claim.CreationTimestamp.Time.Before(began) && !lost.HasAny(s.replaces...) })
+		lo.CountBy(members, func(s *subject) bool {
+			return s.Claim.CreationTimestamp.Time.Before(began) && !lost.HasAny(s.replaces...)
+		})
 	return max(before, lo.CountBy(members, func(s *subject) bool { return s.verdict.Healthy() }))
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,6 +54,6 @@ func TestAReplacementIsKeptOnlyWhileItsRepairMayStartAgain(t *testing.T) {
 		"recovered": {newMachine("old"), false},
 	} {
 		w := world(nil, append(well(10), tc.old, newMachine("new", testutil.Healthy(hour), testutil.Replacing("old"))))
-		NewWithT(t).Expect(len(decide.Decide(w, testutil.Now).Needed) == 1).To(Equal(tc.kept), name)
+		NewWithT(t).Expect(decide.Decide(w, testutil.Now).Needed).To(HaveLen(lo.Ternary(tc.kept, 1, 0)), name)
 	}
 }

@@ -100,9 +100,13 @@ func (all *survey) addByReady(node *corev1.Node, pool, zone string, since time.T
 func (d *decider) tallyStorm(t *poolTally, all *survey) {
 	before := t.before.Storm
 	lastSilent := lo.Latest(lo.FilterMap(t.members, func(s *subject, _ int) (time.Time, bool) { return lo.FromPtr(s.verdict.Fault).Since, s.silent() })...)
-	comebacks := lo.Filter(all.comebacks, func(c comeback, _ int) bool { return !c.Since.After(d.now) && !d.reached(c.Since.Add(t.Config.Probation)) })
+	comebacks := lo.Filter(all.comebacks, func(c comeback, _ int) bool {
+		return !c.Since.After(d.now) && !d.reached(c.Since.Add(t.Config.Probation))
+	})
 	// Nodes that came back unseen while ours are still silent are the end of a storm that we missed.
-	missed := lo.FilterMap(comebacks, func(c comeback, _ int) (storm.Failure, bool) { return c.Failure, c.failedAt.IsZero() && !lastSilent.IsZero() })
+	missed := lo.FilterMap(comebacks, func(c comeback, _ int) (storm.Failure, bool) {
+		return c.Failure, c.failedAt.IsZero() && !lastSilent.IsZero()
+	})
 	// Unproven repairs cast doubt on the next diagnosis, and none on the cloud's word.
 	doubts := 0
 	if slices.ContainsFunc(t.members, func(s *subject) bool { return s.verdict.Unhealthy && !s.ConfirmedDead() }) {

@@ -61,7 +61,7 @@ func TestReleasedFormats(t *testing.T) {
 func TestReading(t *testing.T) {
 	for raw, readable := range map[string]bool{
 		"": false, "true": false, "null": false, "{": false, `{"startedAt":"noon"}`: false,
-		`{"startedAt":"2030-01-07T11:00:00Z","addedLater":1}`: true,
+		`{"startedAt":"2030-01-07T11:00:00Z","addedLater":1}`:                                                               true,
 		`{"startedAt":"2030-01-07T11:00:00Z","faultAt":"2030-01-07T10:00:00Z","chain":{"links":3,"workloads":["Job n/j"]}}`: true,
 	} {
 		object := &metav1.ObjectMeta{Annotations: map[string]string{string(machine.RepairOf): raw}}

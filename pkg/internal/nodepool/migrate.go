@@ -60,7 +60,8 @@ func migrated(pool metav1.Object) State {
 		}
 		if b.Chain.Suspect != "" {
 			strike := Strike{BeganAt: metav1.NewTime(b.FaultAt.Add(-time.Second)), FailedAt: b.FaultAt, LastAt: b.FaultAt, Reason: v1alpha1.ReasonUnhealthy}
-			state.Strikes.Rows = lo.Assign(state.Strikes.Rows, map[Key][]Strike{ByWorkload.Key(b.Chain.Suspect): slices.Repeat([]Strike{strike}, min(max(b.Chain.Links, 1), maxStrikes))})
+			state.Strikes.Rows = lo.CoalesceMapOrEmpty(state.Strikes.Rows)
+			state.Strikes.Rows[ByWorkload.Key(b.Chain.Suspect)] = slices.Repeat([]Strike{strike}, lo.Clamp(b.Chain.Links, 1, maxStrikes))
 		}
 	}
 	for _, at := range lo.Flatten(lo.Values(old.SharedChanges)) {

@@ -68,7 +68,7 @@ type Loss struct {
 	Machine string      `json:"machine,omitempty"`
 	At      metav1.Time `json:"at"`
 	// BornAt is when it was launched, and FaultAt when its fault began.
-	BornAt metav1.Time `json:"bornAt,omitzero"`
+	BornAt  metav1.Time `json:"bornAt,omitzero"`
 	FaultAt metav1.Time `json:"faultAt"`
 	// Rebooted is set if it was not ended, and Confirmed if the cloud had confirmed its death.
 	Rebooted  bool `json:"rebooted,omitempty"`

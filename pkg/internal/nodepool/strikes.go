@@ -95,6 +95,11 @@ func (k KeyKind) Name(key Key) string {
 
 // Label returns the node label and the value that a key of a zone or a type stands for, and else nothing.
 func (k Key) Label() (label, value string) {
-	kind, name, _ := strings.Cut(string(k), "/")
-	return map[KeyKind]string{ByZone: corev1.LabelTopologyZone, ByInstanceType: corev1.LabelInstanceTypeStable}[KeyKind(kind)], name
+	if zone := ByZone.Name(k); zone != "" {
+		return corev1.LabelTopologyZone, zone
+	}
+	if instanceType := ByInstanceType.Name(k); instanceType != "" {
+		return corev1.LabelInstanceTypeStable, instanceType
+	}
+	return "", ""
 }

@@ -33,7 +33,7 @@ import (
 type stalePools struct {
 	controllers.Pools
 	cached, live *nodepool.Pool
-	refusal error
+	refusal      error
 }
 
 func (p *stalePools) Refresh(context.Context, string) error {

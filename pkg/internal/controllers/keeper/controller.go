@@ -68,8 +68,9 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 }
 
 func (c *Controller) keep(ctx context.Context, pool *nodepool.Pool) error {
-	if pool.Block == nil && pool.Invalid != nil {
-		return nil // a CRD has dropped the block, or may have, so the last one stands
+	dropped := pool.Block == nil && pool.Invalid != nil
+	if dropped {
+		return nil // by a CRD, or it may have been, so the last block stands
 	}
 	before, exists := c.Registry.Seen(pool.Name)
 	annotated := lo.HasKey(pool.Annotations, v1alpha1.StateAnnotationKey)

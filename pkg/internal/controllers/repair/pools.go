@@ -49,7 +49,8 @@ func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.P
 // block remembers. Before a repair starts it writes even a state that is unchanged, as proof that the gate can.
 func (c *Controller) storeState(ctx context.Context, pool *nodepool.Pool, p decide.Plan) error {
 	planned := p.Pools[pool.Name]
-	if planned == nil || pool.Invalid != nil {
+	frozen := planned == nil || pool.Invalid != nil
+	if frozen {
 		return nil
 	}
 	acts := slices.ContainsFunc(p.Steps, func(s decide.Step) bool { return s.PoolPlan == planned && s.TakesSlot && !s.DryRun })

@@ -30,13 +30,13 @@ func TestAnInstanceLooksGoneOnlyIfBothAnswersSaySo(t *testing.T) {
 	throttled := errors.New("throttled")
 	for name, tc := range map[string]struct {
 		listed, vetoed bool
-		firstErr error
-		second   answering
-		want     bool
+		firstErr       error
+		second         answering
+		want           bool
 	}{
 		"missing twice":            {second: answering{state: fencing.NotFound}, want: true},
 		"missing, and terminated":  {second: answering{state: fencing.Terminated}, want: true},
-		"missing, under a veto": {vetoed: true, second: answering{state: fencing.NotFound}},
+		"missing, under a veto":    {vetoed: true, second: answering{state: fencing.NotFound}},
 		"terminated, under a veto": {vetoed: true, second: answering{state: fencing.Terminated}, want: true},
 		"missing by mistake":       {second: answering{state: fencing.Alive}},
 		"still listed":             {listed: true, second: answering{state: fencing.NotFound}},

@@ -72,8 +72,8 @@ func explained(key nodepool.Key, row, pool []nodepool.Strike) bool {
 }
 
 func isPlace(key nodepool.Key) bool {
-	label, value := key.Label()
-	return label != "" && value != ""
+	label, _ := key.Label()
+	return label != ""
 }
 
 func (t Trial) probes(d Delay) bool {

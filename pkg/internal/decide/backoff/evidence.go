@@ -114,7 +114,7 @@ func (t Trial) strike() nodepool.Strike {
 
 // unanswered drops each strike that a trial with the same key, begun with it or later, has answered by doing that well.
 func unanswered(rows map[nodepool.Key][]nodepool.Strike, trials []Trial, enough Outcome) map[nodepool.Key][]nodepool.Strike {
-	left := map[nodepool.Key][]nodepool.Strike{}
+	left := make(map[nodepool.Key][]nodepool.Strike, len(rows))
 	for key, row := range rows {
 		row = lo.Reject(row, func(strike nodepool.Strike, _ int) bool {
 			needed := enough

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -65,7 +66,7 @@ func TestADelayGivesWayToPodsThatAStuckNodeWouldServe(t *testing.T) {
 			tc.change(&s)
 			held := decided(s.failed)
 			g.Expect(held.Delays).To(HaveLen(1))
-			g.Expect(len(held.ForPods(append(s.others, s.pod), []machine.Machine{s.node}).Delays) == 0).To(Equal(tc.givesWay))
+			g.Expect(held.ForPods(append(s.others, s.pod), []machine.Machine{s.node}).Delays).To(HaveLen(lo.Ternary(tc.givesWay, 0, 1)))
 		})
 	}
 }

@@ -38,10 +38,10 @@ func read(groups ...group) *storm.Reading {
 func TestReading(t *testing.T) {
 	rest := group{"rest", "c", 0, 100}
 	for _, tc := range []struct {
-		name              string
-		groups            []group
+		name   string
+		groups []group
 		shared bool
-		want              string
+		want   string
 	}{
 		{name: "one node never is", groups: []group{{"p", "a", 1, 1}}},
 		{name: "at the threshold", groups: []group{{"p", "c", 2, 10}, rest}},

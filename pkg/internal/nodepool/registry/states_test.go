@@ -85,7 +85,9 @@ func (r *stateRig) pool() *nodepool.Pool { return r.All(r.ctx)["pool"] }
 
 func (r *stateRig) state() string { return string(lo.Must(json.Marshal(r.pool().State))) }
 
-func (r *stateRig) migrated() []byte { return lo.Must(json.Marshal(r.written("{}", releasedState).State)) }
+func (r *stateRig) migrated() []byte {
+	return lo.Must(json.Marshal(r.written("{}", releasedState).State))
+}
 
 func TestTheAnnotationIsTakenOverOnce(t *testing.T) {
 	r := newStateRig(t)
