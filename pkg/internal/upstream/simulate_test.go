@@ -3,6 +3,7 @@ package upstream
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -116,6 +117,12 @@ type outcome struct{ launches, stranded, seen int }
 
 // replace adds a node with the pods, and simulates its loss on the shortlist and then as stock would.
 func (f schedulingFixture) replace(pods ...*corev1.Pod) (ours, stock outcome) {
+	ours, simulate := f.replaceAgain(pods...)
+	return ours, simulate()
+}
+
+// replaceAgain is replace for a test that runs stock's simulation more than once.
+func (f schedulingFixture) replaceAgain(pods ...*corev1.Pod) (ours outcome, stock func() outcome) {
 	m := f.node("old", "test-zone-1", pods...)
 	n := state.NewNode()
 	n.Node, n.NodeClaim = m.Node, m.Claim
@@ -126,8 +133,9 @@ func (f schedulingFixture) replace(pods ...*corev1.Pod) (ours, stock outcome) {
 		f.Expect(err).NotTo(HaveOccurred())
 		return outcome{len(results.NewNodeClaims), len(results.PodErrors), len(results.ExistingNodes)}
 	}
-	return of(f.Simulate(f.ctx, pods, []*disruption.Candidate{candidate})),
-		of(disruption.SimulateScheduling(f.ctx, f.api, f.Cluster, f.Provisioner, f.Clock, f.Recorder, nil, repairSimulation, candidate))
+	return of(f.Simulate(f.ctx, pods, []*disruption.Candidate{candidate})), func() outcome {
+		return of(disruption.SimulateScheduling(f.ctx, f.api, f.Cluster, f.Provisioner, f.Clock, f.Recorder, nil, repairSimulation, candidate))
+	}
 }
 
 func TestUnseenNodesCountTowardLimits(t *testing.T) {
@@ -215,10 +223,16 @@ func TestTheShortlistDecidesAsTheWholeClusterWould(t *testing.T) {
 		pods := lo.Times(1+r.IntN(3), func(i int) *corev1.Pod {
 			return podOf(pick(apps), 1+r.IntN(2), rules[r.IntN(len(rules))], withMemory(fmt.Sprint(1+i, "Mi")))
 		})
-		ours, stock := f.replace(pods...)
-		shortened += lo.Ternary(ours.seen < stock.seen, 1, 0)
-		ours.seen, stock.seen = 0, 0
-		f.Expect(ours).To(Equal(stock), "seed %d", seed)
+		ours, simulate := f.replaceAgain(pods...)
+		shortened += lo.Ternary(ours.seen < simulate().seen, 1, 0)
+		// Upstream picks among equally used zones by chance, so ours must be one of the outcomes that it can have.
+		var possible []outcome
+		for len(possible) < 200 && !slices.Contains(possible, ours) {
+			stock := simulate()
+			stock.seen = ours.seen
+			possible = append(possible, stock)
+		}
+		f.Expect(possible).To(ContainElement(ours), "seed %d", seed)
 		kinds[outcome{launches: min(ours.launches, 1), stranded: min(ours.stranded, 1)}]++
 	}
 	g := NewWithT(t)

@@ -92,6 +92,9 @@ type neverRefreshed struct{ controllers.Pools }
 
 func (neverRefreshed) Refresh(context.Context, string) error { return nil }
 
+// longChain has a larger pool than any that is generated. In a small one a chain is a storm, whose proofs are as slow.
+var longChain = history{[]poolSpec{{Nodes: 30, Budget: "10%"}}, []event{{Kind: "curse", Choice: 1, Then: 1}}}
+
 // Each sabotage breaks one invariant, and it must be that invariant's check which notices.
 func TestChecksCatchSabotage(t *testing.T) {
 	for _, tc := range slices.Concat(harmful, []sabotage{
@@ -129,18 +132,13 @@ func TestChecksCatchSabotage(t *testing.T) {
 		{"preserve a second time", knownPhases, rewriting(func(_ decide.World, s *decide.Step) {
 			s.Preserve = s.Preserve || s.Action == decide.Expire && s.Verdict.Fault != nil
 		})},
-		{"no credit", onCredit, misreading(func(_ *nodepool.Config, state *nodepool.State) {
-			for i := range state.Ledger {
-				state.Ledger[i].Rebooted = true
+		{"no credit", onCredit, rewriting(func(_ decide.World, s *decide.Step) {
+			if s.Loss != nil {
+				s.Loss.Rebooted = true // and so needs no replacement
 			}
 		})},
 		{"no rate limit", withinRate, misreading(func(cfg *nodepool.Config, _ *nodepool.State) { cfg.RateLimit = nodepool.Threshold{Value: 1000} })},
-		{"no chains", chainsSlow, misreading(func(_ *nodepool.Config, state *nodepool.State) {
-			for i := range state.Ledger {
-				state.Ledger[i].Links = 0
-			}
-			state.Strikes.Rows = lo.PickByKeys(state.Strikes.Rows, []nodepool.Key{nodepool.WholePool})
-		})},
+		{"no chains", chainsSlow, misconfigured(func(cfg *nodepool.Config) { cfg.BackoffInitial = 0 })},
 		{"no shared changes", sharedExcused, product{backoff: decide.BackoffOf, decide: judgingAlone}},
 		{"wait for other pools", neverHeldUp, rewriting(func(world decide.World, s *decide.Step) {
 			if s.OnProof && slices.ContainsFunc(world.Machines, func(m machine.Machine) bool { return machine.RepairOf.Get(m.Claim) != nil }) {
@@ -151,7 +149,7 @@ func TestChecksCatchSabotage(t *testing.T) {
 	}) {
 		t.Run(tc.name, func(t *testing.T) {
 			for seed := range 5000 {
-				h := histories.Example(seed)
+				h := lo.Ternary(tc.want == chainsSlow && seed == 0, longChain, histories.Example(seed))
 				if v := play(h, tc.under); v != nil && v.invariant == tc.want && play(h, genuine) == nil {
 					t.Logf("caught by history %d", seed)
 					return
