@@ -160,7 +160,7 @@ var _ = Describe("No harm to replicas:", func() {
 				return alive(bad...)
 			}).Should(Equal(1))
 			second, _ := lo.Find(bad, func(h sim.Host) bool { return alive(h) == 1 })
-			expectSpared(second, hold, "is Ready or you delete its pods here yourself")
+			expectSpared(second, hold, "Ready or you delete its pods here yourself")
 			Consistently(fewest).Should(BeNumerically(">=", 2), "replicas that served")
 
 			setLicence(true)
