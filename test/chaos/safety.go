@@ -62,7 +62,7 @@ func (h history) holdsSlot(s step, c claim) bool {
 	}
 	// So does one that has outlasted its bound on a node that is silent, or was well again, and any to a node that is empty.
 	wellInDrain := func(f frame) bool { return f.claims[c.name].leaving() && !f.unhealthy(f.claims[c.name]) }
-	overdue := slices.ContainsFunc(h.frames[:s.i], func(f frame) bool { return f.claims[c.name].leaving() && s.at.Sub(f.at) >= drainBound-lag })
+	overdue := slices.ContainsFunc(h.frames[:s.i], func(f frame) bool { return f.claims[c.name].leaving() && s.at.Sub(f.at) > drainBound-lag })
 	endless := h.frames[s.i].nodeOf(c).silent || c.repairing && slices.ContainsFunc(h.frames[:s.i], wellInDrain)
 	harmless := slices.ContainsFunc(h.lately(s.i), func(f frame) bool { return f.empty(s.claim) })
 	if overdue && (endless || harmless) {
