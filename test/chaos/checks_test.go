@@ -43,7 +43,7 @@ func TestChecks(t *testing.T) {
 		{"budget", "an empty node's repair during a long drain", false, newStory().removeByHand("a").wait(drainBound).repair("b")},
 		{"budget", "a repair that races a deletion", false, newStory().removeByHand("a").repair("b")},
 		{"budget", "a repair while the cloud refuses another", false, newStory().repair("a").remove("a").refuse("a", true).wait(lag).repair("b")},
-		{"budget", "a repair once the cloud relents", true, newStory().place("web-0", "b").repair("a").remove("a").refuse("a", true).refuse("a", false).wait(lag).wait(lag).repair("b")},
+		{"budget", "a repair once the cloud relents", true, newStory().nodes(sick, "a").place("web-0", "b").repair("a").remove("a").refuse("a", true).refuse("a", false).wait(lag).wait(lag).repair("b")},
 		{"budget", "the repair of one that is gone", true, newStory().repair("a").end("b").repair("b")},
 		{"budget", "a dead node during a drain", false, newStory().removeByHand("a").nodes(dead, "b").wait(lag).repair("b")},
 		{"budget", "a dead node during a sick one's repair", false, newStory().nodes(sick, "a").repair("a").nodes(dead, "b").wait(lag).repair("b")},
