@@ -75,7 +75,7 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 
 	It("forces a shutdown that hangs, across a crash", func() {
 		h := database(sim.Pool{Repair: quick()})
-		cluster.EC2.SetTiming(ec2.Timing{ForceTimeout: 15 * time.Second}) // long enough to be seen in `status`
+		cluster.EC2.SetTiming(ec2.Timing{Shutdown: 15 * time.Second}) // long enough to be seen in `status`
 		do(cluster.EC2.HangShutdown(h.Machine.Instance.ID))
 		kill(h)
 		Eventually(func() ec2.State { return instanceOf(h).State }).Should(Equal(ec2.ShuttingDown))

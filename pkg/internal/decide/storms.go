@@ -73,7 +73,7 @@ func (all *survey) addOurs(s *subject, since time.Time) {
 		all.failures = append(all.failures, at(s.verdict.Fault.Since))
 		return
 	}
-	if s.Node == nil {
+	if s.Node == nil || since.IsZero() { // the Node shows that it has initialized before its NodeClaim does
 		return
 	}
 	seen, ready := s.verdict.History[corev1.NodeReady], nodeutils.GetCondition(s.Node, corev1.NodeReady)

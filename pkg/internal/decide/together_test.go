@@ -70,6 +70,7 @@ func TestTheEndOfAStormThatWasMissed(t *testing.T) {
 		{"in another pool", nil, slices.Concat(last, several("back", 9, back(minute), foreign)), "m0 Hold storm", "coming back"},
 		{"after a partition that was seen", nil, slices.Concat(last, several("back", 9, changed(20*minute, 19*minute), back(minute))), "m0 Hold storm", "coming back"},
 		{"they have been for the probation", nil, slices.Concat(last, several("back", 9, back(5*minute))), "m0 Fence", ""},
+		{"a new node is not one that is back", nil, append(last, newMachine("new", back(0), testutil.ClaimCondition("Initialized", "Unknown", minute))), "m0 Fence", ""},
 		{"their clocks are ahead", nil, slices.Concat(last, several("back", 9, back(-8*hour))), "m0 Fence", ""},
 		{"one stranger that keeps flapping", nil, append(several("m", 2, dead), newMachine("flaps", back(minute), foreign)), "m0 Replace on proof, m1 Hold storm", ""},
 	})
