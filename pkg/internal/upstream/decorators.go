@@ -102,7 +102,7 @@ func (c *decoratedClient) Patch(ctx context.Context, object client.Object, patch
 			return err
 		}
 	}
-	if claim, ok := object.(*v1.NodeClaim); ok && c.endsOurReboot(ctx, claim) {
+	if claim, ok := object.(*v1.NodeClaim); ok && c.ownsReboot(ctx, claim) {
 		return c.patchRebooting(ctx, claim, patch, opts...)
 	}
 	return c.Client.Patch(ctx, object, patch, opts...)
@@ -110,7 +110,7 @@ func (c *decoratedClient) Patch(ctx context.Context, object client.Object, patch
 
 func (c *decoratedClient) Delete(ctx context.Context, object client.Object, opts ...client.DeleteOption) error {
 	if claim, ok := object.(*v1.NodeClaim); ok {
-		if c.endsOurReboot(ctx, claim) {
+		if c.ownsReboot(ctx, claim) {
 			return c.failReboot(ctx, claim)
 		}
 		if err := c.guardDelete(ctx, claim); err != nil {

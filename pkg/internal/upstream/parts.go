@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/node/legacyrepair"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/termination/terminator"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/reboot"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	staticprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/provisioning"
 
@@ -27,6 +28,7 @@ func (k *stock) open(all []controller.Controller, opts *options.Options) error {
 	list := &parts{controllers: slices.Clone(all)}
 	k.Provisioner = find[*provisioning.Provisioner](list)
 	k.Terminator = terminator.NewTerminator(k.Clock, k.Client, find[*terminator.Queue](list), k.Recorder)
+	k.reboots = find[*reboot.Controller](list)
 	k.disruption = take[*disruption.Controller](list)
 	k.Termination = take[*termination.Controller](list)
 	k.Queue = take[*disruption.Queue](list)

@@ -83,8 +83,8 @@ func TestOpenRefusesAMissingOrDoubledPiece(t *testing.T) {
 			f.Expect(doubled).To(MatchError(ContainSubstring("2 controllers of type " + typeOf(c))))
 		}
 	}
-	// The provisioner, both queues, disruption, termination, lifecycle, static provisioning and legacy repair.
-	f.Expect(needed).To(Equal(8))
+	// The provisioner, both queues, disruption, termination, lifecycle, reboots, static provisioning and legacy repair.
+	f.Expect(needed).To(Equal(9))
 }
 
 func TestAdjustedControllersRegister(t *testing.T) {

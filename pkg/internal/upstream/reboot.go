@@ -7,6 +7,8 @@ import (
 
 	"github.com/awslabs/operatorpkg/status"
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
@@ -15,14 +17,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
-// endsOurReboot reports whether the caller is stock's reboot controller, about a machine that it must not delete. It
-// would if the reboot fails, whatever has been set since.
-func (c *decoratedClient) endsOurReboot(ctx context.Context, claim *v1.NodeClaim) bool {
+// ownsReboot reports whether the caller is stock's reboot controller, about a machine whose fate is repair's to decide.
+func (c *decoratedClient) ownsReboot(ctx context.Context, claim *v1.NodeClaim) bool {
 	if injection.GetControllerName(ctx) != nameReboot {
 		return false
 	}
-	pool := c.stock.Pools.Of(ctx, claim)
-	return machine.RebootIsOurs(claim) || pool != nil && !pool.LeftToStock()
+	return machine.RebootIsOurs(claim) || !c.stock.Pools.Of(ctx, claim).LeftToStock()
 }
 
 // patchRebooting locks upstream's write to the NodeClaim that it read. Otherwise it could mark a reboot as being issued
@@ -39,10 +39,23 @@ func (c *decoratedClient) patchRebooting(ctx context.Context, claim *v1.NodeClai
 	if err != nil {
 		return err
 	}
-	return c.Client.Patch(ctx, claim, client.RawPatch(patch.Type(), locked), opts...)
+	err = c.Client.Patch(ctx, claim, client.RawPatch(patch.Type(), locked), opts...)
+	if apierrors.IsConflict(err) {
+		c.stock.forgetReboot(ctx, claim)
+	}
+	return err
 }
 
-// failReboot ends the reboot and keeps the machine, which the next plan then finds with the fault RebootFailed.
+// forgetReboot stops the timer that upstream starts just before that write, by which a later reboot would be late at once.
+// Upstream stops it for a NodeClaim that is deleted, and then does nothing else.
+func (k *stock) forgetReboot(ctx context.Context, claim *v1.NodeClaim) {
+	deleted := claim.DeepCopy()
+	deleted.DeletionTimestamp = new(metav1.NewTime(k.Clock.Now()))
+	_, _ = k.reboots.Reconcile(ctx, deleted)
+}
+
+// failReboot takes the place of upstream's deletion. It ends the reboot and keeps the machine, which the next plan then
+// finds with the fault RebootFailed.
 func (c *decoratedClient) failReboot(ctx context.Context, asked *v1.NodeClaim) error {
 	outcome := rebootOutcome(asked)
 	claim, err := kube.Patch(ctx, c.Client, asked, func(claim *v1.NodeClaim) { delete(claim.Annotations, v1.RebootPreBootIDAnnotationKey) })

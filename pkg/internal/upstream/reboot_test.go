@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	. "github.com/onsi/gomega"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,16 +42,21 @@ func TestAFailedRebootEndsNoMachineOfOurs(t *testing.T) {
 	}
 }
 
+// requestReboot has upstream reboot the machine with no drain.
+func (f *fixture) requestReboot(m machine.Machine) {
+	claim := f.current(m)
+	claim.StatusConditions(status.WithClock(f.clock)).SetTrueWithReason(v1.ConditionTypeRebooting, v1.RebootReasonRequested, "sick")
+	f.Expect(f.api.Status().Update(f.ctx, claim)).To(Succeed())
+}
+
 func TestARebootThatWasCalledOffIsNotIssuedFromAStaleRead(t *testing.T) {
 	f := assemble(t)
 	stock := find[*reboot.Controller](&parts{controllers: f.Controllers})
 	m := f.machine("m", ourPool, testutil.Stored(machine.Reboots, []metav1.Time{testutil.Ago(0)}),
 		testutil.Annotated(v1.RebootTerminationGracePeriodAnnotationKey, "0s"),
-		testutil.ClaimCondition(v1.ConditionTypeRebooting, metav1.ConditionTrue, time.Minute),
-		func(m *machine.Machine) {
-			m.Node.Status.NodeInfo.BootID = "first"
-			m.Claim.StatusConditions().SetTrueWithReason(v1.ConditionTypeRebooting, v1.RebootReasonRequested, "sick")
-		})
+		func(m *machine.Machine) { m.Node.Status.NodeInfo.BootID = "first" })
+	f.cloud.CreatedNodeClaims[m.Claim.Status.ProviderID] = m.Claim
+	f.requestReboot(m)
 	stale, calledOff := f.current(m), f.current(m)
 	f.Expect(calledOff.StatusConditions().Clear(v1.ConditionTypeRebooting)).To(Succeed())
 	f.Expect(f.Client.Status().Update(f.ctx, calledOff)).To(Succeed())
@@ -58,4 +64,11 @@ func TestARebootThatWasCalledOffIsNotIssuedFromAStaleRead(t *testing.T) {
 	_, err := stock.Reconcile(f.ctx, stale)
 	f.Expect(err).To(Satisfy(apierrors.IsConflict))
 	f.Expect(f.current(m).Annotations).NotTo(HaveKey(v1.RebootPreBootIDAnnotationKey))
+
+	// Upstream had begun to time its calls to the cloud, which must not count against the next reboot.
+	f.clock.Step(time.Hour)
+	f.requestReboot(m)
+	_, err = stock.Reconcile(f.ctx, f.current(m))
+	f.Expect(err).NotTo(HaveOccurred())
+	f.Expect(f.current(m).Status.Conditions).To(ContainElement(HaveField("Reason", v1.RebootReasonIssued)))
 }

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/node/health"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/termination/terminator"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/reboot"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/events"
@@ -88,6 +89,7 @@ type stock struct {
 	Termination *termination.Controller
 
 	disruption *disruption.Controller
+	reboots    *reboot.Controller
 	// stockRepair runs stock's repair method for the pools that are left to it. It is nil while that is off.
 	stockRepair *disruption.Controller
 	// waves runs stock's drift within the rooms of the latest plan, by NodePool.
