@@ -118,6 +118,8 @@ func (s *scene) client() client.WithWatch {
 	kinds := runtime.NewScheme()
 	lo.Must0(errors.Join(scheme.AddToScheme(kinds), v1alpha1.AddToScheme(kinds)))
 	kinds.AddKnownTypes(nodepool.Kind.GroupVersion(), &v1.NodeClaim{}, &v1.NodeClaimList{})
+	// The fake client would add this at its first use, while a command's other list reads the scheme.
+	kinds.AddKnownTypeWithName(nodepool.Kind.GroupVersion().WithKind("NodePoolList"), &unstructured.UnstructuredList{})
 	b := fake.NewClientBuilder().WithScheme(kinds).WithObjects(lo.Map(slices.Concat(s.objects, s.states()), func(o client.Object, _ int) client.Object {
 		return o.DeepCopyObject().(client.Object)
 	})...).WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} })
