@@ -40,11 +40,12 @@ func volumeClaim(name string) *corev1.PersistentVolumeClaim {
 var _ = Describe("A local volume", func() {
 	BeforeEach(func() { start() })
 
-	It("of a terminated machine is named, across a restart, until the printed command has freed its claim", func() {
+	It("of a terminated machine is named, across a replace of the pool and a restart, until the printed command has freed its claim", func() {
 		h := localDatabase(sim.Pool{Repair: quick()}, 1)[0]
 		claim := volumeClaim("data-db-0")
 		do(cluster.EC2.Terminate(h.Machine.Instance.ID))
 		expectGone(h)
+		must(cluster.Kubectl(ctx, "replace", "-f", poolAsInGit()))
 		do(controller.Restart(ctx))
 		var status struct{ StrandedClaims []struct{ Command string } }
 		do(json.Unmarshal([]byte(must(kubectlRepair("status", "-o", "json"))), &status))
@@ -59,11 +60,7 @@ var _ = Describe("A local volume", func() {
 		must(cluster.Kubectl(ctx, strings.Fields(command)[1:]...))
 		expectMoved("db", 1, h)
 		Expect(kubectlRepair("status")).NotTo(ContainSubstring("stranded"))
-		Eventually(func() map[string]string {
-			pool := &karpv1.NodePool{}
-			do(cluster.Client.Get(ctx, client.ObjectKey{Name: sim.Default}, pool))
-			return pool.Annotations
-		}).ShouldNot(HaveKey(v1alpha1.StrandedAnnotationKey))
+		Eventually(cluster.Kubectl).WithArguments(ctx, "get", "repairstate", sim.Default, "-o=jsonpath={.spec.state.stranded}").Should(BeEmpty())
 	})
 
 	It("is released from a sick node only while its other replica is Ready, and a zonal one is left alone", func() {

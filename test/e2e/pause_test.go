@@ -32,9 +32,7 @@ var _ = Describe("A pause", func() {
 	It("outlasts a replace of every pool, a restart and a new pool, and resume repairs what fell due", func() {
 		start("FEATURE_GATES=NodeRepair=true")
 		hosts := web(sim.Pool{Repair: calm(), Budgets: budget("100%")}, 2)
-		inGit := filepath.Join(GinkgoT().TempDir(), "pools.yaml")
-		do(os.WriteFile(inGit, []byte(must(cluster.Kubectl(ctx, "get", "nodepool", sim.Default, "-o",
-			`jsonpath={"{"}"apiVersion":"{.apiVersion}","kind":"{.kind}","metadata":{"{"}"name":"{.metadata.name}"{"}"},"spec":{.spec}{"}"}`))), 0o600))
+		inGit := poolAsInGit()
 
 		Expect(kubectlRepair("pause", "--reason", "network work")).To(MatchRegexp(`paused in the whole cluster by \S+ \(network work\).*\n.*confirmed it for default`))
 		kill(hosts[0])
@@ -90,3 +88,12 @@ var _ = Describe("A pause", func() {
 		expectKept(h)
 	})
 })
+
+// poolAsInGit returns a file that has the default pool as its author wrote it, with no annotation.
+func poolAsInGit() string {
+	GinkgoHelper()
+	file := filepath.Join(GinkgoT().TempDir(), "pools.yaml")
+	do(os.WriteFile(file, []byte(must(cluster.Kubectl(ctx, "get", "nodepool", sim.Default, "-o",
+		`jsonpath={"{"}"apiVersion":"{.apiVersion}","kind":"{.kind}","metadata":{"{"}"name":"{.metadata.name}"{"}"},"spec":{.spec}{"}"}`))), 0o600))
+	return file
+}

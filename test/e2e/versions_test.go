@@ -102,6 +102,21 @@ var _ = DescribeTable("A change of version in the middle of repairs finishes eac
 )
 
 var _ = Describe("An upgrade from the last release", func() {
+	It("keeps a stranded claim", func() {
+		controller = must(cluster.StartController(ctx, sim.ControllerOptions{Binary: releasedBinary}))
+		h := localDatabase(sim.Pool{Repair: quick()}, 1)[0]
+		kill(h)
+		expectGone(h)
+		Expect(annotationOf(poolNamed(sim.Default), v1alpha1.StrandedAnnotationKey)).To(ContainSubstring("data-db-0"))
+
+		controller.Stop()
+		start()
+		Eventually(cluster.Kubectl).WithArguments(ctx, "get", "nodepools", "-o=jsonpath={..annotations}").ShouldNot(ContainSubstring(v1alpha1.StrandedAnnotationKey))
+		expectPrinted("status", "default/data-db-0 is stranded")
+		do(cluster.SetRepair(ctx, sim.Default, quick(releases)))
+		expectMoved("db", 1, h)
+	})
+
 	It("keeps a storm, a backoff, a reached rate limit and a pause in force", SpecPriority(2), func() {
 		controller = must(cluster.StartController(ctx, sim.ControllerOptions{Binary: releasedBinary}))
 		paused := web(sim.Pool{Name: "paused", Repair: quick(func(r *v1alpha1.Repair) { r.StormThreshold = count(10) })}, 1)[0]

@@ -50,9 +50,8 @@ const (
 	FallbackAnnotationKey = Group + "/fallback"
 	// FenceAnnotationKey on a Node holds the progress of its fencing.
 	FenceAnnotationKey = Group + "/fence"
-	// StateAnnotationKey on a NodePool is where earlier releases kept what its RepairState now holds.
-	StateAnnotationKey = Group + "/state"
-	// StrandedAnnotationKey on a NodePool lists the claims whose local volumes went with its machines.
+	// StateAnnotationKey and StrandedAnnotationKey on a NodePool are where earlier releases kept what its RepairState now holds.
+	StateAnnotationKey    = Group + "/state"
 	StrandedAnnotationKey = Group + "/stranded"
 )
 

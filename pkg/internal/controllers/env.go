@@ -4,17 +4,24 @@ package controllers
 import (
 	"context"
 
+	"github.com/awslabs/operatorpkg/reasonable"
 	"github.com/samber/lo"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
+	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/notify"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
 // Env is how a controller sees the cluster.
@@ -39,6 +46,21 @@ type Pools interface {
 	// Store writes a pool's state, even if that is unchanged. It is a conflict if the state is no longer the one in from.
 	Store(ctx context.Context, from *nodepool.Pool, state nodepool.State) error
 	OnChange(listener func(ctx context.Context, name string))
+}
+
+// ForPools adds a controller that reconciles each pool, deleted ones included, at the start and when it changes.
+func (e Env) ForPools(ctx context.Context, m manager.Manager, name string, work func(context.Context, *nodepool.Pool) (reconcile.Result, error)) error {
+	changed := &kube.Signal{}
+	e.Pools.OnChange(func(_ context.Context, pool string) { changed.Raise(pool) })
+	return controllerruntime.NewControllerManagedBy(m).Named(name).WithOptions(controller.Options{RateLimiter: reasonable.RateLimiter()}).
+		WatchesRawSource(changed).WatchesRawSource(kube.OnStart(func() []string { return lo.Keys(e.Pools.All(ctx)) })).
+		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			pool := e.Pools.All(ctx)[request.Name]
+			if pool == nil {
+				return reconcile.Result{}, nil
+			}
+			return kube.RetryRaces(work(injection.WithControllerName(ctx, name), pool))
+		}))
 }
 
 // WithMachine has the log name the machine.

@@ -52,6 +52,7 @@ func (d *decider) tallyPools() {
 		if pool.OptedIn() {
 			t := &poolTally{PoolPlan: &PoolPlan{Pool: pool, Now: d.now}, members: members[name], before: pool.State}
 			d.pools[name], d.plan.Pools[name] = t, t.PoolPlan
+			t.State.Stranded = pool.State.Stranded // which the gate keeps
 			d.tallyLedger(t)
 		}
 	}

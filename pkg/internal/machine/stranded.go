@@ -8,15 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// StrandedOf is an annotation of a NodePool, which outlives the machines. The oldest come first.
-const StrandedOf annotation.Key[[]Stranded] = v1alpha1.StrandedAnnotationKey
-
-// MaxStranded bounds that annotation.
+// MaxStranded bounds a pool's list of stranded claims.
 const MaxStranded = 200
 
 // Stranded is a local claim of an instance whose end the cloud has confirmed.
@@ -30,11 +25,6 @@ type Stranded struct {
 	Names []string `json:"names"`
 	// Pod is the StatefulSet's pod that uses the claim. It must go too, for a new claim to be made.
 	Pod string `json:"pod,omitempty"`
-}
-
-// StrandedIn returns a pool's stranded claims. A NodePool that was copied from another has that one's annotation too.
-func StrandedIn(pool metav1.Object) []Stranded {
-	return lo.Filter(StrandedOf.Value(pool), func(s Stranded, _ int) bool { return s.Pool == pool.GetName() })
 }
 
 // Command frees the claim. It does not wait, as kubectl can hang if the owner brings the same names back at once.

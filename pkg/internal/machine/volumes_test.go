@@ -89,12 +89,3 @@ func TestWhichClaimsAreLocal(t *testing.T) {
 		NewWithT(t).Expect(machine.LocalClaims(s.nodes[0], s)).To(Equal(want), name)
 	}
 }
-
-func TestStoredFormatOfAStrandedClaim(t *testing.T) {
-	pool := &metav1.ObjectMeta{Name: "p", Annotations: map[string]string{"repair.karpenter.sh/stranded": `[{"namespace":"ns","name":"data-db-0","uid":"u",
-		"volume":"pv","nodePool":"p","node":"a","providerID":"aws:///z/i-a","since":"2026-01-02T03:04:05Z","names":["a"],"pod":"db-0"}]`}}
-	NewWithT(t).Expect(machine.StrandedIn(pool)[0].Describe()).To(Equal("The claim ns/data-db-0 is stranded: its local volume went with the node a at " +
-		"2026-01-02T03:04:05Z. To free it, run `kubectl delete --ignore-not-found --wait=false -n ns pvc/data-db-0 pod/db-0`"))
-	pool.Name = "a-copy"
-	NewWithT(t).Expect(machine.StrandedIn(pool)).To(BeEmpty())
-}

@@ -8,8 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 )
+
+// MigratedKeys are the annotations of a NodePool that its RepairState takes over.
+var MigratedKeys = []string{v1alpha1.StateAnnotationKey, v1alpha1.StrandedAnnotationKey}
 
 // annotated is the state that earlier releases kept on the NodePool.
 type annotated struct {
@@ -47,6 +51,9 @@ func migrated(pool metav1.Object) State {
 		Storm: old.Storm, ShiftedZones: old.ShiftedZones,
 		Strikes: Strikes{Fingerprint: old.Launches.Fingerprint, ResetAt: old.Launches.ResetAt, LastCause: old.Launches.LastCause},
 	}
+	// A NodePool that was copied from another has that one's stranded claims too.
+	state.Stranded = slices.DeleteFunc(annotation.Key[[]machine.Stranded](v1alpha1.StrandedAnnotationKey).Value(pool),
+		func(s machine.Stranded) bool { return s.Pool != pool.GetName() })
 	for _, f := range old.Launches.Failures {
 		strike := Strike{BeganAt: f.LaunchedAt, FailedAt: f.FailedAt, LastAt: lo.CoalesceOrEmpty(f.LastFailedAt, f.FailedAt), Reason: f.Reason}
 		for _, key := range f.keys() {

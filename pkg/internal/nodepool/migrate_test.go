@@ -58,10 +58,25 @@ func TestTheAnnotationIsMigrated(t *testing.T) {
 	}
 }
 
+func TestStrandedClaimsAreMigrated(t *testing.T) {
+	g := NewWithT(t)
+	stranded := times(`[{"namespace":"ns","name":"data-db-0","uid":"u","volume":"pv","nodePool":"p","node":"a","providerID":"aws:///z/i-a",
+		"since":$a,"names":["a"],"pod":"db-0"}]`)
+	stateOf := func(name string) nodepool.State {
+		pool := &v1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"repair.karpenter.sh/stranded": stranded}}}
+		return nodepool.Configure(pool, nil, nodepool.Defaults{}).State
+	}
+	g.Expect(nodepool.Record{State: stateOf("p")}.Spec().State.Raw).To(MatchJSON(`{"stranded":` + stranded + `}`))
+	g.Expect(stateOf("p").Stranded[0].Describe()).To(Equal("The claim ns/data-db-0 is stranded: its local volume went with the node a at " +
+		"2030-01-07T11:00:00Z. To free it, run `kubectl delete --ignore-not-found --wait=false -n ns pvc/data-db-0 pod/db-0`"))
+	g.Expect(stateOf("a-copy").Stranded).To(BeEmpty())
+}
+
 // A failure means that an upgrade would misread what is in clusters.
 func TestTheStoredStateOpensWhole(t *testing.T) {
 	stored := times(`{"storm":{"since":$a},"pastStorms":[{"since":$a,"until":$b}],"shiftedZones":["z"],
-		"ledger":[{"machine":"m","at":$b,"bornAt":$a,"faultAt":$a,"rebooted":true,"confirmed":true,"links":2}],
+		"ledger":[{"machine":"m","at":$b,"bornAt":$a,"faultAt":$a,"rebooted":true,"confirmed":true,"blameless":true,"explained":true,"links":2}],
+		"stranded":[{"namespace":"n","name":"data","uid":"u","volume":"pv","nodePool":"p","node":"a","providerID":"i","since":$a,"names":["a"],"pod":"db-0"}],
 		"strikes":{"fingerprint":"f","resetAt":$a,"lastCause":"why","rows":{"pool":[{"beganAt":$a,"failedAt":$b,"lastAt":$b,"reason":"Unhealthy","late":true}]}},
 		"rollout":{"target":{"template":"t"},"revisions":{"revision/a":{"image":"a","before":"b","wave":{"taken":1,"takenAt":$a},
 			"haltedAt":$b,"evidence":"why","stillborn":true,"fallsBack":true}}},

@@ -6,6 +6,8 @@ import (
 
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 )
 
 // State is what a NodePool has learned from machines that may no longer exist.
@@ -23,6 +25,8 @@ type State struct {
 	Avoided []string `json:"avoided,omitempty"`
 	// Outages are by the namespace/name of the PodDisruptionBudget.
 	Outages map[string]Outage `json:"outages,omitempty"`
+	// Stranded are the claims whose local volumes went with its machines, oldest first.
+	Stranded []machine.Stranded `json:"stranded,omitempty"`
 	// ShiftedZones are under a zonal shift, and have a machine of the pool that needs repair. Only the controller can ask the cloud.
 	ShiftedZones []string `json:"shiftedZones,omitempty"`
 }
@@ -80,6 +84,8 @@ type Loss struct {
 	Confirmed bool `json:"confirmed,omitempty"`
 	// Blameless is set if it had not failed: it went for maintenance, or the cloud took it back.
 	Blameless bool `json:"blameless,omitempty"`
+	// Explained is set once the pool has fallen back from a blamed image, after which its repair needs no proof.
+	Explained bool `json:"explained,omitempty"`
 	// Links is its place in its chain. The machines that were launched to replace it count on from there.
 	Links int `json:"links,omitempty"`
 }

@@ -61,7 +61,7 @@ func (s storage) Labelled(key, value string) []*corev1.Node {
 // Stranded returns the pools' stranded claims that still exist: the command for one that has been made anew would
 // delete good data.
 func (c *Cluster) Stranded(ctx context.Context, pools map[string]*nodepool.Pool) []machine.Stranded {
-	stored := lo.FlatMap(slices.Sorted(maps.Keys(pools)), func(name string, _ int) []machine.Stranded { return machine.StrandedIn(pools[name]) })
+	stored := lo.FlatMap(slices.Sorted(maps.Keys(pools)), func(name string, _ int) []machine.Stranded { return pools[name].State.Stranded })
 	if len(stored) == 0 {
 		return nil
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -30,20 +29,16 @@ type Controller struct {
 	Version string
 	// Permissions may be nil.
 	Permissions fencing.Permissions
-	asked       kube.Signal
 }
 
 // Register implements operatorpkg's Controller.
 func (c *Controller) Register(ctx context.Context, m manager.Manager) error {
-	c.Pools.OnChange(func(_ context.Context, name string) { c.asked.Raise(name) })
-	return controllerruntime.NewControllerManagedBy(m).Named("repair.checkup").WatchesRawSource(&c.asked).
-		WatchesRawSource(kube.OnStart(func() []string { return lo.Keys(c.Pools.All(ctx)) })).Complete(c)
+	return c.ForPools(ctx, m, "repair.checkup", c.answer)
 }
 
-// Reconcile replaces the question with the answer.
-func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	pool := c.Pools.All(ctx)[request.Name]
-	if pool == nil || !lo.HasKey(pool.Annotations, v1alpha1.CheckAnnotationKey) {
+// answer takes the place of the question.
+func (c *Controller) answer(ctx context.Context, pool *nodepool.Pool) (reconcile.Result, error) {
+	if !lo.HasKey(pool.Annotations, v1alpha1.CheckAnnotationKey) {
 		return reconcile.Result{}, nil
 	}
 	cloud, err := c.cloudFindings(ctx)
@@ -53,7 +48,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 	answered := pool.DeepCopy()
 	nodepool.CheckupOf.Set(answered, nodepool.Checkup{Version: c.Version, Findings: append(c.roleFindings(ctx), cloud...)})
 	delete(answered.Annotations, v1alpha1.CheckAnnotationKey)
-	return kube.RetryRaces(reconcile.Result{}, kube.PatchAnnotations(ctx, c.Client, answered, v1alpha1.CheckAnnotationKey, v1alpha1.CheckupAnnotationKey))
+	return reconcile.Result{}, kube.PatchAnnotations(ctx, c.Client, answered, v1alpha1.CheckAnnotationKey, v1alpha1.CheckupAnnotationKey)
 }
 
 func (c *Controller) cloudFindings(ctx context.Context) ([]nodepool.Finding, error) {

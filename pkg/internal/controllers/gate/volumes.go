@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
@@ -72,20 +72,23 @@ func (g *Gate) strandedBy(ctx context.Context, m machine.Machine, goneAt time.Ti
 	return stranded, nil
 }
 
-// EditStranded changes a pool's stranded claims. It takes no lock on the NodePool, whose status changes with every node.
+// EditStranded changes a pool's stranded claims.
 func (g *Gate) EditStranded(ctx context.Context, name string, edit func([]machine.Stranded) []machine.Stranded) error {
 	g.stranding.Lock()
 	defer g.stranding.Unlock()
-	pool := &v1.NodePool{}
-	if err := g.Live.Get(ctx, client.ObjectKey{Name: name}, pool); err != nil {
-		return client.IgnoreNotFound(err)
-	}
-	edited := edit(machine.StrandedOf.Value(pool))
-	if machine.StrandedOf.Equals(pool, edited) {
-		return nil
-	}
-	_, err := kube.Annotate(ctx, g.Client, pool, machine.StrandedOf, edited)
-	return client.IgnoreNotFound(err)
+	// A pass may store the rest of the state meanwhile.
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		pool := g.Pools.All(ctx)[name]
+		if pool == nil {
+			return nil
+		}
+		state := pool.State
+		state.Stranded = edit(slices.Clone(state.Stranded))
+		if state.Equal(pool.State) {
+			return nil
+		}
+		return g.Pools.Store(ctx, pool, state)
+	})
 }
 
 // ErrKept means that the pool leaves its stranded claims to a person.

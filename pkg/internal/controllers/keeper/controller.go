@@ -6,12 +6,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/awslabs/operatorpkg/reasonable"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	controllerruntime "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -22,7 +19,6 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool/registry"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
@@ -38,25 +34,17 @@ const (
 type Controller struct {
 	controllers.Env
 	Registry *registry.Registry
-	changed  kube.Signal
 }
 
 // Register implements operatorpkg's Controller.
 func (c *Controller) Register(ctx context.Context, m manager.Manager) error {
-	c.Pools.OnChange(func(_ context.Context, name string) { c.changed.Raise(name) })
-	return controllerruntime.NewControllerManagedBy(m).Named("repair.keeper").WatchesRawSource(&c.changed).
-		WatchesRawSource(kube.OnStart(func() []string { return lo.Keys(c.Pools.All(ctx)) })).
-		WithOptions(controller.Options{RateLimiter: reasonable.RateLimiter()}).Complete(c)
+	return c.ForPools(ctx, m, "repair.keeper", c.reconcile)
 }
 
-// Reconcile implements reconcile.Reconciler.
-func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	pool := c.Pools.All(ctx)[request.Name]
-	if pool == nil {
-		return reconcile.Result{}, nil
-	}
+// reconcile removes a deleted pool's RepairState after its last machine.
+func (c *Controller) reconcile(ctx context.Context, pool *nodepool.Pool) (reconcile.Result, error) {
 	if !pool.Deleted {
-		return kube.RetryRaces(reconcile.Result{RequeueAfter: recordPoll}, c.keep(ctx, pool))
+		return reconcile.Result{RequeueAfter: recordPoll}, c.keep(ctx, pool)
 	}
 	inUse, err := c.hasMachines(ctx, pool.Name)
 	if err != nil {
@@ -65,7 +53,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 	if !inUse {
 		return reconcile.Result{}, c.Registry.Forget(ctx, pool.Name)
 	}
-	return kube.RetryRaces(reconcile.Result{RequeueAfter: machinePoll}, c.keep(ctx, pool))
+	return reconcile.Result{RequeueAfter: machinePoll}, c.keep(ctx, pool)
 }
 
 func (c *Controller) keep(ctx context.Context, pool *nodepool.Pool) error {
@@ -74,15 +62,13 @@ func (c *Controller) keep(ctx context.Context, pool *nodepool.Pool) error {
 		return nil // by a CRD, or it may have been, so the last block stands
 	}
 	before, exists := c.Registry.Seen(pool.Name)
-	annotated := lo.HasKey(pool.Annotations, v1alpha1.StateAnnotationKey)
+	annotated := lo.Some(lo.Keys(pool.Annotations), nodepool.MigratedKeys)
 	if !exists && !annotated && !pool.OptedIn() {
 		// This one only tells the command line our defaults, and is no error in a cluster that lacks our CRDs.
 		_ = c.Registry.Remember(ctx, pool)
 		return nil
 	}
-	if before.Block != nil && pool.Block == nil {
-		c.reportRemoval(ctx, pool, before) // first, so that a crash can only repeat it
-	}
+	c.reportRemoval(ctx, pool, before) // first, so that a crash can only repeat it
 	if !exists || !before.Equal(pool.Seen()) {
 		if err := c.Registry.Remember(ctx, pool); err != nil {
 			return err
@@ -91,12 +77,15 @@ func (c *Controller) keep(ctx context.Context, pool *nodepool.Pool) error {
 	if !annotated {
 		return nil
 	}
-	// The RepairState has taken it over.
-	_, err := kube.Annotate(ctx, c.Client, pool.NodePool, annotation.Key[string](v1alpha1.StateAnnotationKey), "")
+	// The RepairState has taken them over.
+	_, err := kube.RemoveAnnotations(ctx, c.Client, pool.NodePool, nodepool.MigratedKeys...)
 	return err
 }
 
 func (c *Controller) reportRemoval(ctx context.Context, pool *nodepool.Pool, before nodepool.Seen) {
+	if before.Block == nil || pool.Block != nil {
+		return
+	}
 	outcome := "its nodes are left to stock Karpenter"
 	if pool.Implied {
 		outcome = "the defaults apply"

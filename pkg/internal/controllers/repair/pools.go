@@ -13,7 +13,6 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
@@ -69,7 +68,7 @@ func (c *Controller) answerRetry(ctx context.Context, pool *nodepool.Pool) error
 		return nil
 	}
 	// No lock: the pool's status changes with every node.
-	changed, err := kube.Annotate(ctx, c.Client, pool.NodePool, annotation.Key[string](v1alpha1.RetryAnnotationKey), "")
+	changed, err := kube.RemoveAnnotations(ctx, c.Client, pool.NodePool, v1alpha1.RetryAnnotationKey)
 	if err != nil {
 		return err
 	}

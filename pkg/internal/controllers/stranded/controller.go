@@ -10,43 +10,32 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	controllerruntime "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers/gate"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 )
 
-const (
-	name       = "repair.stranded"
-	pollPeriod = 10 * time.Second
-)
+const pollPeriod = 10 * time.Second
 
 // Controller reconciles the NodePools that have stranded claims.
 type Controller struct{ *gate.Gate }
 
 // Register implements operatorpkg's Controller.
-func (c Controller) Register(_ context.Context, m manager.Manager) error {
-	changed := predicate.Or[client.Object](predicate.AnnotationChangedPredicate{}, predicate.GenerationChangedPredicate{})
-	return controllerruntime.NewControllerManagedBy(m).Named(name).For(&v1.NodePool{}, builder.WithPredicates(changed)).
-		Complete(reconcile.AsReconciler(m.GetClient(), c))
+func (c Controller) Register(ctx context.Context, m manager.Manager) error {
+	return c.ForPools(ctx, m, "repair.stranded", c.reconcile)
 }
 
-// Reconcile implements reconcile.ObjectReconciler.
-func (c Controller) Reconcile(ctx context.Context, pool *v1.NodePool) (reconcile.Result, error) {
-	stored := machine.StrandedIn(pool)
+func (c Controller) reconcile(ctx context.Context, pool *nodepool.Pool) (reconcile.Result, error) {
+	stored := pool.State.Stranded
 	if len(stored) == 0 {
 		return reconcile.Result{}, nil
 	}
-	ctx = injection.WithControllerName(ctx, name)
 	over, pods := map[machine.LocalClaim]bool{}, map[machine.LocalClaim]string{}
 	for i, refusal := range c.FreeClaims(ctx, pool.Name, stored) {
 		s, claim := stored[i], &corev1.PersistentVolumeClaim{}
@@ -71,7 +60,7 @@ func (c Controller) Reconcile(ctx context.Context, pool *v1.NodePool) (reconcile
 			return s, !over[s.LocalClaim]
 		})
 	})
-	return reconcile.Result{RequeueAfter: lo.Ternary(err == nil, pollPeriod, 0)}, err
+	return reconcile.Result{RequeueAfter: pollPeriod}, err
 }
 
 // runsElsewhere reports whether a new machine with the old one's name has mounted the claim, which then holds new data.

@@ -66,6 +66,13 @@ func Annotate[T Object[T], V any](ctx context.Context, c client.Client, object T
 	return changed, PatchAnnotations(ctx, c, changed, string(key))
 }
 
+// RemoveAnnotations is Annotate for keys that are to go.
+func RemoveAnnotations[T Object[T]](ctx context.Context, c client.Client, object T, keys ...string) (T, error) {
+	changed := object.DeepCopy()
+	changed.SetAnnotations(nil)
+	return changed, PatchAnnotations(ctx, c, changed, keys...)
+}
+
 // AnnotateAndAwait is Annotate, and then AwaitCached.
 func AnnotateAndAwait[T Object[T], V any](ctx context.Context, c client.Client, object T, key annotation.Key[V], value V) error {
 	written, err := Annotate(ctx, c, object, key, value)
