@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -190,6 +191,9 @@ func (d *decider) describe(step Step, obstacle Obstacle) string {
 	step.PoolPlan = d.plan.Pools[step.PoolName()]
 	return step.Describe(obstacle)
 }
+
+// stamp is the present, in the whole seconds that are stored.
+func (d *decider) stamp() metav1.Time { return metav1.NewTime(d.now.Truncate(time.Second)) }
 
 func (d *decider) recheck(at ...time.Time) {
 	d.plan.RecheckAt = times.Soonest(d.now, append(at, d.plan.RecheckAt)...)

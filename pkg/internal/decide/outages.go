@@ -16,19 +16,17 @@ import (
 
 // This file follows the pods that repair has taken from a PodDisruptionBudget, until they are back.
 
-// outagePoll is how often those are looked at, since no watch reports a pod's readiness.
-const outagePoll = time.Minute
+const (
+	// outagePoll is how often those are looked at, since no watch reports a pod's readiness.
+	outagePoll = time.Minute
+	// podPatience is how long to wait for a pod that may never be made, or never be Ready by itself.
+	podPatience = 5 * time.Minute
+)
 
 // pdbTally is a budget with the outages that each pool has caused it.
 type pdbTally struct {
 	machine.PDB
-	outages []outage
-}
-
-type outage struct {
-	nodepool.Outage
-	// patience is how long to wait for a pod that may never be made, or never be Ready by itself.
-	patience time.Duration
+	outages []nodepool.Outage
 }
 
 // split sorts the budget's pods into those that are among the given ones, and the others.
@@ -74,22 +72,20 @@ func (d *decider) tallyPDBs() {
 }
 
 func (d *decider) followOutage(t *poolTally, b *pdbTally) {
-	stored, ok := t.before.Outages[b.Name]
-	if !ok {
+	o, stored := t.before.Outages[b.Name]
+	if !stored {
 		return
 	}
-	if len(b.Pods) >= stored.Pods {
-		stored.ShortSince = metav1.Time{}
-	} else if stored.ShortSince.IsZero() {
-		stored.ShortSince = metav1.NewTime(d.now.Truncate(time.Second))
+	if len(b.Pods) >= o.Pods {
+		o.ShortSince = metav1.Time{}
+	} else if o.ShortSince.IsZero() {
+		o.ShortSince = d.stamp()
 	}
-	o := outage{stored, t.Config.Probation}
-	open := d.lacksPod(b, o) || slices.ContainsFunc(b.Pods, func(pod *corev1.Pod) bool {
-		return d.beingTaken(pod, nil) || d.succeeds(pod, o) && !d.ready(pod)
-	})
-	if open {
+	awaited := func(pod *corev1.Pod) bool { return d.succeeds(pod, o) && !d.ready(pod) }
+	taken := func(pod *corev1.Pod) bool { return d.beingTaken(pod, nil) }
+	if d.lacksPod(b, o) || slices.ContainsFunc(b.Pods, taken) || slices.ContainsFunc(b.Pods, awaited) {
 		b.outages = append(b.outages, o)
-		d.storeOutage(t, b.Name, stored)
+		d.storeOutage(t, b.Name, o)
 	}
 }
 
@@ -101,7 +97,7 @@ func (d *decider) noteOutages(s *subject) {
 	t := d.pools[s.PoolName()]
 	for _, b := range d.pdbsOf(s) {
 		if !lo.HasKey(t.State.Outages, b.Name) {
-			begun := nodepool.Outage{Since: metav1.NewTime(d.now.Truncate(time.Second)), Pods: len(b.Pods)}
+			begun := nodepool.Outage{Since: d.stamp(), Pods: len(b.Pods)}
 			d.storeOutage(t, b.Name, lo.ValueOr(t.before.Outages, b.Name, begun))
 		}
 	}
@@ -114,7 +110,7 @@ func (d *decider) storeOutage(t *poolTally, pdb string, o nodepool.Outage) {
 }
 
 // succeeds reports whether the pod may stand in for one that was taken, or is one that was rebooted with its machine.
-func (d *decider) succeeds(pod *corev1.Pod, o outage) bool {
+func (d *decider) succeeds(pod *corev1.Pod, o nodepool.Outage) bool {
 	if !pod.CreationTimestamp.Before(&o.Since) {
 		return true
 	}
@@ -127,7 +123,7 @@ func (d *decider) succeeds(pod *corev1.Pod, o outage) bool {
 
 // comingBack reports whether a pod that is not Ready is the successor of one that was taken, and worth waiting for.
 func (d *decider) comingBack(b *pdbTally, pod *corev1.Pod, s *subject, mine []*corev1.Pod) bool {
-	return slices.ContainsFunc(b.outages, func(o outage) bool {
+	return slices.ContainsFunc(b.outages, func(o nodepool.Outage) bool {
 		if !d.succeeds(pod, o) {
 			return false
 		}
@@ -140,7 +136,7 @@ func (d *decider) comingBack(b *pdbTally, pod *corev1.Pod, s *subject, mine []*c
 		}
 		// A member of a lost quorum runs, and is not Ready until the others return.
 		since := runningSince(pod)
-		return since.IsZero() || slices.ContainsFunc(b.Pods, d.ready) || !d.reached(since.Add(o.patience))
+		return since.IsZero() || slices.ContainsFunc(b.Pods, d.ready) || !d.reached(since.Add(podPatience))
 	})
 }
 
@@ -163,12 +159,12 @@ func (d *decider) awaitsMissing(b *pdbTally, mine []*corev1.Pod) bool {
 	if len(b.Pods) < b.Expected && slices.ContainsFunc(mine, d.ready) {
 		return true
 	}
-	return slices.ContainsFunc(b.outages, func(o outage) bool { return d.lacksPod(b, o) })
+	return slices.ContainsFunc(b.outages, func(o nodepool.Outage) bool { return d.lacksPod(b, o) })
 }
 
 // lacksPod reports whether a pod that was taken has no successor yet. Where nothing says how many pods there should be,
 // the workload may just have been scaled down, unless its order explains the gap.
-func (d *decider) lacksPod(b *pdbTally, o outage) bool {
+func (d *decider) lacksPod(b *pdbTally, o nodepool.Outage) bool {
 	if len(b.Pods) >= o.Pods {
 		return false
 	}
@@ -178,7 +174,7 @@ func (d *decider) lacksPod(b *pdbTally, o outage) bool {
 	if slices.ContainsFunc(b.Pods, func(pod *corev1.Pod) bool { return d.holdsUpItsSet(b, pod) }) {
 		return true
 	}
-	return !d.reached(o.ShortSince.Add(o.patience))
+	return !d.reached(o.ShortSince.Add(podPatience))
 }
 
 // holdsUpItsSet reports whether the pod is what keeps its OrderedReady StatefulSet from making the next: it is down, and

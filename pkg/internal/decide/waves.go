@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -117,7 +116,7 @@ func (d *decider) pace(t *poolTally, wave *nodepool.Wave, machines []*subject, c
 	for _, s := range machines {
 		switch {
 		case s.takenByDrift() && !counted.Has(s.Claim.Name):
-			wave.Taken, wave.TakenAt, leaving = wave.Taken+1, metav1.NewTime(d.now.Truncate(time.Second)), true
+			wave.Taken, wave.TakenAt, leaving = wave.Taken+1, d.stamp(), true
 		case s.leaving():
 			leaving = leaving || s.takenByDrift()
 		case s.drifted() && s.Marked && s.repair == nil:

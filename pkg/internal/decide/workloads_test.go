@@ -201,6 +201,21 @@ func TestReplicasOfSilentNodes(t *testing.T) {
 	})
 }
 
+func TestProbationHasNoSayInTheReplicaRule(t *testing.T) {
+	b, c := newMachine("b", dead), newMachine("c", dead)
+	hasty := block(v1alpha1.Repair{Probation: "10s"})
+	playPods(t, []podScene{
+		{
+			"a member may only be catching up", with(hasty, tookFrom(0)), machines{b, c}, quorum,
+			pods{replica("db-0", "well0", remade(minute)), replica("db-1", "b"), replica("db-2", "c")}, "b Hold replicas, c Hold replicas", "", "",
+		},
+		{
+			"a missing one may yet be made", with(hasty, tookFrom(minute)), machines{b}, []machine.PDB{pdb("db", 2, 0)},
+			pods{replica("db-1", "b"), replica("db-2", "well0")}, "b Hold replicas", "", "",
+		},
+	})
+}
+
 func TestNoOutageBeginsBeforeTheProof(t *testing.T) {
 	for want, all := range map[string]machines{
 		"a Replace on proof": {newMachine("a", dead)},
