@@ -52,7 +52,7 @@ func (d *decider) ended(t *poolTally, within time.Duration) []nodepool.Loss {
 
 // unproven counts the machines that were ended within the hour, less the healthy ones that were born since their faults.
 func (d *decider) unproven(t *poolTally) int {
-	losses := lo.Reject(d.ended(t, backoff.Lifetime), func(l nodepool.Loss, _ int) bool { return l.Blameless })
+	losses := lo.Reject(d.ended(t, backoff.Lifetime), func(l nodepool.Loss, _ int) bool { return l.Blameless || l.Explained })
 	if len(losses) == 0 {
 		return 0
 	}

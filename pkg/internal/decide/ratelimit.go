@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -33,18 +32,19 @@ func (d *decider) counts(s *subject) bool {
 	return s.Served() && !s.ConfirmedDead() && !d.counted(s) && !s.planned()
 }
 
+// recent returns the pool's losses within the rate limit's window, oldest first.
+func (d *decider) recent(t *poolTally) []nodepool.Loss {
+	return lo.Reject(t.State.Ledger, func(l nodepool.Loss, _ int) bool { return d.reached(l.At.Add(t.Config.RateWindow)) })
+}
+
 // plannedLimit is the limit as maintenance meets it. Maintenance counts against maintenance alone, or a notice for weeks
 // ahead would keep a node that has failed waiting for an hour.
 func (d *decider) plannedLimit(t *poolTally) (reached bool, until time.Time) {
-	r := t.RateLimit
-	for _, l := range t.State.Ledger {
-		if end := l.At.Add(t.Config.RateWindow); !l.Confirmed && !d.reached(end) {
-			until = cmp.Or(until, end)
-			r.Ended += lo.Ternary(l.Blameless, 1, 0)
-		}
+	counted := lo.Reject(d.recent(t), func(l nodepool.Loss, _ int) bool { return l.Confirmed })
+	if len(counted) > 0 {
+		until = counted[0].At.Add(t.Config.RateWindow)
 	}
-	r.UnderWay += t.maintaining
-	return r.Reached(), until
+	return len(counted)+t.RateLimit.UnderWay+t.maintaining >= t.RateLimit.Allowed, until
 }
 
 // counted reports whether the machine has its place in the window already, as after a reboot.
@@ -65,14 +65,13 @@ func (d *decider) rateLimit(t *poolTally) RateLimit {
 	if cfg.RateLimit.Percent {
 		r.Allowed = max(r.Allowed, fewestAllowed)
 	}
-	for _, l := range slices.Backward(t.State.Ledger) {
-		until := l.At.Add(cfg.RateWindow)
-		if l.Confirmed || l.Blameless || d.reached(until) {
+	for _, l := range slices.Backward(d.recent(t)) {
+		if l.Confirmed || l.Blameless {
 			continue
 		}
 		r.Ended++
 		if r.Ended+r.UnderWay == r.Allowed {
-			r.Until = until
+			r.Until = l.At.Add(cfg.RateWindow)
 		}
 	}
 	r.Used = r.Ended + r.UnderWay
@@ -96,10 +95,8 @@ func (d *decider) size(t *poolTally) int {
 // troubleBegan returns the start of the earliest fault that is still there, or was repaired within the window.
 func (d *decider) troubleBegan(t *poolTally, members []*subject) time.Time {
 	began := d.now
-	for _, l := range t.State.Ledger {
-		if l.At.Add(t.Config.RateWindow).After(d.now) {
-			began = lo.Earliest(began, l.FaultAt.Time)
-		}
+	for _, l := range d.recent(t) {
+		began = lo.Earliest(began, l.FaultAt.Time)
 	}
 	for _, s := range members {
 		if s.verdict.Unhealthy {

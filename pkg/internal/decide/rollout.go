@@ -76,7 +76,7 @@ func (d *decider) pastHalts(t *poolTally, before nodepool.Rollout) map[nodepool.
 	halts := lo.OmitBy(t.before.PastHalts, func(_ nodepool.Key, h nodepool.Halt) bool { return d.reached(h.HaltedAt.Add(haltMemory)) })
 	for key, revision := range before.Revisions {
 		if !revision.HaltedAt.IsZero() && !t.launches(key) {
-			revision.HaltedAt = metav1.NewTime(d.now.Truncate(time.Second))
+			revision.HaltedAt = d.stamp()
 			halts[key] = revision.Halt
 		}
 	}
@@ -209,9 +209,10 @@ func (d *decider) fallBack(t *poolTally, r *Rollout) {
 		return
 	}
 	// The blamed image accounts for the launches that have failed and the chains, so none of them may hold up the first good one.
-	t.State.Strikes.Rows, t.State.Strikes.ResetAt = nil, metav1.NewTime(d.now.Truncate(time.Second))
+	// The rate limit keeps its count, as the signal that blamed the image may be the wrong one.
+	t.State.Strikes.Rows, t.State.Strikes.ResetAt = nil, d.stamp()
 	for i := range t.State.Ledger {
-		t.State.Ledger[i].Links, t.State.Ledger[i].Blameless = 0, true
+		t.State.Ledger[i].Links, t.State.Ledger[i].Explained = 0, true
 	}
 }
 

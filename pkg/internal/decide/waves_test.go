@@ -75,6 +75,20 @@ func TestAnImageOfAnotherNodeClassIsNotFallenBackTo(t *testing.T) {
 	}
 }
 
+func TestAFallbackExcusesEarlierRepairsAndKeepsTheirCount(t *testing.T) {
+	g := NewWithT(t)
+	dying := some(2, "dying", testutil.Healthy(20*minute), testutil.Silent(10*minute), arch("amd64", "new"))
+	fallback := block(v1alpha1.Repair{Rollout: &v1alpha1.Rollout{Fallback: true}})
+	w := world(with(twoArchitectures, fallback), append(some(20, "amd", arch("amd64", "old")), dying...))
+	w.Pools["pool"].State.Ledger = []nodepool.Loss{{Machine: "gone", At: testutil.Ago(minute), FaultAt: testutil.Ago(6 * minute), Links: 3}}
+	before := decide.Decide(w, testutil.Now).Pools["pool"]
+	g.Expect(before.HaltedRollouts()).To(ConsistOf(HaveField("FallsBack", true)))
+	g.Expect(before).To(And(HaveField("Unproven", 1), HaveField("RateLimit.Ended", 1)))
+
+	w.Pools["pool"] = w.Pools["pool"].WithState(before.State)
+	g.Expect(decide.Decide(w, testutil.Now).Pools["pool"]).To(And(HaveField("Unproven", 0), HaveField("RateLimit.Ended", 1)))
+}
+
 func TestABadEditOnTheSameImageIsHaltedWithNothingToFallBackTo(t *testing.T) {
 	same, fallback := arch("amd64", "new"), block(v1alpha1.Repair{Rollout: &v1alpha1.Rollout{Fallback: true}})
 	for name, tc := range map[string]struct {
