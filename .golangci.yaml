@@ -14,11 +14,15 @@ linters:
     - exhaustive
     - ginkgolinter
     - gocritic
+    - gocyclo
     - misspell
     - nilerr
     - revive
     - unconvert
   settings:
+    gocyclo:
+      # The most that a function may have, as upstream.
+      min-complexity: 11
     exhaustive:
       check: [switch, mapliteral]
       default-signifies-exhaustive: false
@@ -147,6 +151,9 @@ linters:
       - path: (_test\.go$|^test/)
         linters: [revive, staticcheck]
         text: (dot-imports|ST1001)
+      # The limit is for the product. A simulator or a table of cases is as branched as what it stands for.
+      - path: (_test\.go$|^test/|^hack/|/testutil/)
+        linters: [gocyclo]
       # A test picks the cases that it is about.
       - path: (_test\.go$|^test/)
         linters: [exhaustive]

@@ -49,14 +49,9 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 		return nil, err
 	}
 	name := bare(args[0])
-	m, found := lo.First(state.Named(name))
-	switch {
-	case !found:
-		return nil, lo.CoalesceOrEmpty(unmanaged(name, state), fmt.Errorf("found no live machine named %q; give %s", name, machineNames))
-	case m.Deleting() && machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating):
-		return nil, fmt.Errorf("%s is already being terminated", name)
-	case machine.PreservationOf.Get(m.Claim) != nil:
-		return nil, fmt.Errorf("%s is out of service and preserved for debugging; delete NodeClaim %s to end it", name, m.Claim.Name)
+	m, err := repairable(state, name)
+	if err != nil {
+		return nil, err
 	}
 	// A request that is held would fire whenever the hold is lifted, perhaps weeks later.
 	why := heldBy(m, state.Pools[m.PoolName()])
@@ -84,6 +79,20 @@ func (o *requestOptions) ask(ctx context.Context, c *cluster.Cluster, args []str
 	}
 	result.Next = outlook(ctx, c, state.World, m.Claim.Name)
 	return result, nil
+}
+
+// repairable finds the machine of that name, unless it is beyond a request.
+func repairable(state *cluster.State, name string) (machine.Machine, error) {
+	m, found := lo.First(state.Named(name))
+	switch {
+	case !found:
+		return m, lo.CoalesceOrEmpty(unmanaged(name, state), fmt.Errorf("found no live machine named %q; give %s", name, machineNames))
+	case m.Deleting() && machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating):
+		return m, fmt.Errorf("%s is already being terminated", name)
+	case machine.PreservationOf.Get(m.Claim) != nil:
+		return m, fmt.Errorf("%s is out of service and preserved for debugging; delete NodeClaim %s to end it", name, m.Claim.Name)
+	}
+	return m, nil
 }
 
 // unpreservable plans as if the machine had the annotations, and says why it would not be kept.

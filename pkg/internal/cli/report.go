@@ -114,25 +114,28 @@ func (c *census) add(key string, m view.Machine, reason v1alpha1.TerminationReas
 	if m.ProviderID == "" || m.NodeClaim == "" || m.NodePool != cmp.Or(c.pool, m.NodePool) {
 		return
 	}
-	// Maintenance and Spot reclaims get the same reasons, but have no incident.
-	byCloud := reason == v1alpha1.ReasonInterrupted || reason == v1alpha1.ReasonInstanceGone
-	stopped := ending != nil && byCloud && slices.ContainsFunc(c.incidents[key], lasted)
+	stopped := ending != nil && byCloud(reason) && slices.ContainsFunc(c.incidents[key], lasted)
 	node := rates.Node{Image: m.ImageID, InstanceType: m.InstanceType, Zone: m.Zone, Failed: slices.Contains(c.reasons, reason)}
-	if stopped && !c.chosen {
-		node.Failed = true
-	}
-	if stopped && node.Failed {
-		c.stopped++
-	}
 	if node.Failed || !c.chosen {
+		if stopped {
+			node.Failed = true
+			c.stopped++
+		}
 		causes := lo.Map(c.incidents[key], func(i *v1alpha1.NodeIncident, _ int) *v1alpha1.ProbableCause { return i.Spec.ProbableCause })
 		node.Causes = knownClasses(append(causes, lo.FromPtr(ending).Spec.ProbableCause))
 	}
 	c.nodes, c.failed[key] = append(c.nodes, node), node.Failed
 }
 
+// byCloud is also true of maintenance and Spot reclaims, but those have no incident.
+func byCloud(reason v1alpha1.TerminationReason) bool {
+	return reason == v1alpha1.ReasonInterrupted || reason == v1alpha1.ReasonInstanceGone
+}
+
 // lasted reports whether the machine never got well.
-func lasted(i *v1alpha1.NodeIncident) bool { return i.Spec.Outcome == "" || view.Fatal(i.Spec.Outcome) }
+func lasted(i *v1alpha1.NodeIncident) bool {
+	return i.Spec.Outcome == "" || record.Fatal(i.Spec.Outcome)
+}
 
 func knownClasses(causes []*v1alpha1.ProbableCause) []string {
 	return lo.Uniq(lo.FilterMap(lo.Compact(causes), func(c *v1alpha1.ProbableCause, _ int) (string, bool) {

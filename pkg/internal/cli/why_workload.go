@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/view"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
@@ -69,7 +70,7 @@ func (a archive) mentions(t target) []mention {
 				continue
 			}
 			all = append(all, mention{view.OwnerOf(w), i.Spec.Machine, i, i.Spec.BeganAt.Time, !w.DownAt.IsZero()})
-			if !w.DownAt.IsZero() && view.Fatal(i.Spec.Outcome) {
+			if !w.DownAt.IsZero() && record.Fatal(i.Spec.Outcome) {
 				told[i.Spec.Machine] = true
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/samber/lo"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
@@ -14,15 +15,8 @@ import (
 // begin decides about a machine that has no repair under way.
 func (d *decider) begin(s *subject) (Step, bool) {
 	t := d.pools[s.PoolName()]
-	if !s.verdict.Due && d.superseded(s) {
-		step := s.step(GiveBack, "it was still booting from "+s.Claim.Status.ImageID+", which is blamed")
-		return step, d.veto(s) == "" && !s.Marked && s.Carries().Idle()
-	}
 	if !s.verdict.Due {
-		if s.verdict.Unhealthy || s.planned() {
-			return d.notYetDue(s, t), true
-		}
-		return d.giveBack(s, t)
+		return d.notDue(s, t)
 	}
 	if veto := d.veto(s); veto != "" {
 		return s.hold(veto, d.vetoEnd(s, veto)), true
@@ -42,6 +36,22 @@ func (d *decider) begin(s *subject) (Step, bool) {
 	}
 	d.start(s, t, &step)
 	return step, true
+}
+
+// notDue decides about a machine that needs no repair now.
+func (d *decider) notDue(s *subject, t *poolTally) (Step, bool) {
+	switch {
+	case d.superseded(s):
+		return s.step(GiveBack, "it was still booting from "+s.Claim.Status.ImageID+", which is blamed"), d.dispensable(s)
+	case s.verdict.Unhealthy, s.planned():
+		return d.notYetDue(s, t), true
+	}
+	return d.giveBack(s, t)
+}
+
+// dispensable reports whether a machine that has not failed may be deleted.
+func (d *decider) dispensable(s *subject) bool {
+	return !s.Marked && s.Carries().Idle() && d.veto(s) == ""
 }
 
 // choose picks the repair that the fault calls for.
@@ -68,13 +78,8 @@ func (d *decider) brake(s *subject, t *poolTally, step Step) (Step, bool) {
 	if until := s.slowedUntil(); until.After(d.now) && !surelyDead {
 		return s.hold(Chained, until), true
 	}
-	if d.counts(s) && t.RateLimit.Reached() {
-		return s.hold(RateLimited, t.RateLimit.Until), true
-	}
-	if !d.pressed(s) {
-		if reached, until := d.plannedLimit(t); reached {
-			return s.hold(RateLimited, until), true
-		}
+	if until, reached := d.rateLimited(s, t); reached {
+		return s.hold(RateLimited, until), true
 	}
 	// In a partition thousands wait for a turn, and the replicas of each would be thousands too.
 	if s.takesAllPods(step.Action) && !t.outOfTurns() {
@@ -96,12 +101,8 @@ func (d *decider) awaitsLaunch(s *subject, t *poolTally, step Step) (Step, bool)
 	if until := d.returning(s, t); !until.IsZero() {
 		return s.holdInStorm(NodesReturning, until), true
 	}
-	if delay, backingOff := t.Backoff.Pool(); backingOff && step.Action == Replace {
-		// Elsewhere the pods may fit on other nodes or pools, which only a simulation can tell.
-		mustLaunch := t.InStorm() || t.Static()
-		if mustLaunch && delay.Closed(d.now) || !delay.Closed(d.now) && t.launching {
-			return s.hold(BackingOff, delay.Until), true
-		}
+	if delay, backingOff := t.Backoff.Pool(); backingOff && step.Action == Replace && t.heldBy(delay) {
+		return s.hold(BackingOff, delay.Until), true
 	}
 	if s.Setback != nil && !s.Setback.Early && s.Setback.RetryAt.After(d.now) {
 		return s.hold(NoReplacement, s.Setback.RetryAt), true
@@ -110,6 +111,15 @@ func (d *decider) awaitsLaunch(s *subject, t *poolTally, step Step) (Step, bool)
 		return s.holdInStorm(TakingTurns, time.Time{}), true
 	}
 	return Step{}, false
+}
+
+// heldBy reports whether the pool's delay keeps a replacement from being tried.
+func (t *poolTally) heldBy(delay backoff.Delay) bool {
+	if !delay.Closed(t.Now) {
+		return t.launching // that one is the probe
+	}
+	// Elsewhere the pods may fit on other nodes or pools, which only a simulation can tell.
+	return t.InStorm() || t.Static()
 }
 
 // start counts a repair against all that limits the next one.
@@ -136,9 +146,12 @@ func (s *subject) takesAllPods(action Action) bool { return s.verdict.Dead() || 
 // neverServed reports whether a due machine can go with no replacement: it carries nothing, and either never
 // initialized or is itself a failed replacement for a node that is still there.
 func (d *decider) neverServed(s *subject) bool {
+	if s.Carries().Workload {
+		return false
+	}
 	failedReplacement := s.verdict.LaunchFailed && d.onTrial(s)
 	neverInitialized := s.verdict.Fault.Kind == diagnosis.Stuck && !s.verdict.Initialized
-	return (neverInitialized || failedReplacement) && !s.Carries().Workload
+	return neverInitialized || failedReplacement
 }
 
 func (d *decider) discard(s *subject, t *poolTally) Step {
@@ -162,18 +175,26 @@ func (d *decider) spare(s *subject) bool {
 }
 
 func (d *decider) giveBack(s *subject, t *poolTally) (Step, bool) {
-	wantedAgain := lo.SomeBy(s.replaces, func(name string) bool {
-		old := d.byName[name]
-		return old.verdict.Due && !machine.Vetoed(old.Claim, old.Node)
-	})
-	// A static pool has no use for a spare. Elsewhere it may serve the next attempt, or be the proof that is awaited.
-	useful := len(t.Backoff.Delays) > 0 || !t.Static() && (wantedAgain || t.InStorm())
 	_, protected := machine.Annotation(s.Claim, s.Node, v1.DoNotDisruptAnnotationKey)
-	if useful || protected || s.Marked || s.Claim.Status.ProviderID == "" || d.veto(s) != "" || !s.Carries().Idle() {
+	if protected || s.Claim.Status.ProviderID == "" || d.useful(s, t) || !d.dispensable(s) {
 		return Step{}, false
 	}
 	step := s.step(GiveBack, "it was launched to replace "+text.List(s.replaces)+", whose repair was called off")
 	return step, !s.verdict.Initialized || d.takeSlot(s, t, &step)
+}
+
+// useful reports whether a spare may serve the next attempt, or be the proof that is awaited.
+func (d *decider) useful(s *subject, t *poolTally) bool {
+	if len(t.Backoff.Delays) > 0 {
+		return true
+	}
+	if t.Static() {
+		return false
+	}
+	return t.InStorm() || lo.SomeBy(s.replaces, func(name string) bool {
+		old := d.byName[name]
+		return old.verdict.Due && !machine.Vetoed(old.Claim, old.Node)
+	})
 }
 
 // discardGuest removes a failed replacement from a pool that does not repair. Repair launched it, so repair clears it

@@ -2,7 +2,6 @@ package decide
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -96,10 +95,7 @@ func (s *subject) fencing() bool {
 
 // budgeted reports whether stock counts the machine toward its pool's size.
 func (s *subject) budgeted() bool {
-	if machine.Is(s.Claim, v1.ConditionTypeRebooting) {
-		return true
-	}
-	return s.Node != nil && s.Node.Labels[v1.NodeInitializedLabelKey] == "true"
+	return machine.Is(s.Claim, v1.ConditionTypeRebooting) || machine.LabelledInitialized(s.Node)
 }
 
 // holdsSlot reports whether the machine is being disrupted, for whatever reason.
@@ -148,15 +144,20 @@ func budgetOf(pool *nodepool.Pool, members []*subject, now time.Time) Budget {
 	total = max(total, 1)
 	clk := frozenClock{now: now}
 	b.Allowed = pool.MustGetAllowedDisruptions(clk, total, v1.DisruptionReasonUnhealthy)
-	for i, budget := range pool.Spec.Disruption.Budgets {
-		allowed, err := budget.GetAllowedDisruptions(clk, total)
-		applies := budget.Reasons == nil || slices.Contains(budget.Reasons, v1.DisruptionReasonUnhealthy)
-		if err != nil || applies && allowed == b.Allowed && b.Binding == "" {
-			b.Binding = fmt.Sprintf("spec.disruption.budgets[%d] (nodes: %s%s)", i, text.Clean(budget.Nodes, text.Quote), lo.Ternary(err != nil, ", unreadable", ""))
-			b.Until = scheduleEnd(budget, now)
+	b.bind(pool.Spec.Disruption.Budgets, total, clk)
+	return b
+}
+
+// bind finds the entry that sets Allowed. One that cannot be read allows nothing, whatever its reasons.
+func (b *Budget) bind(entries []v1.Budget, total int, clk frozenClock) {
+	for i, entry := range entries {
+		allowed, err := entry.GetAllowedDisruptions(clk, total)
+		first := b.Binding == "" && allowed == b.Allowed && nodepool.BindsRepair(entry)
+		if first || err != nil {
+			b.Binding = fmt.Sprintf("spec.disruption.budgets[%d] (nodes: %s%s)", i, text.Clean(entry.Nodes, text.Quote), text.If(err != nil, ", unreadable"))
+			b.Until = scheduleEnd(entry, clk.now)
 		}
 	}
-	return b
 }
 
 func scheduleEnd(budget v1.Budget, now time.Time) time.Time {

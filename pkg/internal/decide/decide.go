@@ -45,16 +45,18 @@ func (s *subject) leaving() bool {
 
 // rebooted reports whether the machine is rebooting, or ever was. However new it looks, it is an old one.
 func (s *subject) rebooted() bool {
-	return machine.Condition(s.Claim.Status.Conditions, v1.ConditionTypeRebooting).Type != ""
+	return machine.Reboot(s.Claim).Type != ""
 }
 
 // unavailable reports whether the machine is not in service, and cannot be counted on to be soon.
 func (s *subject) unavailable(now time.Time) bool {
 	const longestUnboundedBoot = 15 * time.Minute
-	if s.verdict.Initialized || machine.Is(s.Claim, v1.ConditionTypeInitialized) && !machine.Is(s.Claim, v1.ConditionTypeRebooting) {
+	serving := machine.Is(s.Claim, v1.ConditionTypeInitialized) && !machine.Is(s.Claim, v1.ConditionTypeRebooting)
+	if serving || s.verdict.Initialized {
 		return false
 	}
-	return s.rebooted() || s.verdict.Fault == nil && now.Sub(s.Claim.CreationTimestamp.Time) > longestUnboundedBoot
+	late := s.verdict.Fault == nil && now.Sub(s.Claim.CreationTimestamp.Time) > longestUnboundedBoot
+	return late || s.rebooted()
 }
 
 func (s *subject) step(action Action, note string) Step {
@@ -110,17 +112,7 @@ type decider struct {
 
 // Decide plans the next step for every machine.
 func Decide(world World, now time.Time) Plan {
-	d := &decider{world: world, now: now, byName: make(map[string]*subject, len(world.Machines)), awaited: map[string]bool{}}
-	for _, m := range world.Machines {
-		s := subjectOf(m, world.Pools[m.PoolName()])
-		d.subjects = append(d.subjects, s)
-		d.byName[m.Claim.Name] = s
-		if s.repair != nil {
-			for _, name := range s.repair.Replacements {
-				d.awaited[name] = true
-			}
-		}
-	}
+	d := newDecider(world, now)
 	for _, s := range d.subjects {
 		d.diagnose(s)
 	}
@@ -135,7 +127,7 @@ func Decide(world World, now time.Time) Plan {
 			d.add(step, true)
 		case s.underWay():
 			underWay = append(underWay, s)
-		case s.verdict.Due || s.verdict.Unhealthy || s.planned() || d.spare(s) || d.superseded(s):
+		case s.verdict.Due, s.verdict.Unhealthy, s.planned(), d.spare(s), d.superseded(s):
 			waiting = append(waiting, s)
 		}
 	}
@@ -148,6 +140,19 @@ func Decide(world World, now time.Time) Plan {
 	d.cordon()
 	d.explain()
 	return d.plan
+}
+
+func newDecider(world World, now time.Time) *decider {
+	d := &decider{world: world, now: now, byName: make(map[string]*subject, len(world.Machines)), awaited: map[string]bool{}}
+	for _, m := range world.Machines {
+		s := subjectOf(m, world.Pools[m.PoolName()])
+		d.subjects = append(d.subjects, s)
+		d.byName[m.Claim.Name] = s
+		for _, name := range lo.FromPtr(s.repair).Replacements {
+			d.awaited[name] = true
+		}
+	}
+	return d
 }
 
 // diagnose gives the machine its verdict, which nothing changes afterwards. A replacement in a pool that does not repair
@@ -199,11 +204,15 @@ func (d *decider) recheck(at ...time.Time) {
 	d.plan.RecheckAt = times.Soonest(d.now, append(at, d.plan.RecheckAt)...)
 }
 
-// failsToStart reports whether a new machine has failed as another pool's guest, or is booting while launches back off.
-func (d *decider) failsToStart(s *subject, t *poolTally) bool {
-	if s.guest != nil {
+// unfit reports whether the machine must not count as room for the pods of others.
+func (d *decider) unfit(s *subject, t *poolTally) bool {
+	switch {
+	case s.verdict.Unhealthy, s.verdict.Due, s.unavailable(d.now), d.spokenFor(s):
+		return true
+	case s.guest != nil:
 		return s.guest.verdict.LaunchFailed
 	}
+	// One that is booting while launches back off will most likely fail too.
 	return t != nil && !s.verdict.Initialized && t.Backoff.Closed(d.now)
 }
 
@@ -213,15 +222,16 @@ func (d *decider) note(s *subject) {
 		return
 	}
 	d.recheck(s.verdict.RecheckAt)
-	tally := d.pools[s.PoolName()]
-	if s.verdict.Unhealthy || s.verdict.Due || s.unavailable(d.now) || d.failsToStart(s, tally) || d.spokenFor(s) {
+	t := d.pools[s.PoolName()]
+	if d.unfit(s, t) {
 		d.plan.Unfit = append(d.plan.Unfit, s.Machine)
 	}
-	if tally != nil && (len(s.replaces) > 0 || tally.State.Strikes.OfLaunches()) {
+	probe := t != nil && t.State.Strikes.OfLaunches()
+	if probe || len(s.replaces) > 0 {
 		d.recheck(s.verdict.ProvenAt)
 	}
-	onTrial := len(s.replaces) > 0 && d.plan.Pools[s.PoolName()].InStorm() && !s.verdict.Proven(d.now)
-	if d.awaited[s.Claim.Name] || onTrial || d.standsIn(s) {
+	proving := len(s.replaces) > 0 && d.plan.Pools[s.PoolName()].InStorm() && !s.verdict.Proven(d.now)
+	if proving || d.awaited[s.Claim.Name] || d.standsIn(s) {
 		d.plan.Needed = append(d.plan.Needed, s.Machine)
 	}
 }

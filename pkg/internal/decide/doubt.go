@@ -14,12 +14,12 @@ const briefDoubt = time.Minute
 // Doubt returns how long the cloud must fail to find a machine's instance before that counts as its end. usual is the
 // fencer's own figure.
 func Doubt(m machine.Machine, usual time.Duration) time.Duration {
-	switch load := m.Carries(); {
+	switch {
 	case m.SeenTerminated():
 		return 0
 	case m.Node != nil && machine.HasTaint(m.Node, corev1.TaintNodeOutOfService):
 		return 0 // a person vouches for it, and Kubernetes releases its pods on that word
-	case load.Empty() && len(load.Local) == 0:
+	case m.Carries().Bare():
 		return min(usual, briefDoubt) // a mistake could start no second writer
 	}
 	return usual

@@ -14,6 +14,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
 )
 
 // This file keeps the part of the strike table that says what fails at any age, and gathers the evidence for blame.
@@ -28,7 +29,7 @@ const (
 )
 
 func (t *poolTally) makeOf(s *subject) nodepool.Make {
-	return nodepool.Make{Revision: t.target.RevisionOf(s.Claim), Type: nodepool.ByInstanceType.Key(s.instanceType())}
+	return nodepool.Make{Revision: t.target.RevisionOf(s.Claim), Type: nodepool.ByInstanceType.Key(s.InstanceType())}
 }
 
 // failedAt returns when the machine failed, if it has and that may be held against its make.
@@ -37,7 +38,7 @@ func (d *decider) failedAt(s *subject, t *poolTally) time.Time {
 	case s.Claim.Status.ProviderID == "", s.blameless():
 	case !s.Served() && t.InStorm(): // whatever has cut the old nodes off keeps new ones from joining
 	case s.lost() && machine.CauseOf.Get(s.Claim) != nil:
-		return lo.Earliest(lo.Compact([]time.Time{s.verdict.UnhealthySince, s.Claim.DeletionTimestamp.Time})...)
+		return times.First(s.verdict.UnhealthySince, s.Claim.DeletionTimestamp.Time)
 	case s.leaving(), !s.verdict.Due, s.verdict.Fault.Requested:
 	case s.Served():
 		return s.verdict.Fault.Since
@@ -116,7 +117,13 @@ func (d *decider) evidence(t *poolTally) blame.Evidence {
 	for _, row := range table.Hours {
 		e.Lives = append(e.Lives, blame.Life{Make: row.Make, Lasted: time.Duration(row.Seconds) * time.Second})
 	}
-	failed := lo.KeyBy(table.Failures, func(f nodepool.Failure) string { return f.Machine })
+	d.addMembers(t, &e)
+	return e
+}
+
+// addMembers adds the lives of the machines that are there, and which of them are witnesses or ailing.
+func (d *decider) addMembers(t *poolTally, e *blame.Evidence) {
+	failed := lo.KeyBy(e.Failures, func(f nodepool.Failure) string { return f.Machine })
 	for _, s := range t.members {
 		if s.Claim.Status.ProviderID == "" {
 			continue
@@ -133,5 +140,4 @@ func (d *decider) evidence(t *poolTally) blame.Evidence {
 			e.Ailing = append(e.Ailing, nodepool.Failure{Make: life.Make, At: metav1.NewTime(s.verdict.UnhealthySince)})
 		}
 	}
-	return e
 }

@@ -16,7 +16,8 @@ import (
 func (d *decider) loss(step Step) *nodepool.Loss {
 	s := d.byName[step.Claim.Name]
 	ends := step.Action == Commit || step.Action == Fence
-	if !s.Served() || !ends && step.Action != Reboot {
+	acts := ends || step.Action == Reboot
+	if !acts || !s.Served() {
 		return nil
 	}
 	if before, known := d.losses[s.Claim.Name]; known && !before.Rebooted && s.leaving() {

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
@@ -65,7 +64,7 @@ func (d *decider) tallyPDBs() {
 		}
 	}
 	for _, s := range d.subjects {
-		if s.leaving() && s.repair != nil || machine.RebootIsOurs(s.Claim) {
+		if ended := s.leaving() && s.repair != nil; ended || machine.RebootIsOurs(s.Claim) {
 			d.noteOutages(s)
 		}
 	}
@@ -118,7 +117,7 @@ func (d *decider) succeeds(pod *corev1.Pod, o nodepool.Outage) bool {
 	if host == nil {
 		return false
 	}
-	return machine.Condition(host.Claim.Status.Conditions, v1.ConditionTypeRebooting).LastTransitionTime.After(o.Since.Time)
+	return machine.Reboot(host.Claim).LastTransitionTime.After(o.Since.Time)
 }
 
 // comingBack reports whether a pod that is not Ready is the successor of one that was taken, and worth waiting for.

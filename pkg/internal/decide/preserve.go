@@ -94,19 +94,20 @@ func (d *decider) drainToKeep(s *subject, veto Obstacle) Step {
 	if force, ok := d.force(s); ok && len(force.Evictions) > 0 {
 		return force
 	}
-	giveUpAt := s.preservation.DrainBy.Time
-	if !step.Drain && giveUpAt.Sub(d.now) > nodepool.Never/2 { // Never is for pods, and not for their volumes
-		giveUpAt = lo.Latest(s.Claim.Status.LastPodEventTime.Time, lo.FromPtr(s.repair).StartedAt.Time).Add(nodepool.DefaultDrainBound)
+	if s.verdict.Dead() || d.reached(d.emptiedBy(s)) {
+		return s.step(Expire, "it could not be emptied, and so is not preserved")
+	}
+	return step
+}
+
+// emptiedBy returns when a machine that is to be preserved must have let go of its pods and volumes.
+func (d *decider) emptiedBy(s *subject) time.Time {
+	by := s.preservation.DrainBy.Time
+	if !s.Carries().Workload && by.Sub(d.now) > nodepool.Never/2 { // Never is for pods, and not for their volumes
+		by = lo.Latest(s.Claim.Status.LastPodEventTime.Time, lo.FromPtr(s.repair).StartedAt.Time).Add(nodepool.DefaultDrainBound)
 	}
 	for _, pod := range s.Carries().Objects {
-		if pod.DeletionTimestamp != nil && pod.DeletionTimestamp.After(giveUpAt) {
-			giveUpAt = pod.DeletionTimestamp.Time
-		}
+		by = lo.Latest(by, lo.FromPtr(pod.DeletionTimestamp).Time)
 	}
-	giveUpAt = giveUpAt.Add(settleTime)
-	if giveUpAt.After(d.now) && !s.verdict.Dead() {
-		d.recheck(giveUpAt)
-		return step
-	}
-	return s.step(Expire, "it could not be emptied, and so is not preserved")
+	return by.Add(settleTime)
 }

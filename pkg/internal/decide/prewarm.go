@@ -34,7 +34,7 @@ func (d *decider) notYetDue(s *subject, t *poolTally) Step {
 	if s.Setback != nil {
 		startAt = lo.Latest(startAt, s.Setback.RetryAt)
 	}
-	if d.recheck(startAt); startAt.After(d.now) || t.slots <= 0 {
+	if !d.reached(startAt) || t.slots <= 0 {
 		return step
 	}
 	t.slots--
@@ -51,6 +51,15 @@ func prewarms(s *subject, t *poolTally) bool {
 // early reports whether the machine's replacement was launched ahead of a fault that has yet to fall due.
 func (s *subject) early() bool {
 	return s.repair != nil && s.repair.Prewarm && s.verdict.Unhealthy && !s.verdict.Due
+}
+
+// tooEarly says why such a replacement is no longer wanted, if it is not.
+func (d *decider) tooEarly(s *subject, t *poolTally) string {
+	if t.InStorm() {
+		return "a storm has begun, in which no replacement is launched early"
+	}
+	distant := s.verdict.Fault.DueAt.Sub(d.now) > 2*t.bootTime()+time.Minute
+	return text.If(distant || !prewarms(s, t), "its replacement is no longer wanted early")
 }
 
 // bootTime is the upper quartile, from NodeClaim to initialized node: being early costs less than being late, and one

@@ -37,14 +37,17 @@ func (d *decider) recent(t *poolTally) []nodepool.Loss {
 	return lo.Reject(t.State.Ledger, func(l nodepool.Loss, _ int) bool { return d.reached(l.At.Add(t.Config.RateWindow)) })
 }
 
-// plannedLimit is the limit as maintenance meets it. Maintenance counts against maintenance alone, or a notice for weeks
-// ahead would keep a node that has failed waiting for an hour.
-func (d *decider) plannedLimit(t *poolTally) (reached bool, until time.Time) {
+// rateLimited reports whether the limit keeps the machine's repair from starting, and until when if that is known.
+func (d *decider) rateLimited(s *subject, t *poolTally) (until time.Time, reached bool) {
+	if d.pressed(s) {
+		return t.RateLimit.Until, d.counts(s) && t.RateLimit.Reached()
+	}
+	// Maintenance counts against maintenance alone, or a notice for weeks ahead would keep a node that has failed waiting.
 	counted := lo.Reject(d.recent(t), func(l nodepool.Loss, _ int) bool { return l.Confirmed })
 	if len(counted) > 0 {
 		until = counted[0].At.Add(t.Config.RateWindow)
 	}
-	return len(counted)+t.RateLimit.UnderWay+t.maintaining >= t.RateLimit.Allowed, until
+	return until, len(counted)+t.RateLimit.UnderWay+t.maintaining >= t.RateLimit.Allowed
 }
 
 // counted reports whether the machine has its place in the window already, as after a reboot.

@@ -11,6 +11,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
 )
 
 // MayRemove reports whether repair may hasten a machine's removal. It needs no budget, as the machine is lost already.
@@ -50,26 +51,30 @@ func OwnsDrain(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
 // It is zero unless a fault is there now: a node that is well again is drained as politely as any other.
 func drainDeadline(m machine.Machine, v diagnosis.Verdict) (deadline time.Time, bound time.Duration) {
 	began := drainBegan(m)
-	if own := m.Claim.Spec.TerminationGracePeriod; own != nil && machine.RepairOf.Get(m.Claim) != nil {
-		deadline, bound = began.Add(own.Duration), own.Duration // as stock would, were the drain its own
+	if v.Due {
+		deadline, bound = faultDeadline(v.Fault, began), v.Fault.DrainBound
 	}
-	if !v.Due || v.Fault.Cordon || v.Fault.DrainBound == nodepool.Never {
+	own := m.Claim.Spec.TerminationGracePeriod
+	if own == nil || machine.RepairOf.Get(m.Claim) == nil {
 		return deadline, bound
 	}
-	if v.Fault.Planned && v.Fault.EventAt.IsZero() {
-		return deadline, bound
-	}
-	if !v.Fault.Requested { // which is always due just now
-		began = lo.Latest(began, v.Fault.DueAt)
-	}
-	at := began.Add(v.Fault.DrainBound)
-	if v.Fault.Planned {
-		at = lo.Latest(at, nearAt(v.Fault))
-	}
-	if deadline.IsZero() || at.Before(deadline) {
-		return at, v.Fault.DrainBound
+	if stocks := began.Add(own.Duration); deadline.IsZero() || !deadline.Before(stocks) {
+		return stocks, own.Duration // as stock would, were the drain its own
 	}
 	return deadline, bound
+}
+
+// faultDeadline returns when a fault that is due forces a drain that began then, or the zero time if it never does.
+func faultDeadline(fault *diagnosis.Fault, began time.Time) time.Time {
+	switch {
+	case fault.Cordon, fault.DrainBound == nodepool.Never, fault.Planned && fault.EventAt.IsZero():
+		return time.Time{}
+	case fault.Requested: // which is always due just now
+		return began.Add(fault.DrainBound)
+	case fault.Planned:
+		return lo.Latest(lo.Latest(began, fault.DueAt).Add(fault.DrainBound), nearAt(fault))
+	}
+	return lo.Latest(began, fault.DueAt).Add(fault.DrainBound)
 }
 
 func drainBegan(m machine.Machine) time.Time {
@@ -91,7 +96,7 @@ func DrainEnd(m machine.Machine, pool *nodepool.Pool, now time.Time) time.Time {
 			ours, _ = drainDeadline(m, verdict)
 		}
 	}
-	return lo.Earliest(lo.Compact([]time.Time{ours, stocks})...)
+	return times.First(ours, stocks)
 }
 
 // StockDeadline returns the deadline that ends stock's wait for a deleting machine's DaemonSets and volumes. It cannot be
@@ -103,7 +108,7 @@ func StockDeadline(m machine.Machine, pool *nodepool.Pool, now time.Time) time.T
 	}
 	deadline := DrainEnd(m, pool, now)
 	if drained && !machine.Is(m.Claim, v1.ConditionTypeVolumesDetached) {
-		deadline = lo.Earliest(lo.Compact([]time.Time{deadline, DetachEnd(m, pool)})...)
+		deadline = times.First(deadline, DetachEnd(m, pool))
 	}
 	if deadline.After(now) {
 		return time.Time{}

@@ -91,11 +91,15 @@ func (t *poolTally) launches(revision nodepool.Key) bool {
 	return revision == t.target.Revision("") || slices.ContainsFunc(t.target.Images, func(i fencing.Image) bool { return t.target.Revision(i.ID) == revision })
 }
 
+// quiet reports whether the pool has no rollout, no failure, no drift, and has not returned to a halted revision.
+func (t *poolTally) quiet(before nodepool.Rollout) bool {
+	return before.Target == nil && len(t.State.Strikes.Failures) == 0 && !slices.ContainsFunc(t.members, (*subject).drifted) &&
+		!lo.SomeBy(lo.Keys(t.State.PastHalts), t.launches)
+}
+
 // revisions returns those that the pool's machines would get now, unless there is nothing to say of them.
 func (t *poolTally) revisions(before nodepool.Rollout) []*Rollout {
-	quiet := before.Target == nil && len(t.State.Strikes.Failures) == 0 && !slices.ContainsFunc(t.members, (*subject).drifted)
-	returned := lo.SomeBy(lo.Keys(t.State.PastHalts), t.launches)
-	if t.target == nil || quiet && !returned {
+	if t.target == nil || t.quiet(before) {
 		return nil
 	}
 	byKey, images := map[nodepool.Key]*Rollout{}, map[string]string{}
@@ -109,13 +113,13 @@ func (t *poolTally) revisions(before nodepool.Rollout) []*Rollout {
 		return byKey[key]
 	}
 	for _, s := range slices.Concat(t.members, t.departed) {
-		if s.instanceType() == "" {
+		if s.InstanceType() == "" {
 			continue
 		}
-		if !lo.HasKey(images, s.instanceType()) {
-			images[s.instanceType()] = t.target.ImageFor(s.Claim.Labels)
+		if !lo.HasKey(images, s.InstanceType()) {
+			images[s.InstanceType()] = t.target.ImageFor(s.Claim.Labels)
 		}
-		r := add(images[s.instanceType()])
+		r := add(images[s.InstanceType()])
 		r.members, r.retired = append(r.members, s), !allowed.Has(s.Claim.Labels[corev1.LabelArchStable])
 	}
 	// A halt outlives the last machine.

@@ -14,16 +14,12 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/fit"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // awaitRoom keeps a repair whose replacements are ready from draining a pod that no simulation has placed, until it fits
 // one of them. What the pod lacks may never come, so once that machine is proven the repair gives its slot back.
 func (d *decider) awaitRoom(s *subject) (Step, bool) {
-	if len(s.repair.Unplaced) == 0 || len(s.repair.Replacements) == 0 {
-		return Step{}, false
-	}
-	if s.Node == nil || s.verdict.Fault.Kind == diagnosis.Dead {
+	if len(s.repair.Unplaced) == 0 || s.Node == nil || s.verdict.Fault.Kind == diagnosis.Dead {
 		return Step{}, false
 	}
 	like := d.byName[s.repair.Replacements[0]]
@@ -35,10 +31,7 @@ func (d *decider) awaitRoom(s *subject) (Step, bool) {
 	if !until.After(d.now) {
 		return lost(s, misfit.Setback()), true
 	}
-	step := s.step(Await, fmt.Sprintf("waiting for the pod %s to have somewhere to go: %s. The repair keeps its budget slot until %s",
-		misfit.Pod, misfit.Why, text.Time(until)))
-	step.At = until
-	return step, true
+	return s.waitUntil(until, fmt.Sprintf("waiting for the pod %s to have somewhere to go: %s. The repair keeps its budget slot", misfit.Pod, misfit.Why)), true
 }
 
 func (d *decider) host(s *subject) fit.Host {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/backoff"
@@ -113,7 +112,7 @@ func (d *decider) launchTrials(t *poolTally, blamedZones []string) (trials []bac
 	provenTypes := sets.New[string]()
 	for _, s := range t.members {
 		if s.verdict.Proven(d.now) {
-			provenTypes.Insert(s.instanceType())
+			provenTypes.Insert(s.InstanceType())
 		}
 	}
 	for _, s := range slices.Concat(t.members, t.guests, t.departed) {
@@ -142,18 +141,25 @@ func (d *decider) launchTrial(s *subject, t *poolTally) (backoff.Trial, bool) {
 	case s.diedYoung(t):
 		trial = s.failure(trial.BeganAt, v.Fault.Since)
 		trial.Late = true
-	case v.Proven(d.now.Add(t.Config.Probation - backoff.Lifetime)):
-		trial.Outcome = backoff.Lasting
-	case v.Proven(d.now), v.Healthy() && s.isGuest(): // a guest is not watched for that long
-		trial.Outcome = backoff.Proven
 	case v.Healthy():
-		trial.Outcome = backoff.Healthy
+		trial.Outcome = d.success(s)
 	case v.Due, v.Fault == nil && s.Claim.Status.ProviderID != "":
 		return trial, false // no timer will decide it, so it must not hold the pool as a probe
 	default:
 		trial.Outcome = backoff.Undecided
 	}
 	return trial, true
+}
+
+// success says how much a healthy machine has shown.
+func (d *decider) success(s *subject) backoff.Outcome {
+	switch {
+	case d.now.Sub(s.verdict.WellSince) >= backoff.Lifetime:
+		return backoff.Lasting
+	case s.verdict.Proven(d.now), s.isGuest(): // a guest is not watched for that long
+		return backoff.Proven
+	}
+	return backoff.Healthy
 }
 
 // diedYoung reports whether a replacement or a probe is confirmed dead within the hour. Its chain cannot hold up its fence,
@@ -173,14 +179,12 @@ func (s *subject) failsAgain(t *poolTally, at time.Time) bool {
 
 func (s *subject) isGuest() bool { return s.PoolName() != s.pool.Name }
 
-func (s *subject) instanceType() string { return s.Claim.Labels[corev1.LabelInstanceTypeStable] }
-
 // keys returns what the launch is evidence about. One for a GPU may fail for that alone, but proves the rest if it works.
 func (s *subject) keys(outcome backoff.Outcome) []nodepool.Key {
 	if s.isGuest() {
 		return []nodepool.Key{nodepool.ByHost.Key(s.PoolName())}
 	}
-	general := []nodepool.Key{nodepool.WholePool, nodepool.ByZone.Key(s.Zone()), nodepool.ByInstanceType.Key(s.instanceType())}
+	general := []nodepool.Key{nodepool.WholePool, nodepool.ByZone.Key(s.Zone()), nodepool.ByInstanceType.Key(s.InstanceType())}
 	resource := backoff.ResourceOf(s.Claim)
 	switch {
 	case resource == "":
@@ -197,9 +201,9 @@ func narrowBlame(s *subject, t *poolTally, keys []nodepool.Key, blamedZones []st
 	if slices.Contains(blamedZones, s.Zone()) {
 		return []nodepool.Key{nodepool.ByZone.Key(s.Zone())}
 	}
-	own := nodepool.ByInstanceType.Key(s.instanceType())
+	own := nodepool.ByInstanceType.Key(s.InstanceType())
 	otherFailed := lo.SomeBy(lo.Keys(t.before.Strikes.Rows), func(key nodepool.Key) bool { return key != own && nodepool.ByInstanceType.Name(key) != "" })
-	if len(provenTypes) > 0 && !provenTypes.Has(s.instanceType()) && !otherFailed {
+	if len(provenTypes) > 0 && !provenTypes.Has(s.InstanceType()) && !otherFailed {
 		return []nodepool.Key{own}
 	}
 	return keys

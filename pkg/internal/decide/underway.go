@@ -11,6 +11,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
@@ -91,62 +92,80 @@ func (d *decider) callOff(s *subject, t *poolTally) (Step, bool) {
 		step.Obstacle = Cordoned
 	case s.repair.Silent && s.verdict.Fault.Kind != diagnosis.Dead:
 		step.Note = "its kubelet is back, so the repair starts again with room for all its pods"
-	case s.early() && t.InStorm():
-		step.Note = "a storm has begun, in which no replacement is launched early"
-	case s.early() && (!prewarms(s, t) || s.verdict.Fault.DueAt.Sub(d.now) > 2*t.bootTime()+time.Minute):
-		step.Note = "its replacement is no longer wanted early"
-	default:
-		return step, false
+	case s.early():
+		step.Note = d.tooEarly(s, t)
 	}
-	return step, true
+	return step, step.Obstacle != "" || step.Note != ""
 }
 
+// await takes on the repair of a machine that goes only after its replacements.
 func (d *decider) await(s *subject, t *poolTally) Step {
-	var pending []string
-	var proof *subject
-	for _, name := range s.repair.Replacements {
-		r := d.byName[name]
-		if r == nil || r.leaving() {
-			return lost(s, machine.Setback{Cause: machine.ReplacementGone, Name: name})
-		}
-		verdict := cmp.Or(r.guest, r).verdict
-		if r.guest == nil && !r.pool.OptedIn() {
-			verdict = diagnosis.Diagnose(s.pool.Config, r.Claim, r.Node, d.now)
-		}
-		// A fault that is tolerated for long is not waited out.
-		unfitAt := lo.FromPtr(verdict.Fault).Since.Add(s.pool.Config.Probation)
-		if d.recheck(unfitAt); verdict.Due || verdict.Ignored || verdict.Unhealthy && !unfitAt.After(d.now) {
-			return lost(s, machine.Setback{Cause: machine.ReplacementFailed, Name: name, Error: cmp.Or(lo.FromPtr(verdict.Fault).Detail, "its kubelet is silent")})
-		}
-		if !verdict.Healthy() || !machine.Is(r.Claim, v1.ConditionTypeInitialized) {
-			pending = append(pending, name)
-		}
-		if r.pool == s.pool && proof == nil && !r.rebooted() {
-			proof = r
-		}
-	}
+	pending, setback := d.pendingReplacements(s)
+	all, proof := text.List(s.repair.Replacements), d.proofFor(s)
 	switch {
+	case setback != nil:
+		return lost(s, *setback)
 	case s.early():
-		step := s.step(Await, fmt.Sprintf("the replacement %s was launched early, and the node is left as it is until %s", text.List(s.repair.Replacements), text.Time(s.verdict.Fault.DueAt)))
-		step.At = s.verdict.Fault.DueAt
-		return step
+		return s.waitUntil(s.verdict.Fault.DueAt, "the replacement "+all+" was launched early, and the node is left as it is")
 	case t.InStorm() && proof == nil:
 		return s.step(CallOff, "a storm has begun, so the repair must start again on proof")
-	case len(s.repair.Replacements) == 0 && d.now.Sub(s.repair.StartedAt.Time) > simulationLife:
+	case all == "" && d.now.Sub(s.repair.StartedAt.Time) > simulationLife:
 		return s.step(CallOff, "the repair was interrupted, and starts again")
+	case all == "":
+		return d.commit(s, t, "it needs no replacement first")
 	case len(pending) > 0:
-		return s.step(Await, fmt.Sprintf("waiting for the replacement %s to be ready", text.List(pending)))
+		return s.step(Await, "waiting for the replacement "+text.List(pending)+" to be ready")
 	}
 	if step, waits := d.awaitRoom(s); waits {
 		return step
 	}
-	switch {
-	case t.InStorm():
+	if t.InStorm() {
 		return d.awaitProof(s, t, proof)
-	case len(s.repair.Replacements) == 0:
-		return d.commit(s, t, "it needs no replacement first")
 	}
-	return d.commit(s, t, fmt.Sprintf("the replacement %s is ready", text.List(s.repair.Replacements)))
+	return d.commit(s, t, "the replacement "+all+" is ready")
+}
+
+func (s *subject) waitUntil(at time.Time, note string) Step {
+	step := s.step(Await, note+" until "+text.Time(at))
+	step.At = at
+	return step
+}
+
+// pendingReplacements names those that are not ready yet, or says why one never will be.
+func (d *decider) pendingReplacements(s *subject) (pending []string, _ *machine.Setback) {
+	for _, name := range s.repair.Replacements {
+		r := d.byName[name]
+		if r == nil || r.leaving() {
+			return nil, &machine.Setback{Cause: machine.ReplacementGone, Name: name}
+		}
+		verdict := d.asReplacement(r, s.pool)
+		// A fault that is tolerated for long is not waited out.
+		unfit := d.reached(lo.FromPtr(verdict.Fault).Since.Add(s.pool.Config.Probation)) && verdict.Unhealthy
+		if unfit || verdict.Due || verdict.Ignored {
+			return nil, &machine.Setback{Cause: machine.ReplacementFailed, Name: name, Error: cmp.Or(lo.FromPtr(verdict.Fault).Detail, "its kubelet is silent")}
+		}
+		if !verdict.Healthy() || !machine.Is(r.Claim, v1.ConditionTypeInitialized) {
+			pending = append(pending, name)
+		}
+	}
+	return pending, nil
+}
+
+// asReplacement judges a machine by the pool that waits for it, if its own does not.
+func (d *decider) asReplacement(r *subject, waiting *nodepool.Pool) diagnosis.Verdict {
+	if r.guest == nil && !r.pool.OptedIn() {
+		return diagnosis.Diagnose(waiting.Config, r.Claim, r.Node, d.now)
+	}
+	return cmp.Or(r.guest, r).verdict
+}
+
+// proofFor returns a new machine of the machine's own pool among its replacements, or nil.
+func (d *decider) proofFor(s *subject) *subject {
+	name, _ := lo.Find(s.repair.Replacements, func(name string) bool {
+		r := d.byName[name]
+		return r != nil && r.pool == s.pool && !r.rebooted()
+	})
+	return d.byName[name]
 }
 
 func lost(s *subject, setback machine.Setback) Step {
@@ -162,9 +181,7 @@ func (d *decider) awaitProof(s *subject, t *poolTally, proof *subject) Step {
 		return step
 	}
 	if !d.proves(proof, s) {
-		step := s.step(Await, fmt.Sprintf("a storm is on, so the replacement %s must stay healthy until %s", proof.Claim.Name, text.Time(proof.verdict.ProvenAt)))
-		step.At = proof.verdict.ProvenAt
-		return step
+		return s.waitUntil(proof.verdict.ProvenAt, "a storm is on, so the replacement "+proof.Claim.Name+" must stay healthy")
 	}
 	return d.commit(s, t, fmt.Sprintf("the replacement %s has shown that the pool can make a healthy node", proof.Claim.Name))
 }

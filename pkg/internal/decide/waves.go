@@ -110,49 +110,61 @@ func (d *decider) tallyWaves(t *poolTally, before nodepool.Rollout, evidence bla
 // pace is the rule of the waves: drift takes a first share, and more for each proof. So many new machines have failed,
 // the last at that time.
 func (d *decider) pace(t *poolTally, wave *nodepool.Wave, machines []*subject, counted sets.Set[string], failed int, failedAt time.Time) Progress {
-	p, soak := Progress{Failed: failed}, t.Config.Soak
-	var size, taking int
-	var leaving, ailing bool
-	for _, s := range machines {
-		switch {
-		case s.takenByDrift() && !counted.Has(s.Claim.Name):
-			wave.Taken, wave.TakenAt, leaving = wave.Taken+1, d.stamp(), true
-		case s.leaving():
-			leaving = leaving || s.takenByDrift()
-		case s.drifted() && s.Marked && s.repair == nil:
-			taking++
-			p.Left++
-		case s.drifted():
-			size++
-			p.Left++
-		case s.Claim.Status.ProviderID != "" && !t.launches(t.target.RevisionOf(s.Claim)):
-			size++
-		default:
-			size++
-			ailing = ailing || s.ailing()
-			p.count(soakedAt(s, t.Config), d.now)
-		}
+	c, soak := d.countWave(t, machines), t.Config.Soak
+	c.Failed = failed
+	if n := lo.CountBy(machines, func(s *subject) bool { return s.takenByDrift() && !counted.Has(s.Claim.Name) }); n > 0 {
+		wave.Taken, wave.TakenAt = wave.Taken+n, d.stamp()
 	}
-	credit := perProof * p.Proven
-	if p.Proven < proofsPerFailure*p.Failed {
+	credit := perProof * c.Proven
+	if c.Proven < proofsPerFailure*failed {
 		credit = 0
 	}
 	// A proof may never come: no machine was needed, or none lives long enough. Then a first share goes again.
 	forgivenAt := lo.Latest(wave.TakenAt.Time, failedAt).Add(2 * soak)
-	if p.Soaking == 0 && !leaving {
+	if c.Soaking == 0 && !slices.ContainsFunc(machines, (*subject).takenByDrift) {
 		forgivenAt = failedAt.Add(soak)
 	}
-	if wave.Taken > credit && !ailing && d.reached(forgivenAt) {
-		wave.Taken = credit
+	if d.reached(forgivenAt) && !c.ailing {
+		wave.Taken = min(wave.Taken, credit)
 	}
-	p.Room = max(max(size*firstWavePercent/100, 1)+credit-wave.Taken-taking, 0)
-	d.recheck(p.NextAt, forgivenAt)
-	if p.Room > 0 || p.Left == taking {
-		p.NextAt = time.Time{}
-	} else if p.NextAt.IsZero() && p.Soaking == 0 {
-		p.NextAt = times.Soonest(d.now, forgivenAt)
+	c.Room = max(max(c.size*firstWavePercent/100, 1)+credit-wave.Taken-c.taking, 0)
+	d.recheck(c.NextAt)
+	if c.Room > 0 || c.Left == c.taking {
+		c.NextAt = time.Time{}
+	} else if c.Soaking == 0 {
+		c.NextAt = times.Soonest(d.now, forgivenAt)
 	}
-	return p
+	return c.Progress
+}
+
+// waveCount sorts the machines that are in service.
+type waveCount struct {
+	Progress
+	// taking counts those that drift has picked, and size the others.
+	taking, size int
+	// ailing is set if one of a new revision is.
+	ailing bool
+}
+
+func (d *decider) countWave(t *poolTally, machines []*subject) (c waveCount) {
+	for _, s := range machines {
+		switch {
+		case s.leaving():
+		case s.drifted() && s.Marked && s.repair == nil:
+			c.taking++
+			c.Left++
+		case s.drifted():
+			c.size++
+			c.Left++
+		case s.Claim.Status.ProviderID != "" && !t.launches(t.target.RevisionOf(s.Claim)):
+			c.size++
+		default:
+			c.size++
+			c.ailing = c.ailing || s.ailing()
+			c.count(soakedAt(s, t.Config), d.now)
+		}
+	}
+	return c
 }
 
 // count adds a machine of a new revision, which is proven at that time. It is zero while the machine is not well.
@@ -184,10 +196,9 @@ func soakedAt(s *subject, cfg *nodepool.Config) time.Time {
 	if !s.verdict.Healthy() {
 		return time.Time{}
 	}
-	wellSince := s.verdict.ProvenAt.Add(-cfg.Probation)
-	busySince := wellSince.Add(cfg.Soak)
+	busySince := s.verdict.WellSince.Add(cfg.Soak)
 	for _, pod := range s.Carries().Pods {
-		busySince = lo.Earliest(busySince, lo.Latest(wellSince, pod.StartedAt))
+		busySince = lo.Earliest(busySince, lo.Latest(s.verdict.WellSince, pod.StartedAt))
 	}
 	return busySince.Add(cfg.Soak)
 }

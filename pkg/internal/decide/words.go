@@ -44,6 +44,8 @@ func (s Step) Prospect() (Obstacle, string) {
 }
 
 // Describe says how the obstacle stands in the step's way, and until when.
+//
+//nolint:gocyclo // one case for each obstacle
 func (s Step) Describe(obstacle Obstacle) string {
 	switch obstacle {
 	case Veto:
@@ -58,11 +60,9 @@ func (s Step) Describe(obstacle Obstacle) string {
 	case Invalid:
 		return "the NodePool's repair block is invalid, until it is corrected: " + text.Clean(s.Pool.Invalid.Error(), 2*text.Quote)
 	case NoBudget:
-		b, until := s.PoolPlan.Budget, "another disruption in the pool has finished"
+		b, until := s.PoolPlan.Budget, "another disruption in the pool has finished"+text.If(s.Holders != "", ": "+s.Holders)
 		if b.Allowed == 0 {
 			until = lo.Ternary(b.Until.IsZero(), "it is changed", text.Time(b.Until))
-		} else if s.Holders != "" {
-			until += ": " + s.Holders
 		}
 		return fmt.Sprintf("the disruption budget %s allows %s at a time, until %s", b.Binding, text.Count(b.Allowed, "node"), until)
 	case InStorm:
@@ -79,7 +79,7 @@ func (s Step) Describe(obstacle Obstacle) string {
 		until := lo.If(r.Allowed == 0, "it is raised").ElseIf(s.At.IsZero(), window+" after the repairs under way have ended").Else(text.Time(s.At))
 		return fmt.Sprintf("the rate limit of %s within %s is reached, until %s or until the cloud confirms its death; `kubectl repair retry %s` starts the count anew", text.Count(r.Allowed, "node"), window, until, s.Pool.Name)
 	case Chained:
-		suspect := lo.Ternary(s.Chain.Suspect == "", "", fmt.Sprintf(". They ran %s, which no healthy node does, so no node is launched for it meanwhile", s.Chain.Suspect))
+		suspect := text.If(s.Chain.Suspect != "", ". They ran "+s.Chain.Suspect+", which no healthy node does, so no node is launched for it meanwhile")
 		return fmt.Sprintf("%d machines in a row have needed repair soon after taking over, so this chain is slowed until %s%s", s.Chain.Links, text.Time(s.At), suspect)
 	case LocalVolume:
 		return fmt.Sprintf("the local volumes of %s would be lost with it, until a person runs %s", text.List(machine.ClaimNames(s.Carries().Local)), s.requestCommand())

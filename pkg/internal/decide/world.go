@@ -44,12 +44,16 @@ func NeedsLoad(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
 		return true
 	}
 	replacement := machine.Replaces.Get(m.Claim) != nil
-	if !pool.OptedIn() || replacement && !pool.Enabled() {
-		return replacement
+	if replacement && !pool.Enabled() {
+		return true // it may be another pool's guest
 	}
+	return pool.OptedIn() && unsettled(m, pool, replacement, now)
+}
+
+// unsettled reports whether a machine is unwell, or may be soaking or on trial.
+func unsettled(m machine.Machine, pool *nodepool.Pool, replacement bool, now time.Time) bool {
 	v := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
-	if pool.State.Rollout != nil && now.Sub(v.ProvenAt.Add(-pool.Config.Probation)) < 2*pool.Config.Soak {
-		return true // it may be soaking
-	}
-	return !v.Healthy() || replacement && !v.Proven(now)
+	soaking := pool.State.Rollout != nil && now.Sub(v.WellSince) < 2*pool.Config.Soak
+	onTrial := replacement && !v.Proven(now)
+	return soaking || onTrial || !v.Healthy()
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -82,7 +81,7 @@ func newSurvey(nodes []corev1.Node, pods []corev1.Pod, tried map[types.UID]attem
 	for i := range nodes {
 		t := &trials{node: &nodes[i]}
 		// The condition remembers a start whose pod has gone.
-		if have := nodeutils.GetCondition(t.node, v1alpha1.NodePodsCanStart); have.Reason == reasonPodStarted {
+		if have := t.finding(); have.Reason == reasonPodStarted {
 			t.lastStart = have.LastTransitionTime.Time
 		}
 		s.nodes[t.node.Name] = t
@@ -140,33 +139,40 @@ func suspected(node *corev1.Node) bool {
 // podsCanStart returns the condition that a node should have, which is the one that it has if there is no news.
 // failedAt is when it last had a failing pod.
 func (s survey) podsCanStart(t *trials, optedIn bool, failedAt time.Time) corev1.NodeCondition {
-	have := nodeutils.GetCondition(t.node, v1alpha1.NodePodsCanStart)
-	condition := func(status corev1.ConditionStatus, reason, message string) corev1.NodeCondition {
-		return corev1.NodeCondition{Type: v1alpha1.NodePodsCanStart, Status: status, Reason: reason, Message: message}
-	}
-	// A finding says that no pod had started since then. One that starts just as it is written clears it too.
-	failingSince := have.LastTransitionTime.Add(-sandboxPatience)
-	if suspected(t.node) {
-		switch {
-		case !optedIn:
-			return condition(corev1.ConditionTrue, "NotWatched", "the NodePool has no repair block")
-		case t.lastStart.After(failingSince):
-			return condition(corev1.ConditionTrue, reasonPodStarted, "a pod has started")
-		case len(t.failures) == 0 && s.now.Sub(failedAt) >= failureMemory:
-			return condition(corev1.ConditionTrue, "NoRecentFailure", "no pod has been seen to fail for "+text.Duration(failureMemory))
-		}
+	switch {
+	case !suspected(t.node):
+	case !optedIn:
+		return finding(corev1.ConditionTrue, "NotWatched", "the NodePool has no repair block")
+	case t.lastStart.After(t.failingSince()):
+		return finding(corev1.ConditionTrue, reasonPodStarted, "a pod has started")
+	case len(t.failures) == 0 && s.now.Sub(failedAt) >= failureMemory:
+		return finding(corev1.ConditionTrue, "NoRecentFailure", "no pod has been seen to fail for "+text.Duration(failureMemory))
 	}
 	// Until a node has initialized, its network plugin may still be starting, and the initialization timeout applies.
-	if !optedIn || t.node.Labels[v1.NodeInitializedLabelKey] != "true" {
-		return have
+	if evidence := s.evidence(t); optedIn && machine.LabelledInitialized(t.node) && len(evidence) > 0 {
+		return s.judge(t, evidence)
 	}
-	evidence := s.evidence(t)
-	if len(evidence) == 0 {
-		return have
-	}
+	return t.finding()
+}
+
+func finding(status corev1.ConditionStatus, reason, message string) corev1.NodeCondition {
+	return corev1.NodeCondition{Type: v1alpha1.NodePodsCanStart, Status: status, Reason: reason, Message: message}
+}
+
+func (t *trials) finding() corev1.NodeCondition {
+	return nodeutils.GetCondition(t.node, v1alpha1.NodePodsCanStart)
+}
+
+// failingSince is since when no pod had started, by the node's finding. One that starts just as that is written clears it too.
+func (t *trials) failingSince() time.Time {
+	return t.finding().LastTransitionTime.Add(-sandboxPatience)
+}
+
+// judge blames a node for its lasting failures, unless others fail too, or none has tried.
+func (s survey) judge(t *trials, evidence []failure) corev1.NodeCondition {
 	since := evidence[0].since
 	if suspected(t.node) {
-		since = lo.Earliest(since, failingSince)
+		since = lo.Earliest(since, t.failingSince())
 	}
 	reason, what := "SandboxFailed", text.Count(len(evidence), "pod")+" cannot get a sandbox"
 	example := fmt.Sprintf("; %s: %s", machine.WorkloadOf(evidence[0].pod), text.Outside(evidence[0].message, 2*text.Quote))
@@ -184,14 +190,13 @@ func (s survey) podsCanStart(t *trials, optedIn bool, failedAt time.Time) corev1
 	}
 	switch {
 	case shared:
-		return lo.Ternary(suspected(t.node), condition(corev1.ConditionUnknown, "Widespread", what+", as on other nodes"+example), have)
+		return lo.Ternary(suspected(t.node), finding(corev1.ConditionUnknown, "Widespread", what+", as on other nodes"+example), t.finding())
 	case compared:
-		return condition(corev1.ConditionFalse, reason, what+example)
-	case have.Status == corev1.ConditionFalse: // its witnesses have gone
-		return have
-	default:
-		return condition(corev1.ConditionUnknown, "NoComparison", what+", and no node to compare with has tried since"+example)
+		return finding(corev1.ConditionFalse, reason, what+example)
+	case t.finding().Status == corev1.ConditionFalse: // its witnesses have gone
+		return t.finding()
 	}
+	return finding(corev1.ConditionUnknown, "NoComparison", what+", and no node to compare with has tried since"+example)
 }
 
 // evidence returns the node's lasting failures of one kind, the surest first.

@@ -19,10 +19,14 @@ import (
 // condition, so a healthy cluster costs no write.
 func differs(node *corev1.Node, want corev1.NodeCondition) bool {
 	have := nodeutils.GetCondition(node, want.Type)
+	fault, changed := corev1.ConditionFalse, have.Status != want.Status || have.Reason != want.Reason
 	if want.Type == v1alpha1.NodeMaintenanceScheduled { // whose message has the event's code and time
-		return have.Message != want.Message && (have.Type != "" || want.Status == corev1.ConditionTrue)
+		fault, changed = corev1.ConditionTrue, have.Message != want.Message
 	}
-	return (have.Status != want.Status || have.Reason != want.Reason) && (have.Type != "" || want.Status == corev1.ConditionFalse)
+	if have.Type == "" {
+		return want.Status == fault
+	}
+	return changed
 }
 
 // setCondition writes a condition that differs.

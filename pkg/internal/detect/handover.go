@@ -32,13 +32,7 @@ func (d *Instances) AnswersFor(ctx context.Context, claim *v1.NodeClaim) bool {
 	if pool != nil && pool.Pause != nil {
 		return true
 	}
-	return d.Monitor != nil && guarded(pool) && d.keeps(ctx, claim, pool, &d.faultCalls)
-}
-
-// guarded reports whether any of the pool's machines may be kept from the provider. A typo in the block, or its loss, stops
-// repair, but is nobody's choice to give up a veto or a disk.
-func guarded(pool *nodepool.Pool) bool {
-	return pool.Enabled() || pool.OptedIn() && pool.Invalid != nil
+	return d.Monitor != nil && pool.Guarded() && d.keeps(ctx, claim, pool, &d.faultCalls)
 }
 
 // keeps reports whether those calls let repair see to the machine, or it must be kept from the provider regardless.
@@ -91,7 +85,7 @@ func (d *Instances) Ending(ctx context.Context, claim *v1.NodeClaim, how fencing
 	}
 	d.noticedAt.Store(new(d.Clock.Now()))
 	d.wake.Raise("")
-	if how == fencing.Stopping && guarded(pool) {
+	if how == fencing.Stopping && pool.Guarded() {
 		stopped := corev1.NodeCondition{Type: v1alpha1.NodeInstanceHealthy, Status: corev1.ConditionFalse, Reason: string(fencing.FaultStopped)}
 		if pool.Config.Decides(stopped) && d.AnswersFor(ctx, claim) {
 			return true
@@ -118,7 +112,8 @@ func (d *Instances) denial(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.Clock.Now()
-	if !d.accessCheckedAt.IsZero() && (d.denied == nil || now.Sub(d.accessCheckedAt) < accessPoll) {
+	stands := d.denied == nil || now.Sub(d.accessCheckedAt) < accessPoll
+	if stands && !d.accessCheckedAt.IsZero() {
 		return d.denied
 	}
 	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{

@@ -109,10 +109,19 @@ func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	if err != nil {
 		return reconciler.Result{}, err
 	}
-	if d.idle = !optedIn && !slices.ContainsFunc(machines, faulted) && !slices.ContainsFunc(machines, scheduled); d.idle {
+	d.idle = !optedIn && !slices.ContainsFunc(machines, faulted) && !slices.ContainsFunc(machines, scheduled)
+	if d.idle {
 		return again, nil
 	}
-	machines = watched(machines, pools)
+	d.poll(ctx, watched(machines, pools))
+	if d.Clock.Since(lo.FromPtr(d.noticedAt.Load())) < hurryFor {
+		again.RequeueAfter = hurriedPoll
+	}
+	return again, nil
+}
+
+// poll asks the cloud about the machines, and writes its answers on their Nodes.
+func (d *Instances) poll(ctx context.Context, machines []machine.Machine) {
 	now := d.Clock.Now()
 	faults, cloudErr := d.ask(ctx, machines)
 	if cloudErr == nil {
@@ -133,10 +142,6 @@ func (d *Instances) Reconcile(ctx context.Context) (reconciler.Result, error) {
 	if cloudErr == nil || d.answer.Load() == nil || d.calendarCalls.blind(now) {
 		d.report(ctx, cloudErr)
 	}
-	if d.Clock.Since(lo.FromPtr(d.noticedAt.Load())) < hurryFor {
-		again.RequeueAfter = hurriedPoll
-	}
-	return again, nil
 }
 
 // watched returns the machines that the cloud is asked about. A Node that has one of our conditions keeps it true even if
@@ -163,7 +168,8 @@ func (d *Instances) ask(ctx context.Context, machines []machine.Machine) (map[st
 	ctx, cancel := context.WithTimeout(ctx, lo.Ternary(d.answeredAt.IsZero() && slices.ContainsFunc(machines, faulted), firstPatience, cloudPatience/2))
 	defer cancel()
 	urgent := slices.ContainsFunc(machines, func(m machine.Machine) bool {
-		return faulted(m) || m.Node != nil && !m.Deleting() && machine.Ready(m.Node) == corev1.ConditionUnknown
+		silent := m.Silent() && !m.Deleting()
+		return silent || faulted(m)
 	})
 	return d.Monitor.Faults(ctx, claimsOf(machines), urgent)
 }
@@ -178,17 +184,15 @@ var faultMessages = map[fencing.Fault]string{
 // instanceHealthy returns the condition that the machine should have. silent is set if the cloud has stopped answering.
 func instanceHealthy(m machine.Machine, fault fencing.Fault, silent bool, now time.Time) corev1.NodeCondition {
 	condition := corev1.NodeCondition{Type: v1alpha1.NodeInstanceHealthy, Status: corev1.ConditionTrue, Reason: "NoFault"}
-	reboot := machine.Condition(m.Claim.Status.Conditions, v1.ConditionTypeRebooting)
+	reboot := machine.Reboot(m.Claim)
+	rebooting, noNews := reboot.Status == metav1.ConditionTrue || now.Sub(reboot.LastTransitionTime.Time) < checkLag, fault == "" || silent
 	switch {
-	case m.SeenTerminated(): // that is final, although the cloud soon stops listing the instance
-		return nodeutils.GetCondition(m.Node, condition.Type)
-	case m.Deleting() && (fault == "" || silent):
-		return nodeutils.GetCondition(m.Node, condition.Type)
-	case fault == fencing.FaultTerminated && endedByUs(m):
+	// A termination is final, although the cloud soon stops listing the instance.
+	case m.SeenTerminated(), m.Deleting() && noNews, fault == fencing.FaultTerminated && endedByUs(m):
 		return nodeutils.GetCondition(m.Node, condition.Type)
 	case silent:
 		condition.Status, condition.Reason, condition.Message = corev1.ConditionUnknown, "CloudUnavailable", "the cloud does not answer"
-	case fault == "" || !fault.Off() && (reboot.Status == metav1.ConditionTrue || now.Sub(reboot.LastTransitionTime.Time) < checkLag):
+	case fault == "", rebooting && !fault.Off():
 	default:
 		condition.Status, condition.Reason, condition.Message = corev1.ConditionFalse, string(fault), faultMessages[fault]
 	}
@@ -198,7 +202,8 @@ func instanceHealthy(m machine.Machine, fault fencing.Fault, silent bool, now ti
 // endedByUs reports whether Karpenter has asked the cloud to terminate the instance. One that ends while it is only being
 // drained, as in a Spot reclaim, has died like any other.
 func endedByUs(m machine.Machine) bool {
-	return m.Deleting() && (m.Phase() != machine.Draining || m.Cleared() || machine.Is(m.Claim, v1.ConditionTypeDrained))
+	draining := m.Phase() == machine.Draining && !m.Cleared() && !machine.Is(m.Claim, v1.ConditionTypeDrained)
+	return m.Deleting() && !draining
 }
 
 // write logs what fails, and returns the last such error.

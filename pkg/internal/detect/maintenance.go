@@ -68,7 +68,7 @@ func nextEvent(m machine.Machine, listed map[string]fencing.Maintenance, now tim
 // Scheduled implements fencing.Notices.
 func (d *Instances) Scheduled(ctx context.Context, claim *v1.NodeClaim, event fencing.Maintenance) bool {
 	pool := d.Pools.Of(ctx, claim)
-	if !guarded(pool) {
+	if !pool.Guarded() {
 		return false
 	}
 	if d.store(ctx, claim, event) && d.handles(pool, event) {
@@ -104,7 +104,7 @@ func (d *Instances) store(ctx context.Context, claim *v1.NodeClaim, event fencin
 // one that is cancelled, which the cloud goes on listing.
 func (d *Instances) Plans(ctx context.Context, claim *v1.NodeClaim) bool {
 	pool := d.Pools.Of(ctx, claim)
-	if _, ok := d.Monitor.(fencing.Calendar); !ok || !guarded(pool) {
+	if _, ok := d.Monitor.(fencing.Calendar); !ok || !pool.Guarded() {
 		return false
 	}
 	if d.keeps(ctx, claim, pool, &d.calendarCalls, &d.eventWrites) {

@@ -29,7 +29,6 @@ const (
 	podPoll = 10 * time.Second
 	// eventPoll is how often events are listed while a pod is stuck. It finds a failure by the time that it has lasted.
 	eventPoll = sandboxPatience
-	eventPage = 1000
 	// troubled indexes the pods that await a sandbox and the nodes that are suspected, so that finding none takes no scan.
 	troubled = "repair.podsCanStart"
 )
@@ -150,18 +149,7 @@ func (d *Pods) listEvents(ctx context.Context, waiting []corev1.Pod) error {
 }
 
 func (d *Pods) eachEvent(ctx context.Context, reason string, visit func(*corev1.Event)) error {
-	for token := ""; ; {
-		var page corev1.EventList
-		if err := d.Live.List(ctx, &page, client.MatchingFields{"reason": reason}, client.Limit(eventPage), client.Continue(token)); err != nil {
-			return err
-		}
-		for i := range page.Items {
-			visit(&page.Items[i])
-		}
-		if token = page.Continue; token == "" {
-			return nil
-		}
-	}
+	return kube.EachListed(ctx, d.Live, &corev1.EventList{}, visit, client.MatchingFields{"reason": reason})
 }
 
 type change struct {
@@ -179,7 +167,8 @@ func (d *Pods) changes(ctx context.Context) ([]change, error) {
 	s, failedAt := newSurvey(nodes.Items, pods.Items, d.tried, d.rejected.recent(now), now), map[types.UID]time.Time{}
 	var changes []change
 	for _, t := range s.nodes {
-		if !t.node.DeletionTimestamp.IsZero() || len(t.failures) == 0 && !suspected(t.node) {
+		well := len(t.failures) == 0 && !suspected(t.node)
+		if well || !t.node.DeletionTimestamp.IsZero() {
 			continue
 		}
 		failedAt[t.node.UID] = lo.Ternary(len(t.failures) > 0, now, lo.ValueOr(d.failedAt, t.node.UID, now))

@@ -52,6 +52,9 @@ func LoadOf(node *corev1.Node, pods []*corev1.Pod, attached bool, local []LocalC
 // Empty reports whether nothing would be.
 func (l Load) Empty() bool { return !l.Workload && !l.Volumes }
 
+// Bare reports whether it is Empty, and has no local volume either.
+func (l Load) Bare() bool { return l.Empty() && len(l.Local) == 0 }
+
 // Idle reports whether it has neither workload nor data of its own.
 func (l Load) Idle() bool { return !l.Workload && len(l.Local) == 0 }
 
@@ -66,10 +69,14 @@ func (m Machine) PoolName() string { return m.Claim.Labels[v1.NodePoolLabelKey] 
 // Zone returns the machine's zone, which is empty until it has launched.
 func (m Machine) Zone() string { return m.Claim.Labels[corev1.LabelTopologyZone] }
 
+// InstanceType is empty until the machine has launched.
+func (m Machine) InstanceType() string { return m.Claim.Labels[corev1.LabelInstanceTypeStable] }
+
 // Deleting reports whether the NodeClaim or its Node has been deleted.
-func (m Machine) Deleting() bool {
-	return !m.Claim.DeletionTimestamp.IsZero() || m.Node != nil && !m.Node.DeletionTimestamp.IsZero()
-}
+func (m Machine) Deleting() bool { return !m.Claim.DeletionTimestamp.IsZero() || m.NodeDeleting() }
+
+// NodeDeleting reports whether its Node has been deleted, and is still there.
+func (m Machine) NodeDeleting() bool { return m.Node != nil && !m.Node.DeletionTimestamp.IsZero() }
 
 // Silent reports whether its kubelet has stopped posting.
 func (m Machine) Silent() bool { return Ready(m.Node) == corev1.ConditionUnknown }

@@ -40,10 +40,7 @@ func (m Machine) Reclaimed() bool {
 
 // Served reports whether the machine has ever been in service. A reboot takes its initialization back.
 func (m Machine) Served() bool {
-	if m.Node != nil && m.Node.Labels[v1.NodeInitializedLabelKey] == "true" {
-		return true
-	}
-	return Is(m.Claim, v1.ConditionTypeInitialized) || Condition(m.Claim.Status.Conditions, v1.ConditionTypeRebooting).Type != ""
+	return LabelledInitialized(m.Node) || Is(m.Claim, v1.ConditionTypeInitialized) || Reboot(m.Claim).Type != ""
 }
 
 // Maintenance is the event that a Node's MaintenanceScheduled condition stands for.

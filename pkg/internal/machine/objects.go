@@ -44,6 +44,11 @@ func Ready(node *corev1.Node) corev1.ConditionStatus {
 	return nodeutils.GetCondition(node, corev1.NodeReady).Status
 }
 
+// LabelledInitialized reports whether upstream has labelled the Node, which may be nil, as initialized.
+func LabelledInitialized(node *corev1.Node) bool {
+	return node != nil && node.Labels[v1.NodeInitializedLabelKey] == "true"
+}
+
 // Annotation looks for the key on the Node, which may be nil, and then on the NodeClaim.
 func Annotation(claim *v1.NodeClaim, node *corev1.Node, key string) (string, bool) {
 	if node != nil {
@@ -57,8 +62,8 @@ func Annotation(claim *v1.NodeClaim, node *corev1.Node, key string) (string, boo
 
 // Vetoed reports whether either object forbids repair.
 func Vetoed(claim *v1.NodeClaim, node *corev1.Node) bool {
-	return claim.Annotations[v1.DoNotRepairAnnotationKey] == "true" ||
-		node != nil && node.Annotations[v1.DoNotRepairAnnotationKey] == "true"
+	onNode := node != nil && node.Annotations[v1.DoNotRepairAnnotationKey] == "true"
+	return onNode || claim.Annotations[v1.DoNotRepairAnnotationKey] == "true"
 }
 
 // HasTaint reports whether the Node has a taint with that key.

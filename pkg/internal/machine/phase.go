@@ -24,6 +24,9 @@ const (
 	Released   Phase = "Released"   // only its objects are left
 )
 
+// BeingFenced reports whether a fence has begun and is not finished. The instance is beyond saving, whatever has been set since.
+func (p Phase) BeingFenced() bool { return p == Fencing || p == Releasing }
+
 // Phase returns the machine's phase.
 func (m Machine) Phase() Phase {
 	if m.Deleting() {

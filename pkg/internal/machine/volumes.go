@@ -73,24 +73,11 @@ type Storage interface {
 	Labelled(key, value string) []*corev1.Node
 }
 
-// LocalClaims returns, by name, the bound claims whose volumes only this Node can reach. That one Node has a label today
-// does not make it the Node's own, as a zone may have one node in it. So the label's value must name the Node.
+// LocalClaims returns, by name, the bound claims whose volumes only this Node can reach.
 func LocalClaims(node *corev1.Node, storage Storage) (claims []LocalClaim) {
-	names := Names(node)
-	own := func(r corev1.NodeSelectorRequirement) bool {
-		labelled := node.Labels == nil || node.Labels[r.Key] == pin(r) // a former Node's labels are not known
-		return slices.Contains(names, pin(r)) && labelled &&
-			lo.EveryBy(storage.Labelled(r.Key, pin(r)), func(other *corev1.Node) bool { return other.Spec.ProviderID == node.Spec.ProviderID })
-	}
-	onlyHere := func(term corev1.NodeSelectorTerm) bool {
-		return slices.ContainsFunc(term.MatchExpressions, own) ||
-			slices.ContainsFunc(term.MatchFields, func(r corev1.NodeSelectorRequirement) bool {
-				return r.Key == metav1.ObjectNameField && pin(r) == node.Name
-			})
-	}
-	for _, volume := range lo.FlatMap(names, func(name string, _ int) []*corev1.PersistentVolume { return storage.Pinned(name) }) {
+	for _, volume := range lo.FlatMap(Names(node), func(name string, _ int) []*corev1.PersistentVolume { return storage.Pinned(name) }) {
 		ref := volume.Spec.ClaimRef
-		if ref == nil || !lo.EveryBy(terms(volume), onlyHere) {
+		if ref == nil || !lo.EveryBy(terms(volume), func(term corev1.NodeSelectorTerm) bool { return onlyFor(node, term, storage) }) {
 			continue
 		}
 		local := LocalClaim{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID, Volume: volume.Name}
@@ -100,6 +87,20 @@ func LocalClaims(node *corev1.Node, storage Storage) (claims []LocalClaim) {
 	}
 	slices.SortFunc(claims, func(a, b LocalClaim) int { return strings.Compare(a.Key().String(), b.Key().String()) })
 	return slices.Compact(claims)
+}
+
+// onlyFor reports whether the term allows that Node and no other. That one Node has a label today does not make it the
+// Node's own, as a zone may have one node in it. So the label's value must name the Node.
+func onlyFor(node *corev1.Node, term corev1.NodeSelectorTerm, storage Storage) bool {
+	byLabel := func(r corev1.NodeSelectorRequirement) bool {
+		labelled := node.Labels == nil || node.Labels[r.Key] == pin(r) // a former Node's labels are not known
+		return slices.Contains(Names(node), pin(r)) && labelled &&
+			lo.EveryBy(storage.Labelled(r.Key, pin(r)), func(other *corev1.Node) bool { return other.Spec.ProviderID == node.Spec.ProviderID })
+	}
+	byName := func(r corev1.NodeSelectorRequirement) bool {
+		return r.Key == metav1.ObjectNameField && pin(r) == node.Name
+	}
+	return slices.ContainsFunc(term.MatchExpressions, byLabel) || slices.ContainsFunc(term.MatchFields, byName)
 }
 
 // ephemeral reports whether the claim dies with its pod.

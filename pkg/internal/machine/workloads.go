@@ -36,6 +36,11 @@ func Interchangeable(pod *corev1.Pod) bool {
 // PodName returns the pod's namespace/name.
 func PodName(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
+// DeletedAt returns when a pod that is terminating was deleted. Its timestamp is the end of its grace period.
+func DeletedAt(pod *corev1.Pod) time.Time {
+	return pod.DeletionTimestamp.Add(-time.Duration(lo.FromPtr(pod.DeletionGracePeriodSeconds)) * time.Second)
+}
+
 // PodCondition returns the pod's condition of that type, which is zero if it has none.
 func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
 	condition, _ := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })

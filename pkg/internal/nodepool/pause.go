@@ -2,6 +2,7 @@ package nodepool
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -35,13 +36,11 @@ func PausesOf(objects []v1alpha1.RepairPause, now time.Time) Pauses {
 
 // Of returns the pause that holds the pool the longest, or nil.
 func (ps Pauses) Of(pool string) *Pause {
-	var longest *Pause
-	for _, p := range ps {
-		if (p.NodePool == "" || p.NodePool == pool) && (longest == nil || !longest.Until.IsZero() && (p.Until.IsZero() || p.Until.After(longest.Until))) {
-			longest = &p
-		}
+	covering := lo.Filter(lo.ToSlicePtr(slices.Clone(ps)), func(p *Pause, _ int) bool { return p.NodePool == "" || p.NodePool == pool })
+	if endless, found := lo.Find(covering, func(p *Pause) bool { return p.Until.IsZero() }); found {
+		return endless
 	}
-	return longest
+	return lo.LatestBy(covering, func(p *Pause) time.Time { return p.Until })
 }
 
 // Scope completes "repair is paused in".

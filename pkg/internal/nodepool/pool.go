@@ -4,6 +4,7 @@ package nodepool
 
 import (
 	"encoding/json"
+	"slices"
 
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -45,6 +46,13 @@ func (p *Pool) Enabled() bool {
 	return p.OptedIn() && p.Config.Mode == v1alpha1.ModeEnabled
 }
 
+// Guarded reports whether the pool is Enabled, or may be meant to be. A typo in the block, or its loss, stops repair, but
+// is nobody's choice to lift a halt or to give up a veto or a disk. It may be asked of nil.
+func (p *Pool) Guarded() bool {
+	invalid := p.OptedIn() && p.Invalid != nil
+	return invalid || p.Enabled()
+}
+
 // LeftToStock reports whether stock's repair may act on the pool: it has no block or is in DryRun, and no pause covers it.
 // It may be asked of nil.
 func (p *Pool) LeftToStock() bool {
@@ -65,4 +73,9 @@ func (p *Pool) Paused() bool {
 // Static reports whether the pool keeps a set number of nodes.
 func (p *Pool) Static() bool {
 	return p.Spec.Replicas != nil
+}
+
+// BindsRepair reports whether an entry of a pool's disruption budgets covers repair.
+func BindsRepair(b v1.Budget) bool {
+	return b.Reasons == nil || slices.Contains(b.Reasons, v1.DisruptionReasonUnhealthy)
 }

@@ -112,10 +112,8 @@ func (r *Rollout) ProvenBefore(image string) string {
 	return blamed.Before
 }
 
-// Halted reports whether the pool's drift and consolidation are stopped. A block that is invalid lifts nothing.
-func (p *Pool) Halted() bool {
-	return p.OptedIn() && (p.Enabled() || p.Invalid != nil) && p.State.Rollout.Halted()
-}
+// Halted reports whether the pool's drift and consolidation are stopped.
+func (p *Pool) Halted() bool { return p.Guarded() && p.State.Rollout.Halted() }
 
 // InWaves reports whether repair paces the pool's drift.
 func (p *Pool) InWaves() bool { return p.Enabled() && p.Config.Soak > 0 }

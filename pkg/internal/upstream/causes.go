@@ -46,12 +46,7 @@ func (e Explainer) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr e
 	case nameDeprovisioning:
 		cause.Reason, cause.Detail = v1alpha1.ReasonScaledDown, "its static NodePool had more nodes than replicas"
 	case "node.health":
-		cause.Reason, cause.Detail = v1alpha1.ReasonUnhealthy, "legacy node repair"
-		if m, err := lookup.MachineOf(ctx, e.Client, claim); err == nil {
-			for _, seen := range lo.Slice(record.EvidenceOf(m), 0, 3) {
-				cause.Detail += fmt.Sprintf("; %s is %s", seen.Type, seen.Status)
-			}
-		}
+		cause.Reason, cause.Detail = v1alpha1.ReasonUnhealthy, "legacy node repair"+e.symptoms(ctx, claim)
 	case "node.termination":
 		cause.Reason, cause.Detail, cause.Initiator = v1alpha1.ReasonNodeDeleted, "its Node was deleted from outside Karpenter", v1alpha1.InitiatorExternal
 		if e.instanceGone(ctx, claim) {
@@ -62,6 +57,14 @@ func (e Explainer) Explain(ctx context.Context, claim *v1.NodeClaim, launchErr e
 		cause.Reason, cause.Detail = v1alpha1.ReasonUnknown, "it was ended by the controller "+cause.Initiator
 	}
 	return cause
+}
+
+func (e Explainer) symptoms(ctx context.Context, claim *v1.NodeClaim) (list string) {
+	m, _ := lookup.MachineOf(ctx, e.Client, claim) // without its Node the detail is only poorer
+	for _, seen := range lo.Slice(record.EvidenceOf(m), 0, 3) {
+		list += fmt.Sprintf("; %s is %s", seen.Type, seen.Status)
+	}
+	return list
 }
 
 func (e Explainer) explainCommand(claim *v1.NodeClaim, cause *machine.Cause) {

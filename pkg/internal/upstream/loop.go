@@ -64,7 +64,8 @@ const (
 
 func (k *stock) Wake(urgency Urgency) {
 	l := &k.loop
-	if urgency == Now || urgency == Soon && l.preemptions.Load() < maxPreemptions {
+	affordable := urgency == Soon && l.preemptions.Load() < maxPreemptions
+	if affordable || urgency == Now {
 		l.woken.Store(true)
 		if pass := k.running.Load(); pass != nil {
 			pass.preempt()
@@ -152,7 +153,8 @@ func passOf(ctx context.Context) *stockPass {
 
 func (p *stockPass) preempt() {
 	_ = p.update(func() {
-		if p.asked = true; p.asleep {
+		p.asked = true
+		if p.asleep {
 			p.haltIfAsked()
 		}
 	})
@@ -196,7 +198,8 @@ func (p *stockPass) update(change func()) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if change(); p.halted {
+	change()
+	if p.halted {
 		return context.Canceled
 	}
 	return nil

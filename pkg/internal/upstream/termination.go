@@ -9,7 +9,6 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -75,10 +74,7 @@ func (c *decoratedClient) hideOverdue(ctx context.Context, pods *corev1.PodList)
 // markDisrupted runs before the eviction queue deletes a pod at a drain's bound. It never holds the deletion up.
 func (c *decoratedClient) markDisrupted(ctx context.Context, pod *corev1.Pod) {
 	var node corev1.Node
-	if c.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node) != nil || !c.stock.Pools.Of(ctx, &node).Enabled() {
-		return
-	}
-	if err := kube.MarkDisrupted(ctx, c.Client, pod); err != nil && !kube.Raced(err) {
-		log.FromContext(ctx).Error(err, "failed marking pod as disrupted; is the karpenter-repair RBAC up to date?")
+	if c.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node) == nil && c.stock.Pools.Of(ctx, &node).Enabled() {
+		kube.TryMarkDisrupted(ctx, c.Client, pod)
 	}
 }

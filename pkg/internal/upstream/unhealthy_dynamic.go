@@ -58,17 +58,20 @@ func (u *unhealthy) replaceDynamic(ctx context.Context, candidates []*disruption
 		trying = fitting
 	}
 	for _, c := range candidates {
-		left, failed := failures[c]
-		switch {
-		case !failed:
-			commands = append(commands, u.unreplaceable(ctx, c, machine.Setback{Cause: machine.OthersFirst, Brief: true})...)
-		case u.mayFreeReservation(ctx, c):
-			commands = append(commands, terminateFirst(c, disruption.TerminateFirstNoReservedCapacity))
-		default:
-			commands = append(commands, u.replaceWithLike(ctx, c, left, commands)...)
-		}
+		commands = append(commands, u.settleLeftover(ctx, c, failures[c], commands)...)
 	}
 	return commands
+}
+
+// settleLeftover is for a candidate that no simulation has served. others are the commands that this pass has made so far.
+func (u *unhealthy) settleLeftover(ctx context.Context, c *disruption.Candidate, left strandedPods, others []disruption.Command) []disruption.Command {
+	switch {
+	case len(left.names) == 0:
+		return u.unreplaceable(ctx, c, machine.Setback{Cause: machine.OthersFirst, Brief: true})
+	case u.mayFreeReservation(ctx, c):
+		return []disruption.Command{terminateFirst(c, disruption.TerminateFirstNoReservedCapacity)}
+	}
+	return u.replaceWithLike(ctx, c, left, others)
 }
 
 func (u *unhealthy) allUnreplaceable(ctx context.Context, candidates []*disruption.Candidate, setback machine.Setback) []disruption.Command {
@@ -121,12 +124,12 @@ type strandedPods struct {
 // stranded says which candidates have a pod with nowhere to go. A dead node's pods have nothing to lose by it, and
 // waiting does nothing for a pod that is tied to its host.
 func (u *unhealthy) stranded(ctx context.Context, results scheduling.Results, candidates []*disruption.Candidate) map[*disruption.Candidate]strandedPods {
-	byNode := byNodeName(candidates)
+	byNode := lo.KeyBy(candidates, func(c *disruption.Candidate) string { return c.Node.Name })
 	stranded := map[*disruption.Candidate]strandedPods{}
-	note := func(pod *corev1.Pod, err error) {
+	for pod, err := range u.unplacedIn(ctx, results) {
 		c := byNode[pod.Spec.NodeName]
 		if c == nil || u.step(c).Verdict.Fault.Kind == diagnosis.Dead || !fit.Movable(pod) {
-			return
+			continue
 		}
 		left, name := stranded[c], machine.PodName(pod)
 		// The same pod each time, for the same message.
@@ -136,24 +139,24 @@ func (u *unhealthy) stranded(ctx context.Context, results scheduling.Results, ca
 		left.names = append(left.names, name)
 		stranded[c] = left
 	}
-	for pod, err := range results.PodErrors {
-		// A booting node can be waited for like a replacement, where a timeout bounds the wait.
-		if booting, ok := errors.AsType[*disruption.UninitializedNodeError](err); !ok || !u.stock.Pools.Of(ctx, booting.NodeClaim).Enabled() {
-			note(pod, err)
-		}
-	}
-	for _, claim := range results.NewNodeClaims {
-		if err := u.overLimit(ctx, claim.NodePoolName); err != nil {
-			for _, pod := range claim.Pods {
-				note(pod, err)
-			}
-		}
-	}
 	return stranded
 }
 
-func byNodeName(candidates []*disruption.Candidate) map[string]*disruption.Candidate {
-	return lo.KeyBy(candidates, func(c *disruption.Candidate) string { return c.Node.Name })
+// unplacedIn returns the pods that a simulation found no place for, and why.
+func (u *unhealthy) unplacedIn(ctx context.Context, results scheduling.Results) map[*corev1.Pod]error {
+	// A booting node can be waited for like a replacement, where a timeout bounds the wait.
+	unplaced := lo.OmitBy(results.PodErrors, func(_ *corev1.Pod, err error) bool {
+		booting, ok := errors.AsType[*disruption.UninitializedNodeError](err)
+		return ok && u.stock.Pools.Of(ctx, booting.NodeClaim).Enabled()
+	})
+	for _, claim := range results.NewNodeClaims {
+		if err := u.overLimit(ctx, claim.NodePoolName); err != nil {
+			for _, pod := range claim.Pods {
+				unplaced[pod] = err
+			}
+		}
+	}
+	return unplaced
 }
 
 // overLimit asks now what the provisioner would ask only after the node had been tainted.

@@ -169,7 +169,8 @@ func (u *unhealthy) like(ctx context.Context, c *disruption.Candidate, pods []*c
 	}
 	claim.Requirements = scheduling.NewNodeSelectorRequirementsWithMinValues(narrowed...)
 	claim.Spec.Resources = *c.NodeClaim.Spec.Resources.DeepCopy()
-	if claim.InstanceTypeOptions = launches.Launchable(claim.InstanceTypeOptions, claim.Requirements); len(claim.InstanceTypeOptions) == 0 {
+	claim.InstanceTypeOptions = launches.Launchable(claim.InstanceTypeOptions, claim.Requirements)
+	if len(claim.InstanceTypeOptions) == 0 {
 		return nil, errors.New("its instance type is not available")
 	}
 	return claim, nil

@@ -20,58 +20,80 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
-// commandsFor splits one simulation into a command for each candidate. A replacement that several share is launched
-// by the first of them and awaited by all.
+// share is one candidate's part of a simulation.
+type share struct {
+	disruption.Command
+	// proof is set if it waits for a new machine of its own pool.
+	proof bool
+	// zones are those of the existing nodes on which its pods were placed.
+	zones []string
+}
+
+// shares are by the name of the candidate's Node.
+type shares map[string]*share
+
+func (all shares) of(pods []*corev1.Pod) []*share {
+	return lo.Compact(lo.UniqMap(pods, func(p *corev1.Pod, _ int) *share { return all[p.Spec.NodeName] }))
+}
+
+func (s *share) candidate() *disruption.Candidate { return s.Candidates[0] }
+
+// commandsFor splits one simulation into a command for each candidate.
 func (u *unhealthy) commandsFor(ctx context.Context, results provisioning.Results, candidates []*disruption.Candidate) []disruption.Command {
-	byNode := byNodeName(candidates)
-	commands := lo.SliceToMap(candidates, func(c *disruption.Candidate) (*disruption.Candidate, *disruption.Command) { return c, new(bare(c)) })
-	proof := map[*disruption.Candidate]bool{}
-	owners := func(pods []*corev1.Pod) []*disruption.Candidate {
-		return lo.Uniq(lo.FilterMap(pods, func(p *corev1.Pod, _ int) (*disruption.Candidate, bool) {
-			c, ok := byNode[p.Spec.NodeName]
-			return c, ok
-		}))
-	}
-	crowded, displaced := false, u.displaced()
-	for _, claim := range results.NewNodeClaims {
-		served := owners(claim.Pods)
-		if len(served) == 0 && slices.ContainsFunc(claim.Pods, displaced) {
-			crowded = true
-		}
-		// Any other is the provisioner's to launch.
-		if len(served) > 0 && u.overLimit(ctx, claim.NodePoolName) == nil {
-			u.attach(commands[served[0]], claim, served...)
-			for _, c := range served {
-				proof[c] = proof[c] || claim.NodePoolName == c.NodePool.Name
-			}
-		}
-	}
-	taken := map[*disruption.Candidate][]string{}
-	for _, existing := range results.ExistingNodes {
-		for i, c := range owners(existing.Pods) {
-			taken[c] = append(taken[c], existing.Labels()[corev1.LabelTopologyZone])
-			if i == 0 {
-				commands[c].Results.ExistingNodes = append(commands[c].Results.ExistingNodes, existing) // the queue nominates it
-			}
-			if !existing.Initialized() && u.stock.Pools.Of(ctx, existing.NodeClaim).Enabled() {
-				u.awaited[c.NodeClaim.Name] = append(u.awaited[c.NodeClaim.Name], existing.NodeClaim.Name)
-				proof[c] = proof[c] || u.stock.Pools.Of(ctx, existing.NodeClaim).Name == c.NodePool.Name
-			}
-		}
-	}
+	all := shares(lo.SliceToMap(candidates, func(c *disruption.Candidate) (string, *share) { return c.Node.Name, &share{Command: bare(c)} }))
+	crowded := u.shareLaunches(ctx, results.NewNodeClaims, all)
+	u.shareRoom(ctx, results.ExistingNodes, all)
 	return lo.FlatMap(candidates, func(c *disruption.Candidate, _ int) []disruption.Command {
-		if crowded && len(taken[c]) > 0 && u.makeRoom(ctx, commands[c], taken[c]) {
-			proof[c] = true
+		s := all[c.Node.Name]
+		if crowded && len(s.zones) > 0 && u.makeRoom(ctx, &s.Command, s.zones) {
+			s.proof = true
 		}
-		if u.step(c).OnProof && !proof[c] {
+		if u.step(c).OnProof && !s.proof {
 			probe, err := u.likeForLike(ctx, c)
 			if err != nil {
 				return u.unreplaceable(ctx, c, machine.Setback{Cause: machine.NoProof, Error: text.Error(err)})
 			}
-			u.attach(commands[c], probe, c)
+			u.attach(&s.Command, probe, c)
 		}
-		return []disruption.Command{*commands[c]}
+		return []disruption.Command{s.Command}
 	})
+}
+
+// shareLaunches has each replacement launched by the first that it serves, and awaited by all. Any other launch is the
+// provisioner's. It reports whether one of those is for pods whose room has gone to others.
+func (u *unhealthy) shareLaunches(ctx context.Context, claims []*provisioning.NodeClaim, all shares) (crowded bool) {
+	displaced := u.displaced()
+	for _, claim := range claims {
+		served := all.of(claim.Pods)
+		if len(served) == 0 {
+			crowded = crowded || slices.ContainsFunc(claim.Pods, displaced)
+			continue
+		}
+		if u.overLimit(ctx, claim.NodePoolName) != nil {
+			continue
+		}
+		u.attach(&served[0].Command, claim, lo.Map(served, func(s *share, _ int) *disruption.Candidate { return s.candidate() })...)
+		for _, s := range served {
+			s.proof = s.proof || claim.NodePoolName == s.candidate().NodePool.Name
+		}
+	}
+	return crowded
+}
+
+// shareRoom notes where pods were placed on nodes that exist. One that is still booting is awaited like a replacement.
+func (u *unhealthy) shareRoom(ctx context.Context, nodes []*provisioning.ExistingNode, all shares) {
+	for _, node := range nodes {
+		for i, s := range all.of(node.Pods) {
+			s.zones = append(s.zones, node.Labels()[corev1.LabelTopologyZone])
+			if i == 0 {
+				s.Results.ExistingNodes = append(s.Results.ExistingNodes, node) // the queue nominates it
+			}
+			if c := s.candidate(); !node.Initialized() && u.stock.Pools.Of(ctx, node.NodeClaim).Enabled() {
+				u.awaited[c.NodeClaim.Name] = append(u.awaited[c.NodeClaim.Name], node.NodeClaim.Name)
+				s.proof = s.proof || u.stock.Pools.Of(ctx, node.NodeClaim).Name == c.NodePool.Name
+			}
+		}
+	}
 }
 
 // attach has the command launch a replacement. It is named now, so that the link can be stored before it exists.
@@ -121,7 +143,8 @@ func (u *unhealthy) fromTemplate(ctx context.Context, c *disruption.Candidate) (
 		return nil, fmt.Errorf("the pool's instance types do not resolve, %w", err)
 	}
 	claim := &provisioning.NodeClaim{NodeClaimTemplate: *provisioning.NewNodeClaimTemplate(c.NodePool)}
-	if claim.InstanceTypeOptions = launches.Launchable(types, claim.Requirements); len(claim.InstanceTypeOptions) == 0 {
+	claim.InstanceTypeOptions = launches.Launchable(types, claim.Requirements)
+	if len(claim.InstanceTypeOptions) == 0 {
 		return nil, errSoldOut
 	}
 	return claim, nil

@@ -12,6 +12,7 @@ import (
 	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/arczonalshift"
 	"github.com/aws/karpenter-provider-aws/pkg/utils"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
@@ -67,10 +68,9 @@ func (f *fencer) Terminate(ctx context.Context, claim *v1.NodeClaim) (fencing.St
 	refusal := p.terminate.err
 	if p.due(time.Now()) {
 		a := f.terminate(ctx, t, p)
-		if refusal = a.err; refusal == nil && a.state == ec2types.InstanceStateNameTerminated {
-			return fencing.Terminated, nil
-		} else if refusal == nil && a.state != "" {
-			return fencing.Alive, nil
+		refusal = a.err
+		if refusal == nil && a.state != "" {
+			return lo.Ternary(a.state == ec2types.InstanceStateNameTerminated, fencing.Terminated, fencing.Alive), nil
 		}
 	}
 	if refusal != nil && p.shutdown == "" && time.Since(p.seen) < lookAgainAfter {
@@ -106,7 +106,8 @@ func (f *fencer) terminate(ctx context.Context, t target, p progress) answer {
 		p = f.memory.update(t.id, func(p *progress) {
 			if a.own && mayRefuseOptions(a.err) {
 				p.refused++
-				if again = p.refused < len(ways); again {
+				again = p.refused < len(ways)
+				if again {
 					return
 				}
 			}

@@ -55,7 +55,11 @@ func explain(path string, value any, decode func(any) error) error {
 			}
 		}
 	}
-	err := decode(value)
+	return refusal(path, value, decode(value))
+}
+
+// refusal says what the field takes, where that is known.
+func refusal(path string, value any, err error) error {
 	wanted := choices[path[strings.LastIndex(path, ".")+1:]]
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wanted == "" {
 		wanted = describeType(wrong.Type)

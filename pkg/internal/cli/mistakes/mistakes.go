@@ -17,6 +17,7 @@ import (
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/effective"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
@@ -102,7 +103,7 @@ func (f *finder) durations() {
 
 func (f *finder) unlimited() {
 	const remedy = `Add a budget with no schedule, such as {nodes: "10%", reasons: [Unhealthy]}.`
-	binding := lo.Filter(f.pool.Spec.Disruption.Budgets, func(b v1.Budget, _ int) bool { return binds(b) })
+	binding := lo.Filter(f.pool.Spec.Disruption.Budgets, func(b v1.Budget, _ int) bool { return nodepool.BindsRepair(b) })
 	switch {
 	case len(binding) == 0:
 		f.add(false, "no entry of spec.disruption.budgets covers Unhealthy, so its repair budget is unlimited", remedy)
@@ -111,33 +112,36 @@ func (f *finder) unlimited() {
 	}
 }
 
-func binds(b v1.Budget) bool {
-	return b.Reasons == nil || slices.Contains(b.Reasons, v1.DisruptionReasonUnhealthy)
-}
-
 func (f *finder) policy(field string, p nodepool.Policy, nodes []*corev1.Node) {
-	reported := map[corev1.NodeConditionType]bool{v1alpha1.NodeInstanceHealthy: true, v1alpha1.NodePodsCanStart: true, v1alpha1.NodeMaintenanceScheduled: true, corev1.NodeReady: true}
-	var members, matched int
+	reported := []corev1.NodeConditionType{v1alpha1.NodeInstanceHealthy, v1alpha1.NodePodsCanStart, v1alpha1.NodeMaintenanceScheduled, corev1.NodeReady}
 	for _, node := range nodes {
-		for _, c := range node.Status.Conditions {
-			reported[c.Type] = true
-		}
-		if c := nodeutils.GetCondition(node, p.Type); node.Labels[v1.NodePoolLabelKey] == f.pool.Name && c.Type != "" {
-			members++
-			matched += lo.Ternary(lo.FromPtr(f.pool.Config.Match(c)) == p && nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue, 1, 0)
-		}
+		reported = lo.Union(reported, lo.Map(node.Status.Conditions, func(c corev1.NodeCondition, _ int) corev1.NodeConditionType { return c.Type }))
 	}
 	name := text.Clean(string(p.Type), text.Quote)
-	ours := p.Type == v1alpha1.NodeInstanceHealthy || p.Type == v1alpha1.NodePodsCanStart
-	switch meant := nearest(name, append(lo.Keys(reported), wellKnown...)); {
-	case !reported[p.Type] && meant != "" && meant != name:
+	switch meant := nearest(name, slices.Concat(reported, wellKnown)); {
+	case slices.Contains(reported, p.Type):
+		f.matchesAll(field, p, nodes)
+	case meant != "" && meant != name:
 		f.add(true, fmt.Sprintf("%s.conditionType is %q, which no node reports, so it never matches", field, name), fmt.Sprintf("Did you mean %q? Case counts.", meant))
-	case !reported[p.Type] && len(nodes) > 0:
+	case len(nodes) > 0:
 		f.add(false, fmt.Sprintf("%s.conditionType is %q, which no node reports now", field, name), "Check its spelling, and that the agent that writes it is running.")
-	case p.Status == corev1.ConditionFalse && ours:
-		// Only nodes that have had the fault report these, so all of those may well match.
-	case members > 1 && matched == members:
-		f.add(true, fmt.Sprintf("%s matches all %d nodes of the pool that report %s, although they are Ready", field, members, name),
+	}
+}
+
+// matchesAll finds a policy that names a condition's good state.
+func (f *finder) matchesAll(field string, p nodepool.Policy, nodes []*corev1.Node) {
+	ours := p.Type == v1alpha1.NodeInstanceHealthy || p.Type == v1alpha1.NodePodsCanStart
+	if ours && p.Status == corev1.ConditionFalse {
+		return // only nodes that have had the fault report these, so all of those may well match
+	}
+	members := lo.Filter(nodes, func(node *corev1.Node, _ int) bool {
+		return node.Labels[v1.NodePoolLabelKey] == f.pool.Name && nodeutils.GetCondition(node, p.Type).Type != ""
+	})
+	matched := lo.EveryBy(members, func(node *corev1.Node) bool {
+		return lo.FromPtr(f.pool.Config.Match(nodeutils.GetCondition(node, p.Type))) == p && machine.Ready(node) == corev1.ConditionTrue
+	})
+	if name := text.Clean(string(p.Type), text.Quote); matched && len(members) > 1 {
+		f.add(true, fmt.Sprintf("%s matches all %d nodes of the pool that report %s, although they are Ready", field, len(members), name),
 			fmt.Sprintf("Check that %s=%s is the bad state, and that its detector is right.", name, p.Status))
 	}
 }
@@ -167,7 +171,7 @@ func (f *finder) budget(field string, b v1.Budget) {
 		}
 		when = fmt.Sprintf("for %s from each %q", text.Duration(lo.FromPtr(b.Duration).Duration), *b.Schedule)
 	}
-	if binds(b) && strings.Trim(b.Nodes, "0%") == "" {
+	if nodepool.BindsRepair(b) && strings.Trim(b.Nodes, "0%") == "" {
 		// A schedule that names Unhealthy is a choice. One that names nothing was most likely written for consolidation.
 		f.add(!named || b.Schedule == nil, fmt.Sprintf("%s is zero, so no node is repaired %s, not even a dead one", field, when),
 			lo.Ternary(named, "Take Unhealthy out of its reasons.", "Give it reasons: [Drifted, Empty, Underutilized]."))

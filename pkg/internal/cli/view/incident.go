@@ -74,11 +74,6 @@ func IncidentsOf(all []*v1alpha1.NodeIncident, now time.Time) []Incident {
 	return lo.Map(all, func(i *v1alpha1.NodeIncident, _ int) Incident { return IncidentOf(i, now) })
 }
 
-// Fatal reports whether the incident was the end of its machine.
-func Fatal(outcome v1alpha1.Outcome) bool {
-	return outcome == v1alpha1.OutcomeReplaced || outcome == v1alpha1.OutcomeRemoved
-}
-
 func word[S ~string](s S) string { return text.Clean(string(s), text.Quote) }
 
 func cleanCause(c *v1alpha1.ProbableCause) *v1alpha1.ProbableCause {
@@ -155,10 +150,10 @@ func (list Incidents) Draw(s *screen.Screen) {
 func drawIncidents(s *screen.Screen, all []Incident) {
 	header := []string{"NODE", "NODEPOOL", "BEGAN", "LASTED", "SPELLS", "DUE", "HELD", "CAUSE", "OUTCOME", "DOWN", "+INSTANCE", "+TYPE", "+ZONE", "+RECORD", "+DETAIL"}
 	s.Table(header, lo.Map(all, func(i Incident, _ int) []screen.Cell {
-		outcome := cmp.Or(i.Outcome, "Ongoing") + onlyIf(i.Draining, " (still has pods)") +
-			onlyIf(i.WouldHaveBeen != "", " (DryRun: would have been "+strings.ToLower(i.WouldHaveBeen)+")")
+		outcome := cmp.Or(i.Outcome, "Ongoing") + text.If(i.Draining, " (still has pods)") +
+			text.If(i.WouldHaveBeen != "", " (DryRun: would have been "+strings.ToLower(i.WouldHaveBeen)+")")
 		row := screen.Cells(i.Name(), i.NodePool, text.Time(i.BeganAt), i.lasted(s.Now), fmt.Sprint(i.Spells),
-			onlyIf(!i.DueAt.IsZero(), after(i.DueAt.Sub(i.BeganAt))), strings.Join(i.HeldBy, ","), i.Cause, outcome, i.worst(),
+			text.If(!i.DueAt.IsZero(), after(i.DueAt.Sub(i.BeganAt))), strings.Join(i.HeldBy, ","), i.Cause, outcome, i.worst(),
 			record.InstanceID(i.ProviderID), i.InstanceType, i.Zone, i.Record, i.Detail)
 		row[8].Color = lo.Ternary(i.Outcome == "", screen.Yellow, "")
 		return row

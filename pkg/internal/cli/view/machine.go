@@ -80,9 +80,6 @@ func cleanAll(items []string) []string {
 	return lo.Map(items, func(item string, _ int) string { return clean(item) })
 }
 
-// onlyIf is for the part of a sentence that does not always apply.
-func onlyIf(applies bool, words string) string { return lo.Ternary(applies, words, "") }
-
 func instant(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
 
 // History answers `history`.

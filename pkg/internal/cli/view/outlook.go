@@ -136,7 +136,7 @@ func cannotStartPods(node *corev1.Node) (Outlook, bool) {
 }
 
 func (o Outlook) next() string {
-	return cmp.Or(string(o.seen), o.Action) + onlyIf(o.Preserve, " and preserve") + onlyIf(o.DryRun, " (dry run)")
+	return cmp.Or(string(o.seen), o.Action) + text.If(o.Preserve, " and preserve") + text.If(o.DryRun, " (dry run)")
 }
 
 func (o Outlook) color() screen.Color {
@@ -150,7 +150,7 @@ func drawNodes(s *screen.Screen, nodes []Node) {
 	}
 	header := []string{"NODE", "NODEPOOL", "STATE", "NEXT", "WHEN", "+SINCE", "+NODECLAIM", "+TYPE", "+ZONE", "+IMAGE", "WHY"}
 	s.Table(header, lo.Map(nodes, func(n Node, _ int) []screen.Cell {
-		why := onlyIf(n.Detail != "", text.Clean(n.Detail, s.Limit(80, text.Message))+"; ") + n.Why
+		why := text.If(n.Detail != "", text.Clean(n.Detail, s.Limit(80, text.Message))+"; ") + n.Why
 		row := screen.Cells(n.Name(), n.NodePool, n.State, n.next(), s.Relative(n.At), s.Relative(n.Since), n.NodeClaim, n.InstanceType, n.Zone, n.ImageID, why)
 		row[2].Color = n.color()
 		if n.OverdueSeconds > 0 {

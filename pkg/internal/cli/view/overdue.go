@@ -10,6 +10,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/cluster"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // A plan says what a controller would do. This file says where none has done it.
@@ -31,7 +32,7 @@ func (o Outlook) Under(c *cluster.Leader, now time.Time) Outlook {
 	switch late := now.Sub(o.expectedAt); {
 	case o.step == nil || o.step.Action == decide.Wait:
 	case !o.expectedAt.IsZero() && late >= lo.Ternary(c.Down(), time.Second, grace):
-		step, lead := *o.step, "overdue by "+duration.HumanDuration(late)+onlyIf(c.Down(), ", as the controller is down")+": "
+		step, lead := *o.step, "overdue by "+duration.HumanDuration(late)+text.If(c.Down(), ", as the controller is down")+": "
 		if step.Action != decide.Leave && step.Action != decide.Force {
 			step.Note = "this has not begun"
 		}

@@ -42,7 +42,7 @@ type Resumed struct {
 // Draw says what fell due.
 func (r Resumed) Draw(s *screen.Screen) {
 	for _, p := range r.Lifted {
-		s.Line("", "Lifted the pause of "+p.Scope()+", set "+s.Relative(p.Since)+onlyIf(p.By != "", " by "+p.By)+" ("+p.Reason+").")
+		s.Line("", "Lifted the pause of "+p.Scope()+", set "+s.Relative(p.Since)+text.If(p.By != "", " by "+p.By)+" ("+p.Reason+").")
 	}
 	if len(r.Lifted) == 0 {
 		s.Line("", "There was no pause to lift.")

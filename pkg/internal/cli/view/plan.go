@@ -12,6 +12,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/effective"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/cli/screen"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // Plan answers `plan`: the status that the files' pools would have.
@@ -86,9 +87,9 @@ func (c Change) draw(s *screen.Screen) {
 	case "":
 		mode = "is not in the cluster, and would be created as " + c.To
 	case c.To:
-		mode = "would stay " + c.To + onlyIf(!changed, ", with no change to its repair")
+		mode = "would stay " + c.To + text.If(!changed, ", with no change to its repair")
 	}
-	s.Line("", "NodePool "+c.NodePool+" "+mode+onlyIf(changed, ", with the changes below")+". "+modeMeanings[c.To])
+	s.Line("", "NodePool "+c.NodePool+" "+mode+text.If(changed, ", with the changes below")+". "+modeMeanings[c.To])
 	if c.After == nil {
 		return
 	}
@@ -133,10 +134,10 @@ func policyChange(p effective.Policy, before, after []effective.Policy) string {
 	case !slices.Contains(after, p):
 		return "removed"
 	case old != p:
-		return "was" + onlyIf(old.Source != p.Source, " "+old.Source) + onlyIf(old.Action != p.Action, " "+old.Action) +
-			onlyIf(old.Toleration != p.Toleration, " toleration "+old.Toleration) +
-			onlyIf(old.TerminationGracePeriod != p.TerminationGracePeriod, " drain "+old.TerminationGracePeriod) +
-			onlyIf(old.Priority != p.Priority, fmt.Sprint(" priority ", old.Priority))
+		return "was" + text.If(old.Source != p.Source, " "+old.Source) + text.If(old.Action != p.Action, " "+old.Action) +
+			text.If(old.Toleration != p.Toleration, " toleration "+old.Toleration) +
+			text.If(old.TerminationGracePeriod != p.TerminationGracePeriod, " drain "+old.TerminationGracePeriod) +
+			text.If(old.Priority != p.Priority, fmt.Sprint(" priority ", old.Priority))
 	case rank(before, after) != rank(after, before):
 		return "moved"
 	}
@@ -146,7 +147,7 @@ func policyChange(p effective.Policy, before, after []effective.Policy) string {
 func drawSettings(s *screen.Screen, before, after map[string]string) {
 	s.Table([]string{"SETTING", "VALUE", "WAS"}, lo.FilterMap(slices.Sorted(maps.Keys(after)), func(field string, _ int) ([]screen.Cell, bool) {
 		changed := before[field] != after[field]
-		return screen.Cells(field, after[field], onlyIf(changed, before[field])), changed || s.Wide
+		return screen.Cells(field, after[field], text.If(changed, before[field])), changed || s.Wide
 	}))
 	s.Gap()
 }

@@ -112,7 +112,8 @@ func basePool(pool *nodepool.Pool) Pool {
 
 func plannedPool(pool *nodepool.Pool, planned *decide.PoolPlan, steps []decide.Step, nodes int, now time.Time) Pool {
 	p := basePool(pool)
-	if p.Nodes = &nodes; planned == nil {
+	p.Nodes = &nodes
+	if planned == nil {
 		return p
 	}
 	p.Budget = &Budget{Allowed: planned.Budget.Allowed, Unlimited: planned.Budget.Allowed == math.MaxInt32, InUse: planned.Budget.InUse, Binding: planned.Budget.Binding}
@@ -156,32 +157,8 @@ func reportedPool(pool *nodepool.Pool) Pool {
 }
 
 func drawPools(s *screen.Screen, pools []Pool) {
-	header := []string{"NODEPOOL", "MODE", "NODES", "BUDGET", "STORM", "BACKOFF"}
-	if s.Wide {
-		header = append(header, "BUDGET FROM", "RATE LIMIT")
-	}
-	s.Table(header, lo.Map(pools, func(p Pool, _ int) []screen.Cell {
-		row := screen.Cells(p.Name, p.Mode+lo.Ternary(p.Defaulted, " (defaulted)", ""), "", "", "", "", lo.FromPtr(p.Budget).Binding, "")
-		if p.Problem != "" {
-			row[1].Color = screen.Red
-		}
-		if p.Nodes != nil {
-			row[2].Text = fmt.Sprint(*p.Nodes)
-		}
-		if p.Budget != nil {
-			row[3].Text = p.Budget.String()
-		}
-		if p.Storm != nil {
-			row[4] = screen.Cell{Text: "began " + s.Relative(p.Storm.Since), Color: screen.Red}
-		}
-		if p.Backoff != nil {
-			row[5] = screen.Cell{Text: text.Count(max(len(p.Backoff.Delays)+len(p.Backoff.Workloads), 1), "hold"), Color: screen.Yellow}
-		}
-		if r := p.RateLimit; r != nil {
-			row[7].Text = fmt.Sprintf("%d of %d in %s", r.Used, r.Allowed, r.Window)
-		}
-		return row[:len(header)]
-	}))
+	header := []string{"NODEPOOL", "MODE", "NODES", "BUDGET", "STORM", "BACKOFF", "+BUDGET FROM", "+RATE LIMIT"}
+	s.Table(header, lo.Map(pools, func(p Pool, _ int) []screen.Cell { return p.row(s) }))
 	s.Gap()
 	for _, p := range pools {
 		if p.Problem != "" {
@@ -200,4 +177,27 @@ func drawPools(s *screen.Screen, pools []Pool) {
 		drawCauses(s, p)
 	}
 	s.Gap()
+}
+
+func (p Pool) row(s *screen.Screen) []screen.Cell {
+	row := screen.Cells(p.Name, p.Mode+text.If(p.Defaulted, " (defaulted)"), "", "", "", "", lo.FromPtr(p.Budget).Binding, "")
+	if p.Problem != "" {
+		row[1].Color = screen.Red
+	}
+	if p.Nodes != nil {
+		row[2].Text = fmt.Sprint(*p.Nodes)
+	}
+	if p.Budget != nil {
+		row[3].Text = p.Budget.String()
+	}
+	if p.Storm != nil {
+		row[4] = screen.Cell{Text: "began " + s.Relative(p.Storm.Since), Color: screen.Red}
+	}
+	if p.Backoff != nil {
+		row[5] = screen.Cell{Text: text.Count(max(len(p.Backoff.Delays)+len(p.Backoff.Workloads), 1), "hold"), Color: screen.Yellow}
+	}
+	if r := p.RateLimit; r != nil {
+		row[7].Text = fmt.Sprintf("%d of %d in %s", r.Used, r.Allowed, r.Window)
+	}
+	return row
 }

@@ -41,8 +41,8 @@ func recurrence(r rates.Recurrence) string {
 	if r.Cause == string(v1alpha1.CauseOutOfMemory) {
 		what, cure = "running out of memory ("+r.Cause+")", " "+advice[v1alpha1.CauseOutOfMemory]
 	}
-	against := onlyIf(r.Others.Nodes > 0, fmt.Sprintf(", against %d of the other %d", r.Others.Failed, r.Others.Nodes))
-	against += onlyIf(r.Survived > 0, fmt.Sprintf(". The count of failed nodes below leaves out the %d that recovered, or were not repaired for it", r.Survived))
+	against := text.If(r.Others.Nodes > 0, fmt.Sprintf(", against %d of the other %d", r.Others.Failed, r.Others.Nodes))
+	against += text.If(r.Survived > 0, fmt.Sprintf(". The count of failed nodes below leaves out the %d that recovered, or were not repaired for it", r.Survived))
 	if r.Inseparable != "" {
 		return fmt.Sprintf("The instance type %s with the image %s keeps %s: %d of its %d nodes%s. The data cannot tell them apart, as they have largely the same nodes.",
 			r.InstanceType, r.Inseparable, what, r.Failed, r.Nodes, against)

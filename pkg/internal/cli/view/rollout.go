@@ -11,6 +11,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/blame"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
 // Rollout is how far a pool has come with one revision.
@@ -53,8 +54,8 @@ func rolloutsOf(p *decide.PoolPlan) []Rollout {
 			shown.NextWave, shown.waits = instant(lo.Latest(r.NextAt, p.Waves.NextAt)), min(r.Room, p.Waves.Room) == 0
 		}
 		if !r.HaltedAt.IsZero() {
-			shown.Message = clean(onlyIf(shown.DryRun, decide.WouldHave) + p.DescribeHalt(r))
-			shown.Fallback = onlyIf(r.FallsBack && r.NoFallback == "", clean(r.Before))
+			shown.Message = clean(text.If(shown.DryRun, decide.WouldHave) + p.DescribeHalt(r))
+			shown.Fallback = text.If(r.FallsBack && r.NoFallback == "", clean(r.Before))
 		}
 		return shown, r.Left > 0 || !r.HaltedAt.IsZero()
 	})
@@ -64,7 +65,7 @@ func avoidedOf(p *decide.PoolPlan) []AvoidedType {
 	return lo.Map(p.Avoided, func(f blame.Finding, _ int) AvoidedType {
 		return AvoidedType{
 			InstanceType: clean(nodepool.ByInstanceType.Name(f.Key)), Failed: f.Own.Failed, DryRun: !p.Enabled(),
-			Message: clean(onlyIf(!p.Enabled(), decide.WouldHave) + decide.DescribeAvoidance(f)),
+			Message: clean(text.If(!p.Enabled(), decide.WouldHave) + decide.DescribeAvoidance(f)),
 		}
 	})
 }

@@ -158,7 +158,7 @@ func (st Story) Draw(s *screen.Screen) {
 	fact("NodePool", st.NodePool)
 	fact("Instance", record.InstanceID(st.ProviderID), st.InstanceType, st.CapacityType, st.Zone, st.ImageID)
 	pods := lo.Slice(st.Pods, 0, s.Limit(5, 50))
-	fact("Pods", strings.Join(pods, ", "), onlyIf(st.PodCount > len(pods), fmt.Sprintf("and %d more", st.PodCount-len(pods))))
+	fact("Pods", strings.Join(pods, ", "), text.If(st.PodCount > len(pods), fmt.Sprintf("and %d more", st.PodCount-len(pods))))
 	for _, o := range st.Overrides {
 		fact("Overridden", fmt.Sprintf("%s (%s) at %s", o.Pod, o.Protection, text.Time(o.Time.Time)))
 	}
@@ -173,7 +173,7 @@ func (st Story) Draw(s *screen.Screen) {
 	if others := st.OtherIncidents; len(others) > 0 {
 		shown := lo.Slice(others, 0, s.Limit(5, len(others)))
 		s.Gap()
-		s.Line("", text.Count(len(others), "other incident")+onlyIf(len(shown) < len(others), ", of which the latest")+":")
+		s.Line("", text.Count(len(others), "other incident")+text.If(len(shown) < len(others), ", of which the latest")+":")
 		drawIncidents(s, shown)
 	}
 	if len(st.Older) > 0 {

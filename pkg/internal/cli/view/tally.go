@@ -115,5 +115,5 @@ func (t Tally) draw(s *screen.Screen) {
 
 func commonest(counts map[string]int) string {
 	most := lo.MaxBy(lo.Entries(counts), func(a, b lo.Entry[string, int]) bool { return cmp.Or(a.Value-b.Value, cmp.Compare(b.Key, a.Key)) > 0 })
-	return onlyIf(most.Key != "", fmt.Sprintf("%s (%d)", most.Key, most.Value))
+	return text.If(most.Key != "", fmt.Sprintf("%s (%d)", most.Key, most.Value))
 }

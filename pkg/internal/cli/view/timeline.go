@@ -90,7 +90,7 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 		record.At(v1alpha1.StepDue, spec.DueAt.Time), record.At(v1alpha1.StepRepairStarted, spec.RepairStartedAt.Time))
 	evidence = lo.UniqBy(slices.Concat(evidence, lo.FromPtr(spec.First).Conditions, lo.FromPtr(spec.Last).Conditions),
 		func(e v1alpha1.Evidence) string { return e.Type + "=" + e.Status })
-	entries := []Entry{}
+	var entries []Entry
 	for _, e := range evidence {
 		entries = append(entries, Entry{
 			Time: instant(cmp.Or(e.Since.Time, spec.BeganAt.Time, decided)), Source: "evidence", Name: clean(e.Type + "=" + e.Status),
@@ -104,9 +104,14 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 		told := slices.ContainsFunc(events, func(e corev1.Event) bool { return stepToldBy[e.Reason] == step.Name })
 		entries = append(entries, Entry{Time: instant(step.Time.Time), Source: "step", Name: word(step.Name), Message: stepMeanings[step.Name], Routine: passed || told})
 	}
+	entries = slices.Concat(entries, eventEntries(events, subject.conditionTypes(evidence), taken), incidentEntries(spec, events))
+	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
+	return lo.CoalesceSliceOrEmpty(entries)
+}
+
+// eventEntries lists each event once, though most are written on both the NodeClaim and the Node.
+func eventEntries(events []corev1.Event, conditions []string, taken func(v1alpha1.StepName) bool) (entries []Entry) {
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return cluster.FirstSeen(&a).Compare(cluster.FirstSeen(&b)) })
-	conditions := subject.conditionTypes(evidence)
-	// Most events are written on both the NodeClaim and the Node.
 	for _, e := range lo.UniqBy(events, func(e corev1.Event) string { return e.Reason + "/" + e.Message }) {
 		echo := e.Source.Component == "karpenter" && slices.Contains(conditions, e.Reason)
 		entries = append(entries, Entry{
@@ -115,8 +120,6 @@ func Timeline(subject Subject, events []corev1.Event) []Entry {
 			Routine: slices.Contains(routine, e.Reason) || taken(eventToldBy[e.Reason]) || echo,
 		})
 	}
-	entries = append(entries, incidentEntries(spec, events)...)
-	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
 	return entries
 }
 
@@ -140,7 +143,7 @@ func incidentEntries(spec v1alpha1.NodeIncidentSpec, events []corev1.Event) []En
 	for _, hold := range lo.Ternary(gone(v1alpha1.EventBlocked), spec.Holds, nil) {
 		add(hold.Since, "Held", cmp.Or(hold.Message, word(hold.Obstacle)), true)
 	}
-	if meaning := outcomeMeanings[spec.Outcome]; !Fatal(spec.Outcome) {
+	if meaning := outcomeMeanings[spec.Outcome]; !record.Fatal(spec.Outcome) {
 		add(spec.EndedAt, word(spec.Outcome), meaning, false) // the steps tell of a deletion
 	}
 	if hurt := lo.Filter(spec.Workloads, func(w v1alpha1.Workload, _ int) bool { return !w.DownAt.IsZero() }); len(hurt) > 0 {
@@ -180,7 +183,7 @@ func (s Subject) owns(e *corev1.Event, steps []v1alpha1.Step) bool {
 
 func drawTimeline(s *screen.Screen, entries []Entry) {
 	s.Table([]string{"TIME", "SOURCE", "WHAT", "DETAIL"}, lo.FilterMap(entries, func(e Entry, _ int) ([]screen.Cell, bool) {
-		row := screen.Cells(text.Time(e.Time), e.Source, e.Name, e.Message+onlyIf(e.Count > 0, fmt.Sprintf(" (x%d)", e.Count)))
+		row := screen.Cells(text.Time(e.Time), e.Source, e.Name, e.Message+text.If(e.Count > 0, fmt.Sprintf(" (x%d)", e.Count)))
 		if e.Warning {
 			row[2].Color = screen.Yellow
 		}

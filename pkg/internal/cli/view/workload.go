@@ -58,7 +58,7 @@ func workloadOf(w v1alpha1.Workload, now time.Time) Workload {
 func (w Workload) fate() string {
 	who := fmt.Sprintf("%s (%s)", w.Owner, text.Count(int(w.PodCount), "pod"))
 	if w.PodCount == 1 && len(w.Pods) == 1 {
-		who = w.String() + onlyIf(w.Kind != "Pod", " (pod "+w.Pods[0]+")")
+		who = w.String() + text.If(w.Kind != "Pod", " (pod "+w.Pods[0]+")")
 	}
 	switch {
 	case w.StillDown:
@@ -96,8 +96,8 @@ func (i Incident) worst() string {
 		return ""
 	}
 	w := hurt[0]
-	return w.Namespace + "/" + w.Name + " " + lo.Ternary(w.Gone, "for good", seconds(w.DowntimeSeconds)) + onlyIf(w.StillDown, " so far") +
-		onlyIf(len(hurt) > 1, fmt.Sprintf(", and %d more", len(hurt)-1))
+	return w.Namespace + "/" + w.Name + " " + lo.Ternary(w.Gone, "for good", seconds(w.DowntimeSeconds)) + text.If(w.StillDown, " so far") +
+		text.If(len(hurt) > 1, fmt.Sprintf(", and %d more", len(hurt)-1))
 }
 
 // Recovering is a workload that is still down, with the machine that it lost.

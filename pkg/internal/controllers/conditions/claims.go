@@ -147,7 +147,7 @@ func (c *Claims) write(ctx context.Context, t *trackedClaim) error {
 	if err == nil {
 		t.written = t.wanted
 	}
-	return ignoreRace(err)
+	return kube.IgnoreRace(err)
 }
 
 func conditionOf(claim *v1.NodeClaim) status.Condition {

@@ -27,11 +27,3 @@ func everySecond(m manager.Manager, name string, sync func(context.Context) erro
 		return nil
 	}))
 }
-
-// ignoreRace drops the error of a write that lost to another, which a later look makes up for.
-func ignoreRace(err error) error {
-	if kube.Raced(err) {
-		return nil
-	}
-	return err
-}

@@ -18,6 +18,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/controllers"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
@@ -54,14 +55,19 @@ func (p *Pods) sync(ctx context.Context) error {
 	if err := p.track(ctx, drains); err != nil {
 		return err
 	}
-	var stale []*corev1.Pod
+	stale, err := p.stale(ctx, drains)
+	return errors.Join(append(kube.Each(stale, func(pod *corev1.Pod) error { return p.write(ctx, pod, noticeFor(pod, drains)) }), err)...)
+}
+
+// stale returns the pods that are to be written now, and stops tracking those that need nothing more.
+func (p *Pods) stale(ctx context.Context, drains map[string]decide.Drain) (stale []*corev1.Pod, _ error) {
 	for key := range p.tracked {
 		pod := &corev1.Pod{}
 		err := p.Client.Get(ctx, key, pod, client.UnsafeDisableDeepCopy)
 		has, wanted := drainingOf(pod), noticeFor(pod, drains)
 		switch {
 		case client.IgnoreNotFound(err) != nil:
-			return err
+			return stale, err
 		case err != nil, !podutils.IsActive(pod):
 			p.tracked.Delete(key)
 		case has.Message != wanted.Message:
@@ -72,7 +78,7 @@ func (p *Pods) sync(ctx context.Context) error {
 			p.tracked.Delete(key)
 		}
 	}
-	return errors.Join(kube.Each(stale, func(pod *corev1.Pod) error { return p.write(ctx, pod, noticeFor(pod, drains)) })...)
+	return stale, nil
 }
 
 // track adds the protected pods. With the first plan, it finds the conditions that an earlier process left.
@@ -117,23 +123,18 @@ func noticeFor(pod *corev1.Pod, drains map[string]decide.Drain) corev1.PodCondit
 	return notice
 }
 
-// write patches our condition alone, so it neither undoes the kubelet's nor loses a race with it.
+// write sets the notice, or removes it if that is the zero value.
 func (p *Pods) write(ctx context.Context, pod *corev1.Pod, notice corev1.PodCondition) error {
-	// With no UID to compare with, the patch names this one, and so fails on a newer pod of the same name.
-	before, after := pod.DeepCopy(), pod.DeepCopy()
-	before.UID = ""
-	after.Status.Conditions = slices.DeleteFunc(after.Status.Conditions, isDraining)
-	if notice.Type != "" {
-		p.Events.Event(pod, corev1.EventTypeWarning, v1alpha1.EventDraining, notice.Message)
-		notice.LastTransitionTime = lo.CoalesceOrEmpty(drainingOf(pod).LastTransitionTime, metav1.NewTime(p.Clock.Now()))
-		after.Status.Conditions = append(after.Status.Conditions, notice)
-	}
-	return ignoreRace(p.Client.Status().Patch(ctx, after, client.StrategicMergeFrom(before)))
+	return kube.IgnoreRace(kube.PatchPodStatus(ctx, p.Client, pod, func(status *corev1.PodStatus) {
+		status.Conditions = slices.DeleteFunc(status.Conditions, func(c corev1.PodCondition) bool { return c.Type == v1alpha1.PodNodeDraining })
+		if notice.Type != "" {
+			p.Events.Event(pod, corev1.EventTypeWarning, v1alpha1.EventDraining, notice.Message)
+			notice.LastTransitionTime = lo.CoalesceOrEmpty(drainingOf(pod).LastTransitionTime, metav1.NewTime(p.Clock.Now()))
+			status.Conditions = append(status.Conditions, notice)
+		}
+	}))
 }
 
-func isDraining(c corev1.PodCondition) bool { return c.Type == v1alpha1.PodNodeDraining }
-
 func drainingOf(pod *corev1.Pod) corev1.PodCondition {
-	condition, _ := lo.Find(pod.Status.Conditions, isDraining)
-	return condition
+	return machine.PodCondition(pod, v1alpha1.PodNodeDraining)
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pretty"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
@@ -87,7 +86,7 @@ func faultOf(step decide.Step) string {
 	case preservation != nil:
 		return preservation.Detail
 	case step.Phase() == machine.Rebooting:
-		return lo.CoalesceOrEmpty(machine.Condition(step.Claim.Status.Conditions, v1.ConditionTypeRebooting).Message, "it needs a reboot")
+		return lo.CoalesceOrEmpty(machine.Reboot(step.Claim).Message, "it needs a reboot")
 	case step.Verdict.Fault != nil:
 		return step.Verdict.Fault.Detail
 	}

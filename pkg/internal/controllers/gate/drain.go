@@ -54,9 +54,7 @@ func (g *Gate) force(ctx context.Context, step decide.Step) error {
 	log.FromContext(ctx).Info("forcing drain", "detail", step.Note)
 	return errors.Join(kube.Each(step.Evictions, func(e decide.Eviction) error {
 		pod := e.Pod.DeepCopy()
-		if err := kube.MarkDisrupted(ctx, g.Client, pod); err != nil && !kube.Raced(err) {
-			log.FromContext(ctx).Error(err, "failed marking pod as disrupted; is the karpenter-repair RBAC up to date?")
-		}
+		kube.TryMarkDisrupted(ctx, g.Client, pod)
 		if err := g.Client.Delete(ctx, pod, client.GracePeriodSeconds(int64(e.Grace.Seconds())), client.Preconditions{UID: &pod.UID}); err != nil {
 			return client.IgnoreNotFound(err)
 		}
@@ -103,7 +101,8 @@ func cleared(step decide.Step, now time.Time) machine.Repair {
 // BoundDrain ends stock's wait for a deleting machine's DaemonSets and volumes, once their time is up.
 func (g *Gate) BoundDrain(ctx context.Context, m machine.Machine) error {
 	deadline := decide.StockDeadline(m, g.Pools.Of(ctx, m.Claim), g.Clock.Now())
-	if deadline.IsZero() || !m.HasClaim() || !m.Deadline().IsZero() && !m.Deadline().After(deadline) {
+	bounded := !m.Deadline().IsZero() && !m.Deadline().After(deadline)
+	if bounded || deadline.IsZero() || !m.HasClaim() {
 		return nil
 	}
 	fresh, pool, err := g.admitRemoval(ctx, m)

@@ -39,8 +39,13 @@ func (g *Gate) Fence(ctx context.Context, m machine.Machine, gone bool) (time.Du
 	phase := m.Phase()
 	if phase == machine.Draining {
 		fresh, pool, err := g.admitRemoval(ctx, m)
-		if err != nil || !gone && !decide.MustFence(fresh, pool, g.Clock.Now()) || m.Node == nil && fresh.Node != nil {
-			return 0, machine.Wait{}, cmp.Or[error](err, ErrChanged)
+		if err != nil {
+			return 0, machine.Wait{}, err
+		}
+		joined := m.Node == nil && fresh.Node != nil
+		dead := gone || decide.MustFence(fresh, pool, g.Clock.Now())
+		if joined || !dead {
+			return 0, machine.Wait{}, ErrChanged
 		}
 	}
 	switch {
@@ -85,24 +90,15 @@ func (g *Gate) terminateUnlessInDoubt(ctx context.Context, m machine.Machine, pr
 		return g.terminate(ctx, m, progress)
 	}
 	progress.MissingSince = next.MissingSince
-	_, err = kube.Patch(ctx, g.Client, m.Node, func(node *corev1.Node) { machine.FenceOf.Set(node, progress) })
+	err = g.storeProgress(ctx, m.Node, progress)
 	if state == fencing.Alive { // its drain goes on
 		return quickPoll, machine.Wait{}, err
 	}
 	return pollAfter(progress, now), g.cloudWait(m, progress, nil), err
 }
 
-func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machine.Fence) (time.Duration, machine.Wait, error) {
-	if m.Claim.DeletionTimestamp.IsZero() {
-		if err := g.Client.Delete(ctx, m.Claim.DeepCopy()); err != nil {
-			return 0, machine.Wait{}, err
-		}
-	}
-	m.Node = m.Node.DeepCopy()
-	err := g.Termination.Taint(ctx, m.Node)
-	if err == nil {
-		m.Node, err = g.closeToPods(ctx, m.Node)
-	}
+func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machine.Fence) (_ time.Duration, _ machine.Wait, err error) {
+	m.Node, err = g.isolate(ctx, m)
 	if err != nil {
 		return 0, machine.Wait{}, err
 	}
@@ -116,29 +112,48 @@ func (g *Gate) terminate(ctx context.Context, m machine.Machine, progress machin
 	}
 	now := g.Clock.Now()
 	progress = advance(progress, state, decide.Doubt(m, g.Fencer.Doubt()), now)
-	if _, err := kube.Patch(ctx, g.Client, m.Node, func(node *corev1.Node) {
-		machine.FenceOf.Set(node, progress)
-		if !progress.GoneAt.IsZero() && !machine.HasTaint(node, corev1.TaintNodeOutOfService) {
-			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
-				Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute, TimeAdded: &metav1.Time{Time: now},
-			})
-		}
-	}); err != nil {
+	if err := g.storeProgress(ctx, m.Node, progress); err != nil {
 		return 0, machine.Wait{}, err
 	}
 	if !progress.GoneAt.IsZero() {
 		log.FromContext(ctx).Info("confirmed that the instance is gone")
 		g.Events.Normal(m, v1alpha1.EventInstanceTerminated, "The cloud confirms that the instance is gone; releasing its pods and volumes")
 	}
-	if !progress.TerminatingAt.IsZero() && m.HasClaim() {
+	if !progress.TerminatingAt.IsZero() && m.HasClaim() && !machine.Is(m.Claim, v1.ConditionTypeInstanceTerminating) {
 		// As in stock, this gives the budget slot back.
 		_, err = kube.PatchStatus(ctx, g.Client, m.Claim, func(claim *v1.NodeClaim) {
-			if !machine.Is(claim, v1.ConditionTypeInstanceTerminating) {
-				claim.StatusConditions(status.WithClock(g.Clock)).SetTrue(v1.ConditionTypeInstanceTerminating)
-			}
+			claim.StatusConditions(status.WithClock(g.Clock)).SetTrue(v1.ConditionTypeInstanceTerminating)
 		})
 	}
 	return pollAfter(progress, now), g.cloudWait(m, progress, nil), err
+}
+
+// isolate sees that the NodeClaim is deleted and that no pod comes to the Node, which it returns.
+func (g *Gate) isolate(ctx context.Context, m machine.Machine) (*corev1.Node, error) {
+	if m.Claim.DeletionTimestamp.IsZero() {
+		if err := g.Client.Delete(ctx, m.Claim.DeepCopy()); err != nil {
+			return nil, err
+		}
+	}
+	node := m.Node.DeepCopy()
+	if err := g.Termination.Taint(ctx, node); err != nil {
+		return nil, err
+	}
+	return g.closeToPods(ctx, node)
+}
+
+// storeProgress writes the confirmation of the end together with the taint that has Kubernetes act on it.
+func (g *Gate) storeProgress(ctx context.Context, node *corev1.Node, progress machine.Fence) error {
+	_, err := kube.Patch(ctx, g.Client, node, func(node *corev1.Node) {
+		confirms := !progress.GoneAt.IsZero() && machine.FenceOf.Value(node).GoneAt.IsZero()
+		if confirms && !machine.HasTaint(node, corev1.TaintNodeOutOfService) {
+			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
+				Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute, TimeAdded: &metav1.Time{Time: g.Clock.Now()},
+			})
+		}
+		machine.FenceOf.Set(node, progress)
+	})
+	return err
 }
 
 // cloudWait says what the cloud is keeping a fence waiting for. A shutdown of ordinary length needs no word.
@@ -163,11 +178,12 @@ func advance(progress machine.Fence, state fencing.State, doubt time.Duration, n
 	} else if progress.MissingSince.IsZero() {
 		progress.MissingSince = now
 	}
-	if state == fencing.Terminated || state == fencing.NotFound && now.Sub(progress.MissingSince) >= doubt {
+	believed := state == fencing.NotFound && now.Sub(progress.MissingSince) >= doubt
+	if believed || state == fencing.Terminated {
 		progress.GoneAt = now
 	}
-	if progress.TerminatingAt.IsZero() && (state == fencing.Alive || !progress.GoneAt.IsZero()) {
-		progress.TerminatingAt = now
+	if state == fencing.Alive || !progress.GoneAt.IsZero() {
+		progress.TerminatingAt = cmp.Or(progress.TerminatingAt, now)
 	}
 	return progress
 }
@@ -188,6 +204,11 @@ func (g *Gate) release(ctx context.Context, m machine.Machine, progress machine.
 			return 0, machine.Wait{}, err
 		}
 	}
+	return g.awaitDetachment(ctx, m, progress)
+}
+
+// awaitDetachment ends the fence once the volumes have left, or their time is up.
+func (g *Gate) awaitDetachment(ctx context.Context, m machine.Machine, progress machine.Fence) (time.Duration, machine.Wait, error) {
 	attachments, err := nodeutils.GetVolumeAttachments(ctx, g.Client, m.Node)
 	if err != nil {
 		return 0, machine.Wait{}, err
@@ -195,7 +216,7 @@ func (g *Gate) release(ctx context.Context, m machine.Machine, progress machine.
 	now, bound := g.Clock.Now().UTC().Truncate(time.Millisecond), decide.DetachBound(g.Pools.Of(ctx, m.Claim), attachments)
 	progress.PodsDeletedAt = lo.CoalesceOrEmpty(progress.PodsDeletedAt, now)
 	if waited := now.Sub(progress.PodsDeletedAt); len(attachments) > 0 && waited < bound {
-		_, err := kube.Patch(ctx, g.Client, m.Node, func(node *corev1.Node) { machine.FenceOf.Set(node, progress) })
+		err := g.storeProgress(ctx, m.Node, progress)
 		return 2 * quickPoll, lo.Ternary(waited < Patience, machine.Wait{}, machine.WaitForVolumes(attachments, progress.PodsDeletedAt.Add(bound))), err
 	}
 	// With its deadline past, stock waits for nothing more.
@@ -203,7 +224,7 @@ func (g *Gate) release(ctx context.Context, m machine.Machine, progress machine.
 		return 0, machine.Wait{}, err
 	}
 	progress.ReleasedAt = now
-	if _, err := kube.Patch(ctx, g.Client, m.Node, func(node *corev1.Node) { machine.FenceOf.Set(node, progress) }); err != nil {
+	if err := g.storeProgress(ctx, m.Node, progress); err != nil {
 		return 0, machine.Wait{}, err
 	}
 	log.FromContext(ctx).Info("fenced node", "attachments-left", len(attachments))

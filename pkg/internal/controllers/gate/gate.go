@@ -81,11 +81,10 @@ func (g *Gate) count(ctx context.Context, steps []decide.Step) map[string]error 
 
 // stands reports whether a fresh plan's step is the one that was asked for, and may be taken.
 func stands(fresh, asked decide.Step) bool {
-	if fresh.Action != asked.Action || fresh.DryRun {
+	switch {
+	case fresh.Action != asked.Action, fresh.DryRun, fresh.TakesSlot && !asked.TakesSlot:
 		return false
-	}
-	// A fence that needs a slot starts as a repair, and is then committed.
-	if fresh.TakesSlot && (!asked.TakesSlot || fresh.Action == decide.Fence) {
+	case fresh.TakesSlot && fresh.Action == decide.Fence: // it starts as a repair, and is then committed
 		return false
 	}
 	return decide.Allowed(fresh.Phase(), fresh.Action)
@@ -132,10 +131,13 @@ func (g *Gate) admitRemoval(ctx context.Context, m machine.Machine) (machine.Mac
 	}
 	fresh, err := g.read(ctx, m)
 	pool := g.Pools.Of(ctx, m.Claim)
-	if err == nil && (!decide.MayRemove(fresh, pool) || machine.Vetoed(m.Claim, m.Node)) {
-		err = ErrChanged
+	if err != nil {
+		return m, nil, err
 	}
-	return fresh, pool, err
+	if !decide.MayRemove(fresh, pool) || machine.Vetoed(m.Claim, m.Node) {
+		return m, nil, ErrChanged
+	}
+	return fresh, pool, nil
 }
 
 // read returns the machine as the API server has it now.
@@ -147,6 +149,11 @@ func (g *Gate) read(ctx context.Context, m machine.Machine) (machine.Machine, er
 			return m, cmp.Or[error](err, ErrChanged)
 		}
 	}
+	return g.readNode(ctx, fresh)
+}
+
+// readNode adds the Node and the load.
+func (g *Gate) readNode(ctx context.Context, fresh machine.Machine) (machine.Machine, error) {
 	cached, err := lookup.MachineOf(ctx, g.Client, fresh.Claim)
 	// A Node that the cache lacks may be there all the same, and one with the right name may be another machine's.
 	name, node := cmp.Or(lo.FromPtr(cached.Node).Name, fresh.Claim.Status.NodeName), &corev1.Node{}

@@ -5,11 +5,9 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
-	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 )
 
 // missingPoll is the slowest pace, for an instance that the cloud has long been unable to find.
@@ -43,6 +41,5 @@ func (g *Gate) noteSighting(ctx context.Context, m machine.Machine, progress mac
 		return nil
 	}
 	progress.MissingSince = time.Time{}
-	_, err := kube.Patch(ctx, g.Client, m.Node, func(node *corev1.Node) { machine.FenceOf.Set(node, progress) })
-	return err
+	return g.storeProgress(ctx, m.Node, progress)
 }

@@ -24,8 +24,11 @@ func needsNoFence(pod *corev1.Pod) bool {
 
 // private lists the kinds of volume that are known to be safe, so that any other waits for the fence.
 func private(v corev1.Volume) bool {
+	if v.CSI != nil {
+		return lo.FromPtr(v.CSI.ReadOnly)
+	}
 	return v.EmptyDir != nil || v.ConfigMap != nil || v.Secret != nil || v.Projected != nil || v.DownwardAPI != nil ||
-		v.HostPath != nil || v.Ephemeral != nil || v.Image != nil || v.CSI != nil && lo.FromPtr(v.CSI.ReadOnly)
+		v.HostPath != nil || v.Ephemeral != nil || v.Image != nil
 }
 
 // closeToPods takes away the room for pods of a Node that has no kubelet to put it back. No taint keeps off a pod that
@@ -65,7 +68,8 @@ func (g *Gate) forceDelete(ctx context.Context, pods []*corev1.Pod, terminatingA
 	pods = lo.Filter(pods, func(pod *corev1.Pod, _ int) bool {
 		forced := lo.FromPtrOr(pod.DeletionGracePeriodSeconds, 1) == 0
 		// A DaemonSet may put its pod back as fast as it is deleted.
-		return !forced && (machine.IsWorkload(pod) || pod.CreationTimestamp.Time.Before(terminatingAt))
+		putBack := !machine.IsWorkload(pod) && !pod.CreationTimestamp.Time.Before(terminatingAt)
+		return !forced && !putBack
 	})
 	return lo.FilterMap(kube.Each(pods, func(pod *corev1.Pod) error {
 		return g.Client.Delete(ctx, pod.DeepCopy(), client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
@@ -73,6 +77,6 @@ func (g *Gate) forceDelete(ctx context.Context, pods []*corev1.Pod, terminatingA
 		if err == nil || kube.Raced(err) {
 			return machine.Blocker{}, false
 		}
-		return machine.Blocker{Name: client.ObjectKeyFromObject(pods[i]).String(), Denied: text.Error(err)}, true
+		return machine.Blocker{Name: machine.PodName(pods[i]), Denied: text.Error(err)}, true
 	})
 }

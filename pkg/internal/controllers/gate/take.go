@@ -27,12 +27,7 @@ import (
 func (g *Gate) take(ctx context.Context, step decide.Step) error {
 	switch step.Action {
 	case decide.Commit:
-		if step.Verdict.Dead() {
-			g.Events.Normal(step.Machine, v1alpha1.EventFencing, pretty.Sentence(step.Note)+", so the node is fenced")
-		} else {
-			g.Events.Normal(step.Machine, v1alpha1.EventDraining, pretty.Sentence(step.Note)+", so the node gets "+decide.DescribeDrain(step.Verdict.Fault))
-		}
-		return g.end(ctx, step, faultCause(step))
+		return g.commit(ctx, step)
 	case decide.Discard, decide.Fence:
 		controllers.LogRepair(ctx, step, nil)
 		g.Events.Normal(step.Machine, v1alpha1.EventStarted, fmt.Sprintf("%s. Will %s", step.Cause(), step.Intent()))
@@ -59,6 +54,15 @@ func (g *Gate) take(ctx context.Context, step decide.Step) error {
 	case decide.Wait, decide.Prewarm, decide.Hold, decide.Replace, decide.Await, decide.CallOff, decide.Leave, decide.Terminate, decide.Release:
 	}
 	return nil
+}
+
+func (g *Gate) commit(ctx context.Context, step decide.Step) error {
+	event, fate := v1alpha1.EventFencing, "is fenced"
+	if !step.Verdict.Dead() {
+		event, fate = v1alpha1.EventDraining, "gets "+decide.DescribeDrain(step.Verdict.Fault)
+	}
+	g.Events.Normal(step.Machine, event, pretty.Sentence(step.Note)+", so the node "+fate)
+	return g.end(ctx, step, faultCause(step))
 }
 
 func faultCause(step decide.Step) machine.Cause {

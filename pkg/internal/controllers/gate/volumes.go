@@ -123,7 +123,7 @@ func (g *Gate) free(ctx context.Context, s machine.Stranded) error {
 	claim := &corev1.PersistentVolumeClaim{}
 	switch err := g.Live.Get(ctx, s.Key(), claim); {
 	case apierrors.IsNotFound(err):
-	case err != nil || claim.UID != s.UID:
+	case err != nil, claim.UID != s.UID:
 		return err
 	case claim.DeletionTimestamp.IsZero():
 		if err := g.unreachable(ctx, s, claim.Spec.VolumeName); err != nil {
@@ -138,8 +138,13 @@ func (g *Gate) free(ctx context.Context, s machine.Stranded) error {
 				fmt.Sprintf("Deleted the claim %s, whose local volume went with the node %s, so that its owner makes a new one", s.Key(), s.Node))
 		}
 	}
-	// A StatefulSet does not watch claims, and a pod that has a node keeps the old one from going.
-	users, err := lookup.Users(ctx, g.Client, s.LocalClaim)
+	return g.restartUsers(ctx, s.LocalClaim)
+}
+
+// restartUsers deletes the pods that wait for a deleted claim. A StatefulSet does not watch claims, and a pod that has a
+// node keeps the old one from going.
+func (g *Gate) restartUsers(ctx context.Context, claim machine.LocalClaim) error {
+	users, err := lookup.Users(ctx, g.Client, claim)
 	for _, pod := range users {
 		if pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp.IsZero() && machine.IsStateful(pod) {
 			if failed := g.Client.Delete(ctx, pod.DeepCopy(), client.Preconditions{UID: &pod.UID}); !kube.Raced(failed) {

@@ -28,6 +28,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide/diagnosis"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine/lookup"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/nodepool"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/kube"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/times"
@@ -91,30 +92,40 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	now := c.Clock.Now()
+	now, pool := c.Clock.Now(), c.Pools.Of(ctx, claim)
 	var verdict diagnosis.Verdict
-	pool := c.Pools.Of(ctx, claim)
 	if pool.OptedIn() {
 		verdict = diagnosis.Diagnose(pool.Config, claim, m.Node, now)
 	}
-	preserved := machine.PreservationOf.Get(claim) != nil
-	failing := m.Deleting() && (!m.Served() || machine.EndingOf.Get(claim) != nil)
-	drifted := pool.OptedIn() && machine.Is(claim, v1.ConditionTypeDrifted)
-	troubled = failing || drifted || verdict.Unhealthy || verdict.Due || preserved || machine.RepairOf.Get(claim) != nil || machine.WaitOf.Get(claim) != nil ||
-		machine.RebootIsOurs(claim) || machine.Replaces.Get(claim) != nil && !verdict.Proven(now)
-	if m.Deleting() || preserved {
-		// A drain may last, and a fault that begins or returns in it falls due only if its start is stored.
-		if verdict.Initialized && draining(m) {
-			err = c.remember(ctx, claim, verdict.History)
-		}
-		return kube.RetryRaces(kube.At(verdict.RecheckAt, now), err)
-	}
-	next := times.Soonest(now, verdict.RecheckAt, c.announce(m, verdict, now))
+	troubled = mayNeedStep(m, pool, verdict, now)
 	// While it reboots and starts again, what was bad before must be remembered: the reboot may not have cured it.
-	if verdict.Initialized || !pool.OptedIn() {
+	next, keepsHistory := verdict.RecheckAt, verdict.Initialized || !pool.OptedIn()
+	if m.Deleting() || machine.PreservationOf.Get(claim) != nil {
+		// A drain may last, and a fault that begins or returns in it falls due only if its start is stored.
+		keepsHistory = verdict.Initialized && draining(m)
+	} else {
+		next = times.Soonest(now, next, c.announce(m, verdict, now))
+	}
+	if keepsHistory {
 		err = c.remember(ctx, claim, verdict.History)
 	}
 	return kube.RetryRaces(kube.At(next, now), err)
+}
+
+// mayNeedStep reports whether a plan could have anything to do with the machine.
+func mayNeedStep(m machine.Machine, pool *nodepool.Pool, verdict diagnosis.Verdict, now time.Time) bool {
+	claim := m.Claim
+	switch {
+	case verdict.Unhealthy, verdict.Due, machine.RebootIsOurs(claim):
+	case machine.PreservationOf.Get(claim) != nil, machine.RepairOf.Get(claim) != nil, machine.WaitOf.Get(claim) != nil:
+	case machine.Replaces.Get(claim) != nil && !verdict.Proven(now):
+	case pool.OptedIn() && machine.Is(claim, v1.ConditionTypeDrifted):
+	case m.Deleting(): // it may be a failure that others have cleared away
+		return !m.Served() || machine.EndingOf.Get(claim) != nil
+	default:
+		return false
+	}
+	return true
 }
 
 // draining is false once the machine is being shut down, which changes its conditions and is no fault.

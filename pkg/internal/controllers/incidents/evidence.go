@@ -37,7 +37,9 @@ const (
 // collectNext starts to read what the incident still lacks, if nothing is being read. The lock is held.
 func (r *Recorder) collectNext(ctx context.Context, e *entry, now time.Time) {
 	pending := lo.Filter([]*v1alpha1.Observation{e.spec.First, e.spec.Last}, func(o *v1alpha1.Observation, _ int) bool { return o != nil && !o.Complete })
-	if e.collecting || len(pending) == 0 && (e.rereadAt.IsZero() || e.rereadAt.After(now)) {
+	reread := !e.rereadAt.IsZero() && !e.rereadAt.After(now)
+	wanted := reread || len(pending) > 0
+	if e.collecting || !wanted {
 		return
 	}
 	e.collecting, e.rereadAt = true, time.Time{}

@@ -51,47 +51,75 @@ func (r *Recorder) followAll(ctx context.Context) {
 }
 
 func (r *Recorder) forget(e *entry) {
-	if delete(r.entries, e.name); r.latest[e.spec.Machine] == e {
+	delete(r.entries, e.name)
+	if r.latest[e.spec.Machine] == e {
 		delete(r.latest, e.spec.Machine)
 	}
+}
+
+// look is what was read for one incident, without the lock.
+type look struct {
+	machine.Machine
+	pool *nodepool.Pool
+	// pods has its workloads' pods if they are still followed, and carried the node's if it was time to list them anew.
+	pods    map[machine.Owner][]*corev1.Pod
+	carried []*corev1.Pod
+	at      time.Time
 }
 
 func (r *Recorder) follow(ctx context.Context, e *entry, pods *podIndex) {
 	var before entry
 	r.locked(func() { before = *e })
-	m, pool, err := r.find(ctx, before.spec)
-	following := before.spec.Outcome == "" || incident.Ended(before.spec) && !before.gone || incident.Down(before.spec)
-	if err != nil || following && pods.list(ctx, before.spec.Workloads) != nil {
+	seen, err := r.look(ctx, &before, pods)
+	if err != nil {
 		return // the next look will do
 	}
-	now := r.Clock.Now()
-	var carried []*corev1.Pod
-	if before.spec.Outcome == "" && m.Node != nil && now.Sub(before.carriedAt) > carryPeriod {
-		carried = r.podsOn(ctx, m)
-	}
-
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if e.spec.Spells != before.spec.Spells || !slices.EqualFunc(e.spec.Workloads, before.spec.Workloads, sameOwner) {
 		return // a pass has just added what was not read
 	}
-	if stillUnwell := e.plan == r.plans && e.plan > 0 && m.Claim != nil && !m.Deleting(); e.spec.Outcome == "" && !stillUnwell {
-		e.end(m, pool, now)
+	e.update(seen, e.plan == r.plans && e.plan > 0)
+	r.collectNext(ctx, e, seen.at)
+	if e.over(options.FromContext(ctx).RecordRetention, seen.at) {
+		e.closedAt = seen.at
 	}
-	e.leaving, e.site = m.Claim == nil || m.Deleting(), incident.SiteOf(e.spec, m, e.site)
-	if following && !e.silent {
+}
+
+func (r *Recorder) look(ctx context.Context, e *entry, pods *podIndex) (seen look, err error) {
+	seen.Machine, seen.pool, err = r.find(ctx, e.spec)
+	if err != nil {
+		return seen, err
+	}
+	ongoing, going := e.spec.Outcome == "", record.Fatal(e.spec.Outcome) && !e.gone
+	if ongoing || going || incident.Down(e.spec) {
+		seen.pods, err = pods.byOwner, pods.list(ctx, e.spec.Workloads)
+	}
+	seen.at = r.Clock.Now()
+	if ongoing && seen.Node != nil && seen.at.Sub(e.carriedAt) > carryPeriod {
+		seen.carried = r.podsOn(ctx, seen.Machine)
+	}
+	return seen, err
+}
+
+// update applies a look. unwell is set if the latest plan found the machine so.
+func (e *entry) update(seen look, unwell bool) {
+	e.leaving = seen.Claim == nil || seen.Deleting()
+	stillUnwell := unwell && !e.leaving
+	if e.spec.Outcome == "" && !stillUnwell {
+		e.end(seen.Machine, seen.pool, seen.at)
+	}
+	e.site = incident.SiteOf(e.spec, seen.Machine, e.site)
+	if seen.pods != nil && !e.silent {
 		var outages []time.Duration
-		e.spec, outages = incident.Follow(e.spec, e.site, pods.byOwner, now)
+		e.spec, outages = incident.Follow(e.spec, e.site, seen.pods, seen.at)
 		for _, outage := range outages {
 			metrics.WorkloadRecovery.Observe(outage.Seconds(), map[string]string{karpentermetrics.NodePoolLabel: e.spec.NodePool})
 		}
-		e.gone = m.Claim == nil
+		e.gone = seen.Claim == nil
 	}
-	if carried != nil && e.spec.Outcome == "" {
-		e.carry(carried, now)
-	}
-	if r.collectNext(ctx, e, now); e.over(options.FromContext(ctx).RecordRetention, now) {
-		e.closedAt = now
+	if seen.carried != nil && e.spec.Outcome == "" {
+		e.carry(seen.carried, seen.at)
 	}
 }
 
@@ -109,7 +137,8 @@ func (r *Recorder) find(ctx context.Context, spec incident.Spec) (machine.Machin
 
 // end takes the last observation from the last step, before the repair changed anything.
 func (e *entry) end(m machine.Machine, pool *nodepool.Pool, now time.Time) {
-	if e.spec = incident.End(e.spec, m, pool, incident.Acts(e.step), now); e.spec.Outcome == "" {
+	e.spec = incident.End(e.spec, m, pool, incident.Acts(e.step), now)
+	if e.spec.Outcome == "" {
 		return
 	}
 	e.spec.Last = &v1alpha1.Observation{Time: e.spec.EndedAt}
@@ -123,9 +152,9 @@ func (e *entry) end(m machine.Machine, pool *nodepool.Pool, now time.Time) {
 func (e *entry) over(retention time.Duration, now time.Time) bool {
 	since := now.Sub(e.spec.EndedAt.Time)
 	switch {
-	case e.spec.Outcome == "" || e.collecting || !e.rereadAt.IsZero() || incident.Down(e.spec) && since < retention:
+	case e.spec.Outcome == "", e.collecting, !e.rereadAt.IsZero(), incident.Down(e.spec) && since < retention:
 		return false
-	case incident.Ended(e.spec):
+	case record.Fatal(e.spec.Outcome):
 		return e.gone || since > retention
 	}
 	return e.spec.Outcome != v1alpha1.OutcomeRecovered || e.leaving || since > relapseWindow

@@ -119,27 +119,41 @@ func (r *Recorder) observe(ctx context.Context, step decide.Step, now time.Time)
 	e := r.latest[record.Name(step.Claim)]
 	newSpell := e == nil || e.spec.Outcome != ""
 	switch {
-	case !newSpell:
-	case e != nil && incident.Ended(e.spec) && (step.Deleting() || e.leaving):
+	case newSpell && expected(e, step):
 		return
-	case step.Deleting() && !step.Carries().Workload && machine.EndingOf.Get(step.Claim) == nil:
-		return // a machine that has been drained is expected to fall silent
-	case e != nil && e.spec.Outcome == v1alpha1.OutcomeRecovered && e.closedAt.IsZero():
-		e.spec, e.site = incident.Relapse(e.spec, step), incident.Site{}
-	default:
-		e = &entry{silent: step.Verdict.Fault.Kind == diagnosis.Dead}
-		e.name, e.spec = incident.Open(step)
-		e.spec.First = incident.Observe(step.Machine, r.InstanceOf(step.Machine), now)
-		r.entries[e.name], r.latest[e.spec.Machine] = e, e
+	case newSpell:
+		e = r.beginSpell(e, step, now)
+	case step.Deleting():
+		return // what it shows from here on may be our own doing
 	}
-	if step.Deleting() && !newSpell { // what it shows from here on may be our own doing
-		return
-	}
-	if e.spec = incident.Note(e.spec, step, now); newSpell || incident.Acts(step) && !incident.Acts(e.step) {
+	e.spec = incident.Note(e.spec, step, now)
+	acts := incident.Acts(step) && !incident.Acts(e.step)
+	if newSpell || acts {
 		e.carry(r.podsOn(ctx, step.Machine), now)
 		e.site = incident.SiteOf(e.spec, step.Machine, e.site)
 	}
 	e.step, e.plan, e.instance = step, r.plans, r.InstanceOf(step.Machine)
+}
+
+// expected reports whether the machine is unwell only as any that is ended or drained becomes. last may be nil.
+func expected(last *entry, step decide.Step) bool {
+	if last != nil && record.Fatal(last.spec.Outcome) {
+		return step.Deleting() || last.leaving
+	}
+	return step.Deleting() && !step.Carries().Workload && machine.EndingOf.Get(step.Claim) == nil
+}
+
+// beginSpell goes on with the machine's last incident, which may be nil, if it has only just recovered from that.
+func (r *Recorder) beginSpell(last *entry, step decide.Step, now time.Time) *entry {
+	if last != nil && last.spec.Outcome == v1alpha1.OutcomeRecovered && last.closedAt.IsZero() {
+		last.spec, last.site = incident.Relapse(last.spec, step), incident.Site{}
+		return last
+	}
+	e := &entry{silent: step.Verdict.Fault.Kind == diagnosis.Dead}
+	e.name, e.spec = incident.Open(step)
+	e.spec.First = incident.Observe(step.Machine, r.InstanceOf(step.Machine), now)
+	r.entries[e.name], r.latest[e.spec.Machine] = e, e
+	return e
 }
 
 // podsOn returns nil if it cannot tell.
@@ -152,8 +166,9 @@ func (r *Recorder) podsOn(ctx context.Context, m machine.Machine) []*corev1.Pod 
 }
 
 func (e *entry) carry(pods []*corev1.Pod, now time.Time) {
+	e.carriedAt = now
 	// The pods of a dead node can only be lost, and those that are must stay on record.
-	if e.carriedAt = now; pods != nil && e.site.DeadSince.IsZero() && e.site.LeftAt.IsZero() {
+	if pods != nil && e.site.DeadSince.IsZero() && e.site.LeftAt.IsZero() {
 		e.spec = incident.Carry(e.spec, pods)
 	}
 }

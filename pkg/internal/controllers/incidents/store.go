@@ -13,6 +13,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/incident"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/metrics"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/store"
 )
 
@@ -58,7 +59,7 @@ func overwrite(stored, wanted *v1alpha1.NodeIncident) {
 // saveCause gives the machine's NodeTermination its probable cause.
 func (r *Recorder) saveCause(e *entry) {
 	name, cause := e.spec.Machine, e.spec.ProbableCause
-	if !incident.Ended(e.spec) || !e.leaving || reflect.DeepEqual(cause, e.saved.cause) {
+	if !record.Fatal(e.spec.Outcome) || !e.leaving || reflect.DeepEqual(cause, e.saved.cause) {
 		return
 	}
 	r.Writer.Queue(name, func(ctx context.Context) error {
@@ -102,11 +103,12 @@ func (r *Recorder) adopt(e *entry) {
 	if fresh != nil && e.spec.Outcome == v1alpha1.OutcomeRecovered && fresh.step.Claim != nil {
 		e.spec = incident.Relapse(e.spec, fresh.step)
 	}
-	if fresh != nil && e.spec.Outcome != "" && !incident.Ended(e.spec) {
+	if fresh != nil && e.spec.Outcome != "" && !record.Fatal(e.spec.Outcome) {
 		return // a new incident has begun
 	}
 	if fresh != nil {
-		if r.forget(fresh); e.spec.Outcome == "" && fresh.step.Claim != nil {
+		r.forget(fresh)
+		if e.spec.Outcome == "" && fresh.step.Claim != nil {
 			e.spec, e.step, e.plan, e.instance = incident.Note(e.spec, fresh.step, r.Clock.Now()), fresh.step, fresh.plan, fresh.instance
 		}
 		e.site = fresh.site

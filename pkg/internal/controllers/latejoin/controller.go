@@ -52,8 +52,10 @@ func unregistered(node *corev1.Node) bool {
 // Reconcile deletes the Node once it has no NodeClaim, no kubelet, no instance and nothing on it.
 func (c Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
 	ctx = injection.WithControllerName(ctx, name)
-	// Custom user data may leave the pool's label out.
-	enabled := c.Pools.Of(ctx, node).Enabled() || node.Labels[v1.NodePoolLabelKey] == "" && lo.SomeBy(lo.Values(c.Pools.All(ctx)), (*nodepool.Pool).Enabled)
+	enabled := c.Pools.Of(ctx, node).Enabled()
+	if node.Labels[v1.NodePoolLabelKey] == "" { // custom user data may leave it out
+		enabled = lo.SomeBy(lo.Values(c.Pools.All(ctx)), (*nodepool.Pool).Enabled)
+	}
 	if !unregistered(node) || !enabled || node.Annotations[v1.DoNotRepairAnnotationKey] == "true" {
 		return reconcile.Result{}, nil
 	}

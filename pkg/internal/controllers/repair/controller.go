@@ -129,8 +129,8 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 
 // urgency lets no step that keeps failing interrupt stock's methods again and again.
 func urgency(step decide.Step) upstream.Urgency {
-	switch {
-	case step.Action == decide.GiveBack || step.Setback != nil && !step.Setback.Brief && step.Setback.Early != step.Verdict.Due:
+	switch failing := step.Setback != nil && !step.Setback.Brief && step.Setback.Early != step.Verdict.Due; {
+	case failing, step.Action == decide.GiveBack:
 		return upstream.WhenFree
 	case step.Action == decide.Fence:
 		return upstream.Now

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -34,8 +35,7 @@ func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []deci
 	// 2. Decide what happens next to each machine.
 	plan := c.Decide(world, c.Clock.Now())
 	c.restUntil = c.Clock.Now().Add(restAfter(c.Clock.Since(began)))
-	rolling := lo.SomeBy(lo.Values(plan.Pools), (*decide.PoolPlan).Rolling)
-	c.settled.Store(c.resumed && !rolling && !lo.SomeBy(plan.Steps, func(s decide.Step) bool { return !s.DryRun && (s.TakesSlot || s.Obstacle == decide.NoBudget) }))
+	c.settled.Store(c.resumed && !needsLoop(plan))
 
 	// 3. Store what each pool has learned, before the machines that are the evidence go.
 	unstored, poolErr := c.updatePools(ctx, world.Pools, plan)
@@ -65,6 +65,14 @@ func (c *Controller) pass(ctx context.Context, inLoop bool) (decide.Plan, []deci
 	c.publishSetbacks(ctx, world, plan)
 	c.engaged.Store(err != nil || busy(plan) || lo.SomeBy(lo.Values(plan.Pools), remembers))
 	return plan, work.start, err
+}
+
+// needsLoop reports whether the disruption loop must plan before each of stock's passes.
+func needsLoop(plan decide.Plan) bool {
+	return lo.SomeBy(lo.Values(plan.Pools), (*decide.PoolPlan).Rolling) || lo.SomeBy(plan.Steps, func(s decide.Step) bool {
+		wantsSlot := s.TakesSlot || s.Obstacle == decide.NoBudget
+		return wantsSlot && !s.DryRun
+	})
 }
 
 // busy reports whether the plan has any machine to watch.
@@ -109,24 +117,12 @@ type work struct {
 	callOff, end, start []decide.Step
 }
 
-// sort writes the events that need no action. unstored says why a pool's state could not be stored, if it could not.
+// sort reports each step, and picks those that act. unstored says why a pool's state could not be stored, if it could not.
 func (c *Controller) sort(steps []decide.Step, unstored map[*decide.PoolPlan]error) (w work) {
 	for _, step := range steps {
-		if step.Action != decide.Keep && step.Action != decide.Expire && step.Action != decide.Leave {
-			c.Events.Fault(step.Machine, step.Verdict)
-		}
+		c.announce(step)
 		switch step.Action {
-		case decide.Hold:
-			c.blocked(step, step.Why())
-		case decide.Leave:
-			if step.Held() {
-				c.blocked(step, step.Describe(step.Obstacle))
-			}
-		case decide.Await:
-			c.Events.Normal(step.Machine, v1alpha1.EventWaiting, pretty.Sentence(step.Why()))
 		case decide.Keep:
-			p := machine.PreservationOf.Value(step.Claim)
-			c.Events.Normal(step.Machine, v1alpha1.EventPreserved, fmt.Sprintf("%s: %s. %s", p.Reason, p.Detail, pretty.Sentence(step.Note)))
 			if step.Drain {
 				w.end = append(w.end, step)
 			}
@@ -143,10 +139,28 @@ func (c *Controller) sort(steps []decide.Step, unstored map[*decide.PoolPlan]err
 			default:
 				w.end = append(w.end, step)
 			}
-		case decide.Wait, decide.Terminate, decide.Release:
+		case decide.Wait, decide.Hold, decide.Leave, decide.Await, decide.Terminate, decide.Release:
 		}
 	}
 	return w
+}
+
+// announce says what is wrong with the machine, and what it waits for.
+func (c *Controller) announce(step decide.Step) {
+	if !slices.Contains([]decide.Action{decide.Keep, decide.Expire, decide.Leave}, step.Action) {
+		c.Events.Fault(step.Machine, step.Verdict)
+	}
+	switch {
+	case step.Action == decide.Hold:
+		c.blocked(step, step.Why())
+	case step.Held():
+		c.blocked(step, step.Describe(step.Obstacle))
+	case step.Action == decide.Await:
+		c.Events.Normal(step.Machine, v1alpha1.EventWaiting, pretty.Sentence(step.Why()))
+	case step.Action == decide.Keep:
+		p := machine.PreservationOf.Value(step.Claim)
+		c.Events.Normal(step.Machine, v1alpha1.EventPreserved, fmt.Sprintf("%s: %s. %s", p.Reason, p.Detail, pretty.Sentence(step.Note)))
+	}
 }
 
 func (c *Controller) blocked(step decide.Step, why string) {

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/decide"
@@ -22,7 +22,10 @@ func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.P
 	c.launches.Publish(lo.MapValues(p.Pools, func(pool *decide.PoolPlan, _ string) backoff.Backoff { return pool.Backoff }))
 	// A storm changes every pool's status in each pass, and no repair may wait for those writes one by one.
 	pools := lo.Values(all)
-	storeErrs := kube.Each(pools, func(pool *nodepool.Pool) error { return c.storeState(ctx, pool, p) })
+	acting := sets.New(lo.FilterMap(p.Steps, func(s decide.Step, _ int) (string, bool) { return s.PoolName(), s.TakesSlot && !s.DryRun })...)
+	storeErrs := kube.Each(pools, func(pool *nodepool.Pool) error {
+		return c.storeState(ctx, pool, p.Pools[pool.Name], acting.Has(pool.Name))
+	})
 	statusErrs := kube.Each(lo.Range(len(pools)), func(i int) error {
 		if pools[i].Deleted || kube.Raced(storeErrs[i]) {
 			return nil
@@ -47,13 +50,11 @@ func (c *Controller) updatePools(ctx context.Context, all map[string]*nodepool.P
 
 // storeState leaves the state as it is while the block is missing or invalid: the defaults would forget what the
 // block remembers. Before a repair starts it writes even a state that is unchanged, as proof that the gate can.
-func (c *Controller) storeState(ctx context.Context, pool *nodepool.Pool, p decide.Plan) error {
-	planned := p.Pools[pool.Name]
+func (c *Controller) storeState(ctx context.Context, pool *nodepool.Pool, planned *decide.PoolPlan, acts bool) error {
 	frozen := planned == nil || pool.Invalid != nil
 	if frozen {
 		return nil
 	}
-	acts := slices.ContainsFunc(p.Steps, func(s decide.Step) bool { return s.PoolPlan == planned && s.TakesSlot && !s.DryRun })
 	if acts || !pool.State.Equal(planned.State) {
 		if err := c.Pools.Store(ctx, pool, planned.State); err != nil {
 			return err

@@ -24,14 +24,26 @@ func (c *Controller) resume(ctx context.Context, world decide.World, plan decide
 	}
 	var errs []error
 	for _, m := range world.Machines {
-		if _, prewarmed := c.prewarmed.Load(m.Claim.UID); prewarmed && m.Deleting() {
+		if m.Deleting() {
 			c.prewarmed.Delete(m.Claim.UID)
-		} else if live := (&v1.NodeClaim{}); m.Marked && (prewarmed || c.Queue.UnderRepair(m.Claim)) && machine.Staying(m.Claim) &&
-			c.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), live) == nil && machine.Staying(live) {
-			errs = append(errs, c.unmark(ctx, m)) // someone has removed its record
+		}
+		if c.lostRecord(ctx, m) {
+			errs = append(errs, c.unmark(ctx, m))
 		}
 	}
 	return errors.Join(append(errs, c.each(ctx, lo.Filter(plan.Steps, func(step decide.Step, _ int) bool { return c.needsCommand(step) }), c.requeue))...)
+}
+
+// lostRecord reports whether repair has marked the machine, and someone has removed its record.
+func (c *Controller) lostRecord(ctx context.Context, m machine.Machine) bool {
+	if !m.Marked || !machine.Staying(m.Claim) {
+		return false
+	}
+	if _, prewarmed := c.prewarmed.Load(m.Claim.UID); !prewarmed && !c.Queue.UnderRepair(m.Claim) {
+		return false
+	}
+	live := &v1.NodeClaim{}
+	return c.Live.Get(ctx, client.ObjectKeyFromObject(m.Claim), live) == nil && machine.Staying(live)
 }
 
 func (c *Controller) needsCommand(step decide.Step) bool {

@@ -42,7 +42,8 @@ func (c *Controller) setBack(step decide.Step, setback machine.Setback) {
 	if before := c.setbacks[step.Claim.UID]; before.Cause == setback.Cause && before.Name == setback.Name && setback.Cause != machine.AttemptFailed {
 		setback.Error = before.Error // the scheduler words the same finding differently each time
 	}
-	if setback.Early = step.Verdict.Unhealthy && !step.Verdict.Due; !setback.Brief {
+	setback.Early = step.Verdict.Unhealthy && !step.Verdict.Due
+	if !setback.Brief {
 		setback.RetryAt = c.Clock.Now().Add(machine.SetbackDelay)
 	}
 	c.setbacks[step.Claim.UID], step.Setback = setback, &setback
@@ -67,7 +68,8 @@ func (c *Controller) publishSetbacks(ctx context.Context, world decide.World, pl
 	c.setbacks = lo.PickByKeys(c.setbacks, lo.Map(plan.Steps, func(step decide.Step, _ int) types.UID { return step.Claim.UID }))
 	stale := lo.Filter(world.Machines, func(m machine.Machine, _ int) bool {
 		setback, has := c.setbacks[m.Claim.UID]
-		return !m.Deleting() && (has || machine.SetbackOf.Get(m.Claim) != nil) && !machine.SetbackOf.Equals(m.Claim, setback)
+		concerned := has || machine.SetbackOf.Get(m.Claim) != nil
+		return concerned && !m.Deleting() && !machine.SetbackOf.Equals(m.Claim, setback)
 	})
 	// A copy that cannot be written is tried again in the next pass.
 	kube.Each(stale, func(m machine.Machine) error {

@@ -76,27 +76,35 @@ func (c *Controller) run(ctx context.Context, cmd upstream.Command) error {
 		return err
 	}
 	controllers.LogRepair(ctx, step, record.Replacements)
-	if err = cmd.Start(ctx); err != nil && step.Action == decide.Fence && cmd.Launches {
+	err = cmd.Start(ctx)
+	if err != nil && step.Action == decide.Fence && cmd.Launches {
 		log.FromContext(ctx).Error(err, "failed launching a replacement, fencing without one")
 		record.Replacements = c.Created(ctx, record.Replacements)
-		if claim, err = kube.Annotate(ctx, c.Client, claim, machine.RepairOf, record); err == nil {
+		claim, err = kube.Annotate(ctx, c.Client, claim, machine.RepairOf, record)
+		if err == nil {
 			err = c.method.Resume(ctx, step)
 		}
 	}
 	if err != nil {
 		return errors.Join(err, c.withdraw(ctx, step))
 	}
+	if record.Prewarm {
+		c.mark(claim)
+	}
+	c.announceStart(step, record, cmd.GoesFirst)
+	return kube.AwaitCached(ctx, c.Client, claim)
+}
+
+func (c *Controller) announceStart(step decide.Step, record machine.Repair, goesFirst bool) {
 	event, outlook := v1alpha1.EventStarted, "No machine is launched for it: its pods go wherever there is room"
 	if record.Prewarm {
 		event = v1alpha1.EventPrewarming
-		c.mark(claim)
 	}
 	if len(record.Replacements) > 0 {
 		outlook = "Replacement: " + text.List(record.Replacements)
-	} else if cmd.GoesFirst {
+	} else if goesFirst {
 		step.Note = decide.DescribeDrain(step.Verdict.Fault) + ", then its replacement"
 		outlook = "There is no room for a replacement, so under TerminateFirstRepair it goes first"
 	}
 	c.Events.Normal(step.Machine, event, fmt.Sprintf("%s. Will %s. %s", step.Cause(), step.Intent(), outlook))
-	return kube.AwaitCached(ctx, c.Client, claim)
 }

@@ -25,31 +25,42 @@ type Claims struct{ Controller }
 
 // Reconcile implements reconcile.ObjectReconciler.
 func (c Claims) Reconcile(ctx context.Context, claim *v1.NodeClaim) (reconcile.Result, error) {
-	pool := c.Pools.Of(ctx, claim)
 	if claim.DeletionTimestamp.IsZero() || claim.Status.ProviderID == "" {
 		return reconcile.Result{}, nil
 	}
 	ctx = injection.WithControllerName(ctx, name)
 	m, err := lookup.MachineOf(ctx, c.Client, claim)
-	if err != nil || m.Node != nil && !m.Node.DeletionTimestamp.IsZero() {
+	if err != nil || m.NodeDeleting() {
 		return reconcile.Result{}, err
 	}
-	if phase := m.Phase(); phase == machine.Fencing || phase == machine.Releasing {
-		return c.fence(ctx, m, false) // the instance is beyond saving, whatever has been set since
-	}
-	if !pool.Enabled() {
-		return reconcile.Result{}, nil
-	}
-	phase, dead := m.Phase(), decide.MayRemove(m, pool) && decide.MustFence(m, pool, c.Clock.Now())
-	joined, early := machine.Is(claim, v1.ConditionTypeRegistered), c.Clock.Since(claim.DeletionTimestamp.Time) < gate.Patience
-	switch {
-	case joined && m.Node == nil && !dead:
-		return reconcile.Result{}, nil
-	case joined && m.Node != nil && early, !joined && (m.Node != nil || early || !dead):
-		return reconcile.Result{RequeueAfter: claimPoll}, nil
-	case phase == machine.Draining && dead:
+	if m.Phase().BeingFenced() {
 		return c.fence(ctx, m, false)
 	}
+	if pool := c.Pools.Of(ctx, claim); pool.Enabled() {
+		return c.oversee(ctx, m, decide.MayRemove(m, pool) && decide.MustFence(m, pool, c.Clock.Now()))
+	}
+	return reconcile.Result{}, nil
+}
+
+// oversee gives stock a moment with the machine. It then fences a dead one, or says why its Node is still there.
+func (c Claims) oversee(ctx context.Context, m machine.Machine, dead bool) (reconcile.Result, error) {
+	joined, early := machine.Is(m.Claim, v1.ConditionTypeRegistered), c.Clock.Since(m.Claim.DeletionTimestamp.Time) < gate.Patience
+	nodeRemoved, neverJoined := joined && m.Node == nil, !joined && m.Node == nil
+	switch {
+	case nodeRemoved && !dead:
+		return reconcile.Result{}, nil
+	case nodeRemoved, neverJoined && dead && !early:
+		return c.fence(ctx, m, false)
+	case !joined, early:
+		return reconcile.Result{RequeueAfter: claimPoll}, nil
+	case dead && m.Phase() == machine.Draining:
+		return c.fence(ctx, m, false)
+	}
+	return c.explainRefusal(ctx, m)
+}
+
+// explainRefusal repeats stock's deletion of the Node as a dry run.
+func (c Claims) explainRefusal(ctx context.Context, m machine.Machine) (reconcile.Result, error) {
 	again := reconcile.Result{RequeueAfter: explainPeriod}
 	if err := c.Client.Delete(ctx, m.Node.DeepCopy(), client.DryRunAll); err != nil && !kube.Raced(err) {
 		return kube.RetryRaces(again, c.await(ctx, m, machine.Wait{For: machine.AwaitAPIServer, Error: text.Error(err)}))

@@ -73,8 +73,8 @@ func (c Controller) Reconcile(ctx context.Context, node *corev1.Node) (reconcile
 		return c.Termination.Finalize(ctx, node, upstream.Finalizing{})
 	}
 	switch phase, pool := m.Phase(), c.Pools.Of(ctx, m.Claim); {
-	case phase == machine.Fencing || phase == machine.Releasing:
-		return c.fence(ctx, m, false) // the instance is beyond saving, whatever has been set since
+	case phase.BeingFenced():
+		return c.fence(ctx, m, false)
 	case phase == machine.Released || !pool.OptedIn():
 		return c.Termination.Finalize(ctx, node, upstream.Finalizing{Overdue: phase == machine.Released})
 	default:
@@ -86,16 +86,16 @@ func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *node
 	// The instance may have another Node, with a live kubelet.
 	current, err := lookup.MachineOf(ctx, c.Client, m.Claim)
 	load, loadErr := lookup.LoadOf(ctx, c.Client, m.Node.Name)
-	if err = errors.Join(err, loadErr); err != nil {
+	if err := errors.Join(err, loadErr); err != nil {
 		return reconcile.Result{}, err
 	}
 	m.Load, current.Load = &load, &load
-	now, mayRemove, loaded := c.Clock.Now(), decide.MayRemove(m, pool), !load.Empty() || len(load.Local) > 0
+	now, mayRemove := c.Clock.Now(), decide.MayRemove(m, pool)
 	if mayRemove && decide.MustFence(current, pool, now) {
 		return c.fence(ctx, m, false)
 	}
 	ownsDrain := decide.OwnsDrain(current, pool, now)
-	gone := (mayRemove || ownsDrain) && loaded && current.Silent() && c.looksGone(ctx, m.Claim, mayRemove)
+	gone := (mayRemove || ownsDrain) && c.looksGone(ctx, current, mayRemove)
 	switch {
 	case ownsDrain && !gone:
 		result, err := kube.RetryRaces(reconcile.Result{RequeueAfter: drainPoll}, c.Drain(ctx, m))
@@ -105,13 +105,20 @@ func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *node
 		return c.explainDrain(ctx, m, result, err)
 	case gone:
 		return c.fence(ctx, m, true)
-	case loaded && current.Silent() && !m.HasClaim():
+	}
+	return c.finalize(ctx, m, current)
+}
+
+// finalize hands the machine to stock, within repair's bound, and takes it back if the cloud's NotFound must be doubted.
+func (c Controller) finalize(ctx context.Context, m, current machine.Machine) (reconcile.Result, error) {
+	loaded := !m.Carries().Bare()
+	if loaded && current.Silent() && !m.HasClaim() {
 		return reconcile.Result{RequeueAfter: claimPoll}, nil // stock would let go of the Node, and leave its instance running
 	}
 	if err := c.BoundDrain(ctx, current); err != nil {
 		return kube.RetryRaces(reconcile.Result{}, err)
 	}
-	overdue := !m.Deadline().IsZero() && !m.Deadline().After(now)
+	overdue := !m.Deadline().IsZero() && !m.Deadline().After(c.Clock.Now())
 	result, err := c.Termination.Finalize(ctx, m.Node.DeepCopy(), upstream.Finalizing{Confirm: loaded, Overdue: overdue})
 	if errors.Is(err, upstream.ErrUnconfirmed) {
 		return c.fence(ctx, m, true)
@@ -121,11 +128,14 @@ func (c Controller) supervise(ctx context.Context, m machine.Machine, pool *node
 
 // looksGone asks twice, the provider's cache first: fencing begins by terminating whatever is still there. NotFound
 // counts only if a fence will doubt it, since stock would believe it at once.
-func (c Controller) looksGone(ctx context.Context, claim *v1.NodeClaim, mayFence bool) bool {
-	if _, err := c.Cloud.Get(ctx, claim.Status.ProviderID); !cloudprovider.IsNodeClaimNotFoundError(err) {
+func (c Controller) looksGone(ctx context.Context, m machine.Machine, mayFence bool) bool {
+	if !m.Silent() || m.Carries().Bare() {
 		return false
 	}
-	state, err := c.Fencer.State(ctx, claim)
+	if _, err := c.Cloud.Get(ctx, m.Claim.Status.ProviderID); !cloudprovider.IsNodeClaimNotFoundError(err) {
+		return false
+	}
+	state, err := c.Fencer.State(ctx, m.Claim)
 	if err != nil || state == fencing.Alive {
 		return false
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -43,11 +44,12 @@ func TestAnInstanceLooksGoneOnlyIfBothAnswersSaySo(t *testing.T) {
 		"the first question fails": {firstErr: throttled, second: answering{state: fencing.NotFound}},
 		"the second one fails":     {second: answering{state: fencing.NotFound, err: throttled}},
 	} {
-		cloud, claim := fake.NewCloudProvider(), testutil.Machine("m").Claim
-		if cloud.NextGetErr = tc.firstErr; tc.listed {
-			cloud.CreatedNodeClaims[claim.Status.ProviderID] = claim
+		cloud, m := fake.NewCloudProvider(), testutil.Machine("m", testutil.Silent(time.Minute))
+		cloud.NextGetErr = tc.firstErr
+		if tc.listed {
+			cloud.CreatedNodeClaims[m.Claim.Status.ProviderID] = m.Claim
 		}
 		c := Controller{&gate.Gate{Env: controllers.Env{Cloud: cloud}, Fencer: tc.second}}
-		NewWithT(t).Expect(c.looksGone(t.Context(), claim, !tc.vetoed)).To(Equal(tc.want), name)
+		NewWithT(t).Expect(c.looksGone(t.Context(), m, !tc.vetoed)).To(Equal(tc.want), name)
 	}
 }

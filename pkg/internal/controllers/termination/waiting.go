@@ -86,7 +86,12 @@ func (c Controller) drainWait(ctx context.Context, m machine.Machine) (machine.W
 		attachments, err := nodeutils.GetVolumeAttachments(ctx, c.Client, m.Node)
 		return machine.WaitForVolumes(attachments, deadline), err
 	}
-	pods, err := lookup.Pods(ctx, c.Client, m.Node.Name)
+	return c.podWait(ctx, m.Node.Name, deadline)
+}
+
+// podWait names the pods that keep a drain from ending.
+func (c Controller) podWait(ctx context.Context, node string, deadline time.Time) (machine.Wait, error) {
+	pods, err := lookup.Pods(ctx, c.Client, node)
 	if err != nil {
 		return machine.Wait{}, err
 	}
@@ -100,7 +105,7 @@ func (c Controller) drainWait(ctx context.Context, m machine.Machine) (machine.W
 		if !podutils.IsWaitingEviction(pod, c.Clock) {
 			continue
 		}
-		b := machine.Blocker{Name: client.ObjectKeyFromObject(pod).String()}
+		b := machine.Blocker{Name: machine.PodName(pod)}
 		blocking, evictable := budgets.CanEvictPods([]*corev1.Pod{pod}, c.Clock, nil)
 		switch {
 		case podutils.IsTerminating(pod):
@@ -109,7 +114,8 @@ func (c Controller) drainWait(ctx context.Context, m machine.Machine) (machine.W
 		case !evictable:
 			b.Budgets = lo.Map(blocking, func(key client.ObjectKey, _ int) string { return key.Name })
 		default:
-			if b.Denied = c.denial(ctx, pod, overdue); b.Denied == "" {
+			b.Denied = c.denial(ctx, pod, overdue)
+			if b.Denied == "" {
 				continue // it waits for its turn behind the others
 			}
 		}

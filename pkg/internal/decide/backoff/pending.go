@@ -53,7 +53,7 @@ func (d Delay) shownBy(m machine.Machine) bool {
 	}
 	return slices.Contains([]nodepool.Key{
 		nodepool.WholePool, nodepool.ByResource.Key(ResourceOf(m.Claim)),
-		nodepool.ByZone.Key(m.Zone()), nodepool.ByInstanceType.Key(m.Claim.Labels[corev1.LabelInstanceTypeStable]),
+		nodepool.ByZone.Key(m.Zone()), nodepool.ByInstanceType.Key(m.InstanceType()),
 	}, d.Key)
 }
 

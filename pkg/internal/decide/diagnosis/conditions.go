@@ -100,7 +100,7 @@ func failedReboot(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node) 
 }
 
 func rebootOutcome(claim *v1.NodeClaim) string {
-	return text.Outside(machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting).Message, text.Message)
+	return text.Outside(machine.Reboot(claim).Message, text.Message)
 }
 
 // RecentReboots returns the reboots that count toward escalation. A reboot is noted before it is asked for, so a note
@@ -117,7 +117,8 @@ func describe(c corev1.NodeCondition) string {
 	if c.Message != "" {
 		why = strings.TrimPrefix(why+": "+text.Outside(c.Message, text.Quote), ": ")
 	}
-	if why = text.Clean(why, text.Quote); why == "" {
+	why = text.Clean(why, text.Quote)
+	if why == "" {
 		return state
 	}
 	return fmt.Sprintf("%s (%s)", state, why)

@@ -91,8 +91,8 @@ type Verdict struct {
 	// LaunchFailed is set, since FailedAt, when the fault counts against the pool's ability to make healthy nodes.
 	LaunchFailed bool
 	FailedAt     time.Time
-	// ProvenAt is when the machine passes, or passed, probation. It is zero unless it is initialized and healthy.
-	ProvenAt time.Time
+	// WellSince and ProvenAt are when the machine's probation began and ends. They are zero unless it is healthy.
+	WellSince, ProvenAt time.Time
 	// History is the stored one, brought up to date.
 	History machine.History
 	// RecheckAt is when time alone will change the verdict, or zero if it never will.
@@ -105,7 +105,12 @@ func (v Verdict) Healthy() bool {
 }
 
 // Failing reports whether the machine is unhealthy, or is due for more than maintenance.
-func (v Verdict) Failing() bool { return v.Unhealthy || v.Due && !v.Fault.Planned }
+func (v Verdict) Failing() bool {
+	if v.Due && !v.Fault.Planned {
+		return true
+	}
+	return v.Unhealthy
+}
 
 // Proven reports whether the machine has been healthy for the whole of probation.
 func (v Verdict) Proven(now time.Time) bool {
@@ -144,22 +149,12 @@ func (c Circumstances) Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node 
 	if rebooting || claim.Status.ProviderID == "" {
 		return Verdict{} // upstream bounds both a reboot and a launch
 	}
-	v, faults := examine(cfg, claim, node, now)
-	for i := range faults {
-		fault := &faults[i]
-		fault.Cordon = fault.Cordon && !v.Requested
-		if unfitAt := c.unfitAt(cfg, claim, fault); c.Idle && !unfitAt.IsZero() {
-			fault.DueAt = lo.Earliest(fault.DueAt, unfitAt)
-		}
-		v.RecheckAt = times.Soonest(now, v.RecheckAt, fault.DueAt, c.unfitAt(cfg, claim, fault))
-		if v.Fault == nil || worse(fault, v.Fault, now) {
-			v.Fault = fault
-		}
+	v := c.examine(cfg, claim, node, now)
+	if v.Healthy() {
+		v.WellSince = lo.Latest(servingSince(claim, node, now), claim.CreationTimestamp.Time, lastChange(v.History))
+		v.ProvenAt = v.WellSince.Add(cfg.Probation)
 	}
 	if v.Fault == nil {
-		if v.Healthy() {
-			v.ProvenAt = lo.Latest(servingSince(claim, node, now), claim.CreationTimestamp.Time, lastChange(v.History)).Add(cfg.Probation)
-		}
 		return v
 	}
 	if own := claim.Spec.TerminationGracePeriod; own != nil {
@@ -176,8 +171,24 @@ func (c Circumstances) Diagnose(cfg *nodepool.Config, claim *v1.NodeClaim, node 
 	return v
 }
 
-// examine finds all of a machine's faults.
-func examine(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) (v Verdict, faults []Fault) {
+// examine finds the worst of a machine's faults.
+func (c Circumstances) examine(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) Verdict {
+	v, faults := findFaults(cfg, claim, node, now)
+	for _, fault := range lo.ToSlicePtr(faults) {
+		fault.Cordon = fault.Cordon && !v.Requested
+		unfitAt := c.unfitAt(cfg, claim, fault)
+		if c.Idle {
+			fault.DueAt = times.First(fault.DueAt, unfitAt)
+		}
+		v.RecheckAt = times.Soonest(now, v.RecheckAt, fault.DueAt, unfitAt)
+		if v.Fault == nil || worse(fault, v.Fault, now) {
+			v.Fault = fault
+		}
+	}
+	return v
+}
+
+func findFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now time.Time) (v Verdict, faults []Fault) {
 	neverCameBack := machine.RebootFailed(claim) && !initialized(claim, node)
 	v.Initialized = neverCameBack || initialized(claim, node)
 	if v.Initialized && node == nil {
@@ -241,26 +252,26 @@ func (c Circumstances) launchFailsAt(cfg *nodepool.Config, claim *v1.NodeClaim, 
 	case v.Fault.Requested, v.Initialized && !inProbation(cfg, claim, v.Fault):
 		return time.Time{}
 	}
-	return lo.Earliest(lo.Compact([]time.Time{v.Fault.DueAt, c.unfitAt(cfg, claim, v.Fault)})...)
+	return times.First(v.Fault.DueAt, c.unfitAt(cfg, claim, v.Fault))
 }
 
 // worse orders faults: those that are due by how much they ask for, and the rest by when they fall due.
 func worse(a, b *Fault, now time.Time) bool {
-	aDue, bDue := !a.DueAt.After(now), !b.DueAt.After(now)
 	switch {
-	case aDue != bDue:
-		return aDue
-	case aDue && a.Cordon != b.Cordon:
+	case a.DueAt.After(now), b.DueAt.After(now):
+	case a.Cordon != b.Cordon:
 		return b.Cordon
-	case aDue && a.Planned != b.Planned: // flapping forces no drain, and maintenance must in the end
-		return lo.Ternary(a.Planned, b.Flapping, !a.Flapping)
-	case aDue && a.Reboot != b.Reboot:
-		return b.Reboot
-	case aDue && (a.Kind == Dead) != (b.Kind == Dead):
-		return a.Kind == Dead
-	case aDue && a.Flapping != b.Flapping:
+	case a.Planned && !b.Planned: // flapping forces no drain, and maintenance must in the end
 		return b.Flapping
-	case aDue && a.Priority != b.Priority:
+	case a.Planned != b.Planned:
+		return !a.Flapping
+	case a.Reboot != b.Reboot:
+		return b.Reboot
+	case (a.Kind == Dead) != (b.Kind == Dead):
+		return a.Kind == Dead
+	case a.Flapping != b.Flapping:
+		return b.Flapping
+	case a.Priority != b.Priority:
 		return a.Priority > b.Priority
 	}
 	return a.DueAt.Before(b.DueAt)
@@ -268,9 +279,13 @@ func worse(a, b *Fault, now time.Time) bool {
 
 // initialized also believes the Node's label, because an unlocked patch upstream can put the condition back to Unknown.
 func initialized(claim *v1.NodeClaim, node *corev1.Node) bool {
-	status := machine.Condition(claim.Status.Conditions, v1.ConditionTypeInitialized).Status
-	return status == metav1.ConditionTrue ||
-		status != metav1.ConditionFalse && node != nil && node.Labels[v1.NodeInitializedLabelKey] == "true"
+	switch machine.Condition(claim.Status.Conditions, v1.ConditionTypeInitialized).Status {
+	case metav1.ConditionTrue:
+		return true
+	case metav1.ConditionFalse:
+		return false
+	}
+	return machine.LabelledInitialized(node)
 }
 
 // servingSince returns when the machine initialized. Upstream labels the Node before it sets the condition, and in
@@ -284,12 +299,13 @@ func servingSince(claim *v1.NodeClaim, node *corev1.Node, now time.Time) time.Ti
 
 // rebootedAt returns when the last reboot ended, or the zero time.
 func rebootedAt(claim *v1.NodeClaim) time.Time {
-	return machine.Condition(claim.Status.Conditions, v1.ConditionTypeRebooting).LastTransitionTime.Time
+	return machine.Reboot(claim).LastTransitionTime.Time
 }
 
 func requestFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, initialized bool, now time.Time) []Fault {
 	why, ok := machine.Annotation(claim, node, v1alpha1.RequestedAnnotationKey)
-	if !ok || cfg.TemplateRequest != nil && *cfg.TemplateRequest == why {
+	inherited := cfg.TemplateRequest != nil && *cfg.TemplateRequest == why
+	if !ok || inherited {
 		return nil
 	}
 	fault := Fault{

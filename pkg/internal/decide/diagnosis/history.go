@@ -29,17 +29,20 @@ const (
 // sighting is one look at one condition.
 type sighting struct {
 	corev1.NodeCondition
-	now metav1.Time
+	// reason is the condition's, as it is stored.
+	reason string
+	now    metav1.Time
 	// plausible is set if the condition's own timestamp could be true, and watched if we would have seen it change.
 	plausible, watched bool
 }
 
 // changedAt takes a node's timestamp only as a hint: detectors leave it out, backdate it, and run on other clocks.
 func (s sighting) changedAt() metav1.Time {
-	if s.plausible && (!s.watched || s.now.Sub(s.LastTransitionTime.Time) <= promptly) {
-		return s.LastTransitionTime
+	late := s.watched && s.now.Sub(s.LastTransitionTime.Time) > promptly
+	if late || !s.plausible {
+		return s.now
 	}
-	return s.now
+	return s.LastTransitionTime
 }
 
 // observe brings the stored history up to date with the Node. It is idempotent, and empty for a node that has long
@@ -48,7 +51,6 @@ func observe(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now t
 	before := machine.HistoryOf.Value(claim)
 	// What changed while the machine booted or rebooted is no evidence against it.
 	oldest := lo.Latest(now.Add(-cfg.FlappingWindow), rebootedAt(claim), machine.Since(claim, v1.ConditionTypeInitialized))
-	watched := !cfg.WatchedSince.IsZero() && (now.Sub(cfg.WatchedSince) > firstLook || claim.CreationTimestamp.After(cfg.WatchedSince))
 	var after machine.History
 	for _, condition := range node.Status.Conditions {
 		seen, known := before[condition.Type]
@@ -58,7 +60,8 @@ func observe(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now t
 		}
 		seen, stamp := notAfter(seen, now), condition.LastTransitionTime.Time
 		seen = advance(cfg, seen, sighting{
-			NodeCondition: condition, now: metav1.NewTime(now.Truncate(time.Second)), watched: watched,
+			NodeCondition: condition, reason: text.Clean(condition.Reason, text.Quote),
+			now: metav1.NewTime(now.Truncate(time.Second)), watched: watched(cfg, claim, now),
 			plausible: !stamp.IsZero() && !stamp.After(now) && !stamp.Before(lo.Latest(node.CreationTimestamp.Time, seen.At.Time)),
 		})
 		seen.Changes = lo.Filter(seen.Changes, func(t metav1.Time, _ int) bool { return t.After(oldest) && !t.After(now) })
@@ -69,6 +72,14 @@ func observe(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, now t
 		}
 	}
 	return after
+}
+
+// watched reports whether the controller would have seen the machine's conditions change.
+func watched(cfg *nodepool.Config, claim *v1.NodeClaim, now time.Time) bool {
+	if cfg.WatchedSince.IsZero() {
+		return false
+	}
+	return now.Sub(cfg.WatchedSince) > firstLook || claim.CreationTimestamp.After(cfg.WatchedSince)
 }
 
 // notAfter mends a history that was written when a node's own clock was still believed.
@@ -85,44 +96,69 @@ func notAfter(seen machine.ConditionHistory, now time.Time) machine.ConditionHis
 }
 
 func advance(cfg *nodepool.Config, seen machine.ConditionHistory, s sighting) machine.ConditionHistory {
-	reason, at := text.Clean(s.Reason, text.Quote), s.changedAt()
-	changed, wasBad := seen.Status != s.Status, !seen.BadSince.IsZero()
-	restamped := !s.LastTransitionTime.IsZero() && !s.LastTransitionTime.Equal(new(seen.Timestamp()))
+	at, changed, wasBad := s.changedAt(), seen.Status != s.Status, !seen.BadSince.IsZero()
 	seen.Matched = earlierReason(cfg, seen, s.NodeCondition)
 	switch bad := seen.Matched != "" || cfg.Match(s.NodeCondition) != nil; {
 	case !wasBad && !bad:
-		seen.Status, seen.Reason = s.Status, reason
+		seen.Status, seen.Reason = s.Status, s.reason
 		return seen // a detector that restamps a good condition is not flapping
-	case !bad:
+	case wasBad && bad:
+		return s.stillBad(seen)
+	case bad:
+		// The timestamp dates the status, which may long have been ignored for its reason.
+		if !changed && seen.Reason != s.reason {
+			at = s.now
+		}
+		seen.BadSince = at
+	default:
 		seen.BadSince = metav1.Time{}
 		if changed && seen.Status == corev1.ConditionUnknown {
 			seen.ReturnedAt = at
 		}
-	case !wasBad:
-		// The timestamp dates the status, which may long have been ignored for its reason.
-		at = lo.Ternary(!changed && seen.Reason != reason, s.now, at)
-		seen.BadSince = at
-	case changed:
+	}
+	return s.record(seen, at, changed)
+}
+
+// stillBad keeps the toleration running, unless the node may have been well in between.
+func (s sighting) stillBad(seen machine.ConditionHistory) machine.ConditionHistory {
+	switch at := s.changedAt(); {
+	case seen.Status != s.Status:
 		if s.plausible && s.now.Sub(s.LastTransitionTime.Time) > witnessedWithin {
 			seen.BadSince = at
 		}
-	case restamped && (s.Type == corev1.NodeReady && s.Status == corev1.ConditionUnknown || !s.watched && !seen.Restamps && seen.Reason == reason):
-		// It cleared and came back unseen. Kubernetes alone calls a node Unknown, and stamps only real changes.
-		seen.BadSince, changed = at, s.Type == corev1.NodeReady
-	default:
-		if restamped && !seen.Restamps { // after which a new timestamp costs no write
-			seen.Stamp, seen.Restamps = s.LastTransitionTime, s.watched && seen.Reason == reason
-		}
-		seen.Reason = reason
-		return seen
+		return s.record(seen, at, true)
+	case s.LastTransitionTime.IsZero(), s.LastTransitionTime.Equal(new(seen.Timestamp())):
+	case s.cameBackUnseen(seen):
+		seen.BadSince = at
+		return s.record(seen, at, s.Type == corev1.NodeReady)
+	case !seen.Restamps: // after which a new timestamp costs no write
+		seen.Stamp, seen.Restamps = s.LastTransitionTime, s.watched && seen.Reason == s.reason
 	}
+	seen.Reason = s.reason
+	return seen
+}
+
+// cameBackUnseen reports whether a new timestamp on the same status means that the condition cleared in between.
+func (s sighting) cameBackUnseen(seen machine.ConditionHistory) bool {
+	// Kubernetes alone calls a node Unknown, and stamps only real changes.
+	if s.Type == corev1.NodeReady && s.Status == corev1.ConditionUnknown {
+		return true
+	}
+	return !s.watched && !seen.Restamps && seen.Reason == s.reason
+}
+
+// record stores the sighting as the state since that time. changed counts it toward flapping.
+func (s sighting) record(seen machine.ConditionHistory, at metav1.Time, changed bool) machine.ConditionHistory {
 	// A cloud that falls silent and answers again says nothing of the machine.
-	unanswered := s.Type == v1alpha1.NodeInstanceHealthy && (s.Status == corev1.ConditionUnknown || seen.Status == corev1.ConditionUnknown)
+	unknown := s.Status == corev1.ConditionUnknown || seen.Status == corev1.ConditionUnknown
+	unanswered := unknown && s.Type == v1alpha1.NodeInstanceHealthy
 	if changed && !unanswered {
 		seen.Changes = append(seen.Changes, at)
 	}
-	seen.Status, seen.Reason, seen.At = s.Status, reason, at
-	seen.Stamp = lo.Ternary(at.Equal(&s.LastTransitionTime), metav1.Time{}, s.LastTransitionTime)
+	seen.Status, seen.Reason, seen.At, seen.Stamp = s.Status, s.reason, at, s.LastTransitionTime
+	if at.Equal(&seen.Stamp) {
+		seen.Stamp = metav1.Time{}
+	}
 	return seen
 }
 
@@ -135,7 +171,13 @@ func earlierReason(cfg *nodepool.Config, seen machine.ConditionHistory, conditio
 		return ""
 	}
 	was, is := cfg.Match(earlier), cfg.Match(condition)
-	return lo.Ternary(was != nil && (is == nil || was.Toleration < is.Toleration), earlier.Reason, "")
+	if was == nil {
+		return ""
+	}
+	if is != nil && is.Toleration <= was.Toleration {
+		return ""
+	}
+	return earlier.Reason
 }
 
 // historyExpiry returns when the next part of the history ages out.

@@ -20,37 +20,38 @@ import (
 // toleration, and neither does a machine that is off. That replaces only the built-in waits: a pool's own InstanceHealthy
 // policy decides such a machine alone, and failing that its own Ready policy does.
 func withCloudsWord(cfg *nodepool.Config, node *corev1.Node, faults []Fault) []Fault {
-	about := func(condition corev1.NodeConditionType) func(Fault) bool {
-		return func(f Fault) bool { return f.Condition == condition && !f.Flapping }
-	}
-	i := slices.IndexFunc(faults, about(v1alpha1.NodeInstanceHealthy))
-	if i < 0 {
-		return faults
-	}
 	instance, ready := nodeutils.GetCondition(node, v1alpha1.NodeInstanceHealthy), nodeutils.GetCondition(node, corev1.NodeReady)
-	if instance.Status != corev1.ConditionFalse || ready.Status != corev1.ConditionUnknown && !fencing.Fault(instance.Reason).Off() {
+	i := slices.IndexFunc(faults, about(v1alpha1.NodeInstanceHealthy))
+	if i < 0 || !(machine.Machine{Node: node}).ConfirmedDead() {
 		return faults
 	}
-	fault := faults[i]
+	fault, found := faults[i], fencing.Fault(instance.Reason)
 	silence, silent := lo.Find(faults, about(corev1.NodeReady))
 	if ready.Status != corev1.ConditionUnknown { // as it soon will be
 		ready, silent = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, Reason: "NodeStatusUnknown"}, false
 	}
-	if !cfg.Decides(instance) {
-		if cfg.Decides(ready) {
-			return slices.Delete(faults, i, i+1)
-		}
-		fault.DueAt = lo.Ternary(fencing.Fault(instance.Reason).Off(), fault.Since, lo.Latest(fault.Since, silence.Since))
+	switch {
+	case cfg.Decides(instance):
+	case cfg.Decides(ready):
+		return slices.Delete(faults, i, i+1)
+	case found.Off():
+		fault.DueAt = fault.Since
+	default:
+		fault.DueAt = lo.Latest(fault.Since, silence.Since)
 	}
-	if fault.Kind = Dead; silent {
+	if silent {
 		fault.Since, fault.Detail = lo.Earliest(fault.Since, silence.Since), fault.Detail+", and "+silence.Detail
 	}
-	if fencing.Fault(instance.Reason) == fencing.FaultTerminated {
+	if found == fencing.FaultTerminated {
 		fault.Reason = v1alpha1.ReasonInstanceGone
 	}
-	fault.Reboot = fault.Reboot && !fencing.Fault(instance.Reason).Off() // a cloud reboots only what runs
+	fault.Kind, fault.Reboot = Dead, fault.Reboot && !found.Off() // a cloud reboots only what runs
 	faults[i] = fault
 	return slices.DeleteFunc(faults, about(corev1.NodeReady))
+}
+
+func about(condition corev1.NodeConditionType) func(Fault) bool {
+	return func(f Fault) bool { return f.Condition == condition && !f.Flapping }
 }
 
 // endingFaults is the fault of a machine that was deleted because the cloud said that it is going. That explains it, and

@@ -84,7 +84,7 @@ func (d *demand) mayFit(node Node, k kind) bool {
 func (d *demand) wants(node Node, k kind) bool {
 	domain := d.rules.domain(node)
 	few, fewHere := d.choices < choicesPerPod*d.pods, d.rules.exist() && d.inDomain[domain] <= d.pods
-	if !few && !fewHere || !d.mayFit(node, k) {
+	if wanted := few || fewHere; !wanted || !d.mayFit(node, k) {
 		return false
 	}
 	open := fewHere && !d.clash(node)

@@ -45,13 +45,15 @@ func (r *Registry) readPauses(ctx context.Context) (*v1alpha1.RepairPauseList, e
 		err = nil
 	}
 	r.mu.Lock()
-	if order, unordered := resourceversion.CompareResourceVersion(list.ResourceVersion, lo.FromPtr(r.pauses).ResourceVersion); err == nil && (unordered != nil || order >= 0) {
+	order, unordered := resourceversion.CompareResourceVersion(list.ResourceVersion, lo.FromPtr(r.pauses).ResourceVersion)
+	if outdated := unordered == nil && order < 0; err == nil && !outdated {
 		r.pauses = list
 	}
 	var changed []string
 	r.pools = lo.MapValues(r.pools, func(pool *nodepool.Pool, name string) *nodepool.Pool {
 		updated := *pool
-		if updated.Pause = r.pauseOf(pool); lo.FromPtr(updated.Pause) == lo.FromPtr(pool.Pause) {
+		updated.Pause = r.pauseOf(pool)
+		if lo.FromPtr(updated.Pause) == lo.FromPtr(pool.Pause) {
 			return pool
 		}
 		changed = append(changed, name)

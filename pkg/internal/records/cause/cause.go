@@ -41,7 +41,8 @@ func Of(e Evidence) v1alpha1.ProbableCause {
 	}
 	// What came long after the fault began counts only if nothing else explains it.
 	timely := lo.Filter(found, func(f finding, _ int) bool { return f.rank < unexplained && f.at.Before(e.BeganAt.Add(reach)) })
-	if found = lo.CoalesceSliceOrEmpty(timely, found); len(found) == 0 {
+	found = lo.CoalesceSliceOrEmpty(timely, found)
+	if len(found) == 0 {
 		return v1alpha1.ProbableCause{Class: v1alpha1.CauseUnknown, Summary: e.unknown()}
 	}
 	slices.SortStableFunc(found, func(a, b finding) int { return int(a.rank - b.rank) })
@@ -69,7 +70,8 @@ func Prefer(earlier, later *v1alpha1.ProbableCause) *v1alpha1.ProbableCause {
 		return lo.Ternary(is < was, later, earlier)
 	}
 	was, is := quotesOfConsole(earlier), quotesOfConsole(later)
-	return lo.Ternary(is > was && (was == 0 || earlier.Class == later.Class), later, earlier)
+	alike := was == 0 || earlier.Class == later.Class
+	return lo.Ternary(alike && is > was, later, earlier)
 }
 
 // rankOf ranks a finding that another version worded as a fault, so that little displaces it.

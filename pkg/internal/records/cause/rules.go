@@ -263,5 +263,11 @@ func neverReported(e Evidence, _ line) bool {
 func anyOf(patterns ...string) *regexp.Regexp { return regexp.MustCompile(strings.Join(patterns, "|")) }
 
 func (r rule) takes(e Evidence, l line) bool {
-	return r.match.MatchString(l.text) && (r.unless == nil || !r.unless.MatchString(l.text)) && (r.when == nil || r.when(e, l))
+	if !r.match.MatchString(l.text) {
+		return false
+	}
+	if r.unless != nil && r.unless.MatchString(l.text) {
+		return false
+	}
+	return r.when == nil || r.when(e, l)
 }

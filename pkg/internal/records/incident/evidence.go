@@ -62,5 +62,5 @@ func Explain(spec Spec, console string, volumesImpaired bool) v1alpha1.ProbableC
 
 // interruptedAt is when the machine's repair or deletion began, after which a shutdown may be our own doing.
 func interruptedAt(spec Spec) time.Time {
-	return lo.CoalesceOrEmpty(spec.RepairStartedAt.Time, lo.Ternary(Ended(spec), spec.EndedAt.Time, time.Time{}))
+	return lo.CoalesceOrEmpty(spec.RepairStartedAt.Time, lo.Ternary(record.Fatal(spec.Outcome), spec.EndedAt.Time, time.Time{}))
 }

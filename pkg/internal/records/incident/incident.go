@@ -3,6 +3,7 @@
 package incident
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -55,21 +56,8 @@ func Relapse(spec Spec, step decide.Step) Spec {
 
 // Note adds what the step says to an incident that has not ended.
 func Note(spec Spec, step decide.Step, now time.Time) Spec {
-	fault, fellDue := step.Verdict.Fault, step.Verdict.Due && spec.DueAt.IsZero()
 	spec.Node = lo.CoalesceOrEmpty(lo.FromPtr(step.Node).Name, step.Claim.Status.NodeName, spec.Node)
-	status := string(nodeutils.GetCondition(lo.CoalesceOrEmpty(step.Node, &corev1.Node{}), fault.Condition).Status)
-	if fault.Flapping && string(fault.Condition) == spec.Condition { // it may be well at this moment
-		status = spec.ConditionStatus
-	}
-	// A message that merely changes is not worth a write.
-	changed := fault.Reason != spec.Reason || string(fault.Condition) != spec.Condition || status != spec.ConditionStatus
-	if spec.RepairStartedAt.IsZero() && (changed || fellDue || Acts(step)) {
-		spec.Reason, spec.Condition, spec.Detail = fault.Reason, text.Clean(string(fault.Condition), text.Quote), text.Outside(fault.Detail, text.Message)
-		spec.ConditionStatus = status
-	}
-	if fellDue {
-		spec.DueAt = at(lo.Latest(fault.DueAt, spec.BeganAt.Time))
-	}
+	spec = noteFault(spec, step)
 	known := func(h v1alpha1.Hold) bool { return h.Obstacle == string(step.Obstacle) }
 	switch {
 	case step.Action == decide.Hold && !slices.ContainsFunc(spec.Holds, known):
@@ -80,8 +68,26 @@ func Note(spec Spec, step decide.Step, now time.Time) Spec {
 		spec.WouldHaveBeen = v1alpha1.OutcomeReplaced
 	case step.Action == decide.CallOff:
 		spec.RepairStartedAt = metav1.Time{}
-	case step.Action == decide.Await || step.Action == decide.Commit:
+	case step.Action == decide.Await, step.Action == decide.Commit:
 		spec.RepairStartedAt = lo.CoalesceOrEmpty(spec.RepairStartedAt, at(repairStart(step.Machine, spec)))
+	}
+	return spec
+}
+
+// noteFault keeps the fault up to date until its repair starts. A message that merely changes is not worth a write.
+func noteFault(spec Spec, step decide.Step) Spec {
+	fault, fellDue := step.Verdict.Fault, step.Verdict.Due && spec.DueAt.IsZero()
+	status := string(nodeutils.GetCondition(lo.CoalesceOrEmpty(step.Node, &corev1.Node{}), fault.Condition).Status)
+	if fault.Flapping && string(fault.Condition) == spec.Condition { // it may be well at this moment
+		status = spec.ConditionStatus
+	}
+	news := fault.Reason != spec.Reason || string(fault.Condition) != spec.Condition || status != spec.ConditionStatus || fellDue || Acts(step)
+	if news && spec.RepairStartedAt.IsZero() {
+		spec.Reason, spec.Condition, spec.Detail = fault.Reason, text.Clean(string(fault.Condition), text.Quote), text.Outside(fault.Detail, text.Message)
+		spec.ConditionStatus = status
+	}
+	if fellDue {
+		spec.DueAt = at(lo.Latest(fault.DueAt, spec.BeganAt.Time))
 	}
 	return spec
 }
@@ -89,35 +95,47 @@ func Note(spec Spec, step decide.Step, now time.Time) Spec {
 // End gives the incident its outcome, if it has one by now. The machine has no NodeClaim once it is gone, and acted says
 // whether repair was last seen about to end it.
 func End(spec Spec, m machine.Machine, pool *nodepool.Pool, acted bool, now time.Time) Spec {
-	end := func(outcome v1alpha1.Outcome, when time.Time) Spec {
-		spec.Outcome, spec.EndedAt = outcome, at(within(when, spec.SpellBeganAt.Time, now))
-		return spec
-	}
 	if m.Claim == nil {
-		return end(lo.Ternary(acted || !spec.RepairStartedAt.IsZero(), v1alpha1.OutcomeReplaced, v1alpha1.OutcomeRemoved), now)
+		return end(spec, removal(acted || !spec.RepairStartedAt.IsZero()), now, now)
 	}
 	spec.RepairStartedAt = lo.CoalesceOrEmpty(spec.RepairStartedAt, at(repairStart(m, spec)))
 	switch cause := machine.CauseOf.Value(m.Claim); {
 	case machine.PreservationOf.Get(m.Claim) != nil:
-		return end(v1alpha1.OutcomeReplaced, now)
+		return end(spec, v1alpha1.OutcomeReplaced, now, now)
 	case m.Deleting():
-		ours := !cause.DueAt.IsZero() || acted && (cause.Reason == "" || cause.Reason == spec.Reason)
-		return end(lo.Ternary(ours, v1alpha1.OutcomeReplaced, v1alpha1.OutcomeRemoved), lo.FromPtrOr(m.Claim.DeletionTimestamp, at(now)).Time)
+		acted = acted && cmp.Or(cause.Reason, spec.Reason) == spec.Reason
+		return end(spec, removal(acted || !cause.DueAt.IsZero()), lo.FromPtrOr(m.Claim.DeletionTimestamp, at(now)).Time, now)
 	case !pool.OptedIn():
-		return end(v1alpha1.OutcomeUnwatched, now)
+		return end(spec, v1alpha1.OutcomeUnwatched, now, now)
 	}
 	verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
 	switch {
 	case !verdict.Healthy():
 		return spec
 	case !rebootedAt(m, spec).IsZero():
-		return end(v1alpha1.OutcomeRebooted, machine.Since(m.Claim, v1.ConditionTypeInitialized))
+		return end(spec, v1alpha1.OutcomeRebooted, machine.Since(m.Claim, v1.ConditionTypeInitialized), now)
 	}
-	// The history dates a recovery that came while no controller was looking.
-	history, timed := verdict.History[corev1.NodeConditionType(spec.Condition)]
-	timed = timed && !history.At.Before(&spec.SpellBeganAt)
-	spec = end(v1alpha1.OutcomeRecovered, lo.Ternary(timed, history.At.Time, now))
-	if spec.RepairStartedAt = (metav1.Time{}); spec.Condition != "" || Starting(spec) { // a request that is withdrawn heals nothing
+	return recovered(spec, verdict.History, now)
+}
+
+func end(spec Spec, outcome v1alpha1.Outcome, when, now time.Time) Spec {
+	spec.Outcome, spec.EndedAt = outcome, at(within(when, spec.SpellBeganAt.Time, now))
+	return spec
+}
+
+func removal(ours bool) v1alpha1.Outcome {
+	return lo.Ternary(ours, v1alpha1.OutcomeReplaced, v1alpha1.OutcomeRemoved)
+}
+
+// recovered goes by the history, which dates a recovery that came while no controller was looking.
+func recovered(spec Spec, history machine.History, now time.Time) Spec {
+	when := now
+	if seen, ok := history[corev1.NodeConditionType(spec.Condition)]; ok && !seen.At.Before(&spec.SpellBeganAt) {
+		when = seen.At.Time
+	}
+	spec = end(spec, v1alpha1.OutcomeRecovered, when, now)
+	spec.RepairStartedAt = metav1.Time{}
+	if spec.Condition != "" || Starting(spec) { // a request that is withdrawn heals nothing
 		spec.LongestHealed.Duration = max(spec.LongestHealed.Duration, spec.EndedAt.Sub(spec.SpellBeganAt.Time))
 	}
 	return spec
@@ -126,11 +144,6 @@ func End(spec Spec, m machine.Machine, pool *nodepool.Pool, acted bool, now time
 // Starting reports whether the fault is that the machine never joined, or never initialized.
 func Starting(spec Spec) bool {
 	return spec.Reason == v1alpha1.ReasonRegistrationTimeout || spec.Reason == v1alpha1.ReasonInitializationTimeout
-}
-
-// Ended reports whether the machine was taken out of service for good.
-func Ended(spec Spec) bool {
-	return spec.Outcome == v1alpha1.OutcomeReplaced || spec.Outcome == v1alpha1.OutcomeRemoved
 }
 
 // repairStart returns when the machine's repair began, or zero. Launching a replacement early begins nothing.
@@ -146,7 +159,7 @@ func repairStart(m machine.Machine, spec Spec) time.Time {
 
 // rebootedAt returns when a reboot in this spell began or, once it is over, ended.
 func rebootedAt(m machine.Machine, spec Spec) time.Time {
-	changed := machine.Condition(m.Claim.Status.Conditions, v1.ConditionTypeRebooting).LastTransitionTime
+	changed := machine.Reboot(m.Claim).LastTransitionTime
 	return lo.Ternary(spec.DueAt.IsZero() || changed.Before(&spec.SpellBeganAt), time.Time{}, changed.Time)
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/apis/v1alpha1"
 	"github.com/karpenter-repair/karpenter-repair/pkg/fencing"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/machine"
+	"github.com/karpenter-repair/karpenter-repair/pkg/internal/records/record"
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/text"
 )
 
@@ -39,7 +40,7 @@ type Site struct {
 // SiteOf describes the machine, which has no NodeClaim once it is gone. before is its last description.
 func SiteOf(spec Spec, m machine.Machine, before Site) Site {
 	site := Site{DeadSince: before.DeadSince}
-	if Ended(spec) {
+	if record.Fatal(spec.Outcome) {
 		site.LeftAt = spec.EndedAt.Time
 	} else if m.Claim != nil {
 		site.LeftAt = lo.CoalesceOrEmpty(machine.Since(m.Claim, v1.ConditionTypeRebooting), before.LeftAt)
@@ -104,39 +105,46 @@ func Follow(spec Spec, site Site, podsOf map[machine.Owner][]*corev1.Pod, now ti
 	var outages []time.Duration
 	occupied := false
 	spec.Workloads = slices.Clone(spec.Workloads)
-	for i := range spec.Workloads {
-		w := &spec.Workloads[i]
+	for _, w := range lo.ToSlicePtr(spec.Workloads) {
 		f := follower{Spec: spec, site: site, w: w, now: now}
 		f.sort(podsOf[Owner(*w)])
 		occupied = occupied || slices.ContainsFunc(f.here, machine.IsWorkload)
-		if f.exposed() {
-			if since := f.harm(); since.After(w.BackAt.Time) {
-				w.DownAt, w.DownSince, w.BackAt = lo.CoalesceOrEmpty(w.DownAt, at(since)), at(since), metav1.Time{}
-			}
+		if since := f.harm(); f.exposed() && since.After(w.BackAt.Time) {
+			w.DownAt, w.DownSince, w.BackAt = lo.CoalesceOrEmpty(w.DownAt, at(since)), at(since), metav1.Time{}
 		}
-		if w.DownSince.IsZero() {
-			continue
-		}
-		switch awaited, serving := f.awaited(); {
-		case awaited != nil:
-			w.WaitingFor = text.Outside(describe(awaited, site), 2*text.Quote)
-		case len(serving) >= int(w.PodCount):
-			w.BackAt = at(f.backAt(serving))
-			outages = append(outages, w.BackAt.Sub(w.DownSince.Time))
-			w.Downtime.Duration, w.DownSince, w.WaitingFor = w.Downtime.Duration+w.BackAt.Sub(w.DownSince.Time), metav1.Time{}, ""
-		case w.Kind == "Pod", spec.Outcome != "" && now.Sub(lo.Latest(spec.EndedAt.Time, w.DownSince.Time)) > ownerPatience:
-			w.Gone, w.DownSince, w.WaitingFor = true, metav1.Time{}, ""
-		default:
-			w.WaitingFor = "its owner to make a new pod"
+		if outage, over := f.followOutage(); over {
+			outages = append(outages, outage)
 		}
 	}
 	return noteDrain(spec, occupied, now), outages
 }
 
+// followOutage notes what a workload that is down waits for, or returns how long it was down if it is back.
+func (f *follower) followOutage() (time.Duration, bool) {
+	w := f.w
+	if w.DownSince.IsZero() {
+		return 0, false
+	}
+	switch awaited, serving := f.awaited(); {
+	case awaited != nil:
+		w.WaitingFor = text.Outside(describe(awaited, f.site), 2*text.Quote)
+	case len(serving) >= int(w.PodCount):
+		w.BackAt = at(f.backAt(serving))
+		outage := w.BackAt.Sub(w.DownSince.Time)
+		w.Downtime.Duration, w.DownSince, w.WaitingFor = w.Downtime.Duration+outage, metav1.Time{}, ""
+		return outage, true
+	case w.Kind == "Pod", f.Outcome != "" && f.now.Sub(lo.Latest(f.EndedAt.Time, w.DownSince.Time)) > ownerPatience:
+		w.Gone, w.DownSince, w.WaitingFor = true, metav1.Time{}, ""
+	default:
+		w.WaitingFor = "its owner to make a new pod"
+	}
+	return 0, false
+}
+
 // noteDrain follows a machine that is out of service until its last pod has left.
 func noteDrain(spec Spec, occupied bool, now time.Time) Spec {
 	switch {
-	case !Ended(spec), !spec.DrainedAt.IsZero():
+	case !record.Fatal(spec.Outcome), !spec.DrainedAt.IsZero():
 	case occupied:
 		spec.Draining = true
 	case spec.Draining:
@@ -162,9 +170,9 @@ func (f *follower) sort(pods []*corev1.Pod) {
 	named := f.w.Kind == "StatefulSet" && int(f.w.PodCount) == len(f.w.Pods)
 	for _, pod := range pods {
 		switch {
-		case pod.Status.Phase == corev1.PodFailed || named && !slices.Contains(f.w.Pods, pod.Name):
+		case pod.Status.Phase == corev1.PodFailed, named && !slices.Contains(f.w.Pods, pod.Name):
 		case f.site.Node != "" && pod.Spec.NodeName == f.site.Node:
-			if pod.Status.Phase != corev1.PodSucceeded || slices.Contains(f.w.Pods, pod.Name) || !readyChange(pod).Before(f.SpellBeganAt.Time) {
+			if !f.finishedBefore(pod) {
 				f.here = append(f.here, pod)
 			}
 		case !pod.CreationTimestamp.Time.Before(f.SpellBeganAt.Time) && !podutils.IsTerminating(pod):
@@ -173,13 +181,18 @@ func (f *follower) sort(pods []*corev1.Pod) {
 	}
 }
 
+// finishedBefore reports whether the pod had done its work before the spell began.
+func (f *follower) finishedBefore(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded && !slices.Contains(f.w.Pods, pod.Name) && readyChange(pod).Before(f.SpellBeganAt.Time)
+}
+
 // exposed reports whether the node can still begin an outage of the workload. One that is drained cannot: a Job that has
 // finished loses nothing when its pod goes with the Node.
 func (f *follower) exposed() bool {
 	switch {
 	case !f.w.DownSince.IsZero(), f.w.Gone, !f.DrainedAt.IsZero():
 		return false
-	case f.Outcome == "", Ended(f.Spec):
+	case f.Outcome == "", record.Fatal(f.Outcome):
 		return true
 	}
 	return !hurt(f.Spec, *f.w) && !f.site.LeftAt.IsZero()
@@ -211,8 +224,8 @@ func (f *follower) harm() time.Time {
 		case !f.site.DeadSince.IsZero() && !hurt(f.Spec, *f.w):
 			times = append(times, f.site.DeadSince)
 		case podutils.IsTerminating(pod):
-			if deleted := pod.DeletionTimestamp.Add(-time.Duration(lo.FromPtr(pod.DeletionGracePeriodSeconds)) * time.Second); !f.site.LeftAt.IsZero() {
-				times = append(times, within(deleted, f.SpellBeganAt.Time, f.now))
+			if !f.site.LeftAt.IsZero() {
+				times = append(times, within(machine.DeletedAt(pod), f.SpellBeganAt.Time, f.now))
 			}
 		case !ready(pod):
 			times = append(times, within(cmp.Or(readyChange(pod), pod.CreationTimestamp.Time), f.SpellBeganAt.Add(-forewarning), f.now))
@@ -228,7 +241,8 @@ func (f *follower) harm() time.Time {
 // whose successor a pod is, so each incident waits for them all.
 func (f *follower) awaited() (*corev1.Pod, []*corev1.Pod) {
 	alive, stopped := lo.FilterReject(f.here, func(pod *corev1.Pod, _ int) bool {
-		return pod.Status.Phase == corev1.PodSucceeded || f.site.DeadSince.IsZero() && ready(pod) && !podutils.IsTerminating(pod)
+		serving := f.site.DeadSince.IsZero() && ready(pod) && !podutils.IsTerminating(pod)
+		return serving || pod.Status.Phase == corev1.PodSucceeded
 	})
 	if len(alive) >= int(f.w.PodCount) {
 		return nil, alive
@@ -254,11 +268,11 @@ func (f *follower) backAt(serving []*corev1.Pod) time.Time {
 
 // describe completes "it waits for".
 func describe(pod *corev1.Pod, site Site) string {
-	scheduled := machine.PodCondition(pod, corev1.PodScheduled)
+	scheduled, stopped := machine.PodCondition(pod, corev1.PodScheduled), podutils.IsTerminating(pod) || !site.DeadSince.IsZero()
 	switch {
 	case pod.Spec.NodeName == "":
 		return strings.TrimSuffix(fmt.Sprintf("a node for the pod %s: %s", pod.Name, scheduled.Message), ": ")
-	case pod.Spec.NodeName == site.Node && (podutils.IsTerminating(pod) || !site.DeadSince.IsZero()):
+	case pod.Spec.NodeName == site.Node && stopped:
 		return fmt.Sprintf("the pod %s to be released from the node", pod.Name)
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {

@@ -2,6 +2,8 @@
 package metrics
 
 import (
+	"time"
+
 	opmetrics "github.com/awslabs/operatorpkg/metrics"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/samber/lo"
@@ -92,46 +94,59 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 
 // Publish sets every gauge from a plan. A pool with a repair block has all its series, also at zero. One caller at a time.
 func Publish(p decide.Plan) {
-	byPool := lo.GroupBy(p.Steps, decide.Step.PoolName)
 	for _, name := range lo.Without(published, lo.Keys(p.Pools)...) {
 		for _, g := range gauges {
 			g.DeletePartialMatch(prometheus.Labels{metrics.NodePoolLabel: name})
 		}
 	}
 	published = lo.Keys(p.Pools)
+	byPool := lo.GroupBy(p.Steps, decide.Step.PoolName)
 	for name, pool := range p.Pools {
-		set := func(g *prometheus.GaugeVec, value int, labels ...string) {
-			g.WithLabelValues(append([]string{name}, labels...)...).Set(float64(value))
-		}
-		count := func(match func(decide.Step) bool) int { return lo.CountBy(byPool[name], match) }
-		for kind, label := range map[diagnosis.Kind]string{diagnosis.Dead: "dead", diagnosis.Sick: "sick", diagnosis.Stuck: "stuck"} {
-			set(unhealthyNodes, count(func(s decide.Step) bool {
-				return s.Verdict.Failing() && s.Verdict.Fault.Kind == kind && s.Action != decide.Keep
-			}), label)
-		}
-		for _, obstacle := range decide.Obstacles {
-			held := lo.Filter(byPool[name], func(s decide.Step, _ int) bool { return s.Held() && !s.Queued() && s.Obstacle == obstacle })
-			set(blockedNodes, len(held), string(obstacle))
-			set(heldDeadNodes, lo.CountBy(held, func(s decide.Step) bool { return s.Verdict.Dead() }), string(obstacle))
-		}
-		set(atRiskNodes, count(func(s decide.Step) bool { return s.AtRisk(pool.Now) }))
-		set(activeRepairs, count(func(s decide.Step) bool { return s.Action == decide.Await }))
-		set(preservedNodes, count(func(s decide.Step) bool { return s.Action == decide.Keep }))
-		for state, n := range map[string]int{"drifted": pool.Waves.Left, "proven": pool.Waves.Proven, "soaking": pool.Waves.Soaking, "failed": pool.Waves.Failed} {
-			set(rolloutNodes, lo.Ternary(pool.Rolling(), n, 0), state)
-		}
-		decided := pool.WithState(pool.State)
-		set(rolloutHalted, lo.Ternary(decided.Halted(), 1, 0))
-		set(fallback, lo.Ternary(decided.Halted() && lo.SomeBy(pool.Rollouts, func(r *decide.Rollout) bool { return r.FallsBack && r.NoFallback == "" }), 1, 0))
-		set(avoidedTypes, len(decided.AvoidedTypes()))
-		set(unproven, pool.Unproven)
-		set(rateRemaining, max(pool.RateLimit.Allowed-pool.RateLimit.Ended-pool.RateLimit.UnderWay, 0))
-		set(paused, lo.Ternary(pool.Pause != nil, 1, 0))
-		set(disabled, lo.Ternary(pool.Invalid == nil && pool.Config.Mode == v1alpha1.ModeDisabled, 1, 0))
-		set(storm, lo.Ternary(pool.InStorm(), 1, 0))
-		set(launchBackoff, lo.Ternary(len(pool.Backoff.Delays) > 0, 1, 0))
-		set(invalid, lo.Ternary(pool.Invalid != nil, 1, 0))
+		series(name).setNodes(byPool[name], pool.Now)
+		series(name).setState(pool)
 	}
+}
+
+// series sets the gauges of the pool of that name.
+type series string
+
+func (pool series) set(g *prometheus.GaugeVec, value int, labels ...string) {
+	g.WithLabelValues(append([]string{string(pool)}, labels...)...).Set(float64(value))
+}
+
+func (pool series) flag(g *prometheus.GaugeVec, on bool) { pool.set(g, lo.Ternary(on, 1, 0)) }
+
+func (pool series) setNodes(steps []decide.Step, now time.Time) {
+	for kind, label := range map[diagnosis.Kind]string{diagnosis.Dead: "dead", diagnosis.Sick: "sick", diagnosis.Stuck: "stuck"} {
+		pool.set(unhealthyNodes, lo.CountBy(steps, func(s decide.Step) bool {
+			return s.Verdict.Failing() && s.Verdict.Fault.Kind == kind && s.Action != decide.Keep
+		}), label)
+	}
+	for _, obstacle := range decide.Obstacles {
+		held := lo.Filter(steps, func(s decide.Step, _ int) bool { return s.Held() && !s.Queued() && s.Obstacle == obstacle })
+		pool.set(blockedNodes, len(held), string(obstacle))
+		pool.set(heldDeadNodes, lo.CountBy(held, func(s decide.Step) bool { return s.Verdict.Dead() }), string(obstacle))
+	}
+	pool.set(atRiskNodes, lo.CountBy(steps, func(s decide.Step) bool { return s.AtRisk(now) }))
+	pool.set(activeRepairs, lo.CountBy(steps, func(s decide.Step) bool { return s.Action == decide.Await }))
+	pool.set(preservedNodes, lo.CountBy(steps, func(s decide.Step) bool { return s.Action == decide.Keep }))
+}
+
+func (pool series) setState(p *decide.PoolPlan) {
+	for state, n := range map[string]int{"drifted": p.Waves.Left, "proven": p.Waves.Proven, "soaking": p.Waves.Soaking, "failed": p.Waves.Failed} {
+		pool.set(rolloutNodes, lo.Ternary(p.Rolling(), n, 0), state)
+	}
+	decided := p.WithState(p.State)
+	pool.set(avoidedTypes, len(decided.AvoidedTypes()))
+	pool.set(unproven, p.Unproven)
+	pool.set(rateRemaining, max(p.RateLimit.Allowed-p.RateLimit.Ended-p.RateLimit.UnderWay, 0))
+	pool.flag(rolloutHalted, decided.Halted())
+	pool.flag(fallback, decided.Halted() && lo.SomeBy(p.Rollouts, func(r *decide.Rollout) bool { return r.FallsBack && r.NoFallback == "" }))
+	pool.flag(paused, p.Pause != nil)
+	pool.flag(disabled, p.Invalid == nil && p.Config.Mode == v1alpha1.ModeDisabled)
+	pool.flag(storm, p.InStorm())
+	pool.flag(launchBackoff, len(p.Backoff.Delays) > 0)
+	pool.flag(invalid, p.Invalid != nil)
 }
 
 // Discarded keeps stock's count of disruptions whole, for a machine that did not pass through its queue.

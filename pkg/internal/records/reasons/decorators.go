@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -55,13 +56,10 @@ func (l *Log) note(ctx context.Context, asked *v1.NodeClaim, options *client.Del
 	cause := l.intent(ctx, asked)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var required *string
-	if options.Preconditions != nil {
-		required = options.Preconditions.ResourceVersion
-	}
+	required := lo.FromPtr(options.Preconditions).ResourceVersion
 	claim = asked.DeepCopy()
 	for range 3 {
-		if claim.UID != asked.UID || required != nil && *required != claim.ResourceVersion {
+		if claim.UID != asked.UID || lo.FromPtrOr(required, claim.ResourceVersion) != claim.ResourceVersion {
 			return nil, false
 		}
 		if !claim.DeletionTimestamp.IsZero() || within(machine.CauseOf.Get(claim), contest, cause.At.Time) {

@@ -135,7 +135,8 @@ func (l *Log) announce(ctx context.Context, e *entry, claim *v1.NodeClaim) {
 		pods, _ = lookup.Pods(ctx, l.Client, m.Node.Name)
 	}
 	r := record.New(m, l.causeOf(ctx, m), pods)
-	if l.say(&r.Spec); r.Spec.ProviderID == "" {
+	l.say(&r.Spec)
+	if r.Spec.ProviderID == "" {
 		e.unlaunched = r.Spec.DeepCopy()
 	}
 	l.Notifier.Normal(machine.Machine{Claim: lo.Ternary(claim.UID == "", nil, m.Claim), Node: m.Node}, v1alpha1.EventTerminating,

@@ -33,7 +33,8 @@ func Name(claim *v1.NodeClaim) string {
 	if identity == "" {
 		base, identity = InstanceID(claim.Status.ProviderID), claim.Status.ProviderID
 	}
-	if base = lo.Substring(base, 0, 200); len(validation.IsDNS1123Subdomain(base)) > 0 {
+	base = lo.Substring(base, 0, 200)
+	if len(validation.IsDNS1123Subdomain(base)) > 0 {
 		base = "machine"
 	}
 	sum := sha256.Sum256([]byte(identity))
@@ -45,6 +46,11 @@ func AddInstance(r *v1alpha1.NodeTerminationSpec, later v1alpha1.NodeTermination
 	if r.ProviderID == "" && later.ProviderID != "" {
 		r.ProviderID, r.ImageID, r.InstanceType, r.Zone, r.CapacityType = later.ProviderID, later.ImageID, later.InstanceType, later.Zone, later.CapacityType
 	}
+}
+
+// Fatal reports whether an incident's outcome is that its machine was taken out of service for good.
+func Fatal(outcome v1alpha1.Outcome) bool {
+	return outcome == v1alpha1.OutcomeReplaced || outcome == v1alpha1.OutcomeRemoved
 }
 
 // InstanceID returns the last part of a provider ID.
@@ -83,7 +89,7 @@ func New(m machine.Machine, cause machine.Cause, pods []*corev1.Pod) *v1alpha1.N
 
 // Workload names the pods as namespace/name, in order, leaving out those of DaemonSets.
 func Workload(pods []*corev1.Pod) []string {
-	names := lo.FilterMap(pods, func(p *corev1.Pod, _ int) (string, bool) { return p.Namespace + "/" + p.Name, machine.IsWorkload(p) })
+	names := lo.FilterMap(pods, func(p *corev1.Pod, _ int) (string, bool) { return machine.PodName(p), machine.IsWorkload(p) })
 	slices.Sort(names)
 	return names
 }
@@ -107,7 +113,8 @@ func EvidenceOf(m machine.Machine) []v1alpha1.Evidence {
 	}
 	for _, c := range m.Claim.Status.Conditions {
 		starting := c.Type == v1.ConditionTypeLaunched || c.Type == v1.ConditionTypeRegistered || c.Type == v1.ConditionTypeInitialized
-		if starting && !c.IsTrue() || c.Type == v1.ConditionTypeDrifted || c.Type == v1.ConditionTypeRebooting {
+		stuck := starting && !c.IsTrue()
+		if stuck || c.Type == v1.ConditionTypeDrifted || c.Type == v1.ConditionTypeRebooting {
 			add(c.Type, string(c.Status), c.Reason, c.Message, c.LastTransitionTime)
 		}
 	}

@@ -15,11 +15,8 @@ import (
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/options"
 )
 
-const (
-	// shortestGap and longestGap bound the time between two lists of the records.
-	shortestGap, longestGap = 10 * time.Second, 10 * time.Minute
-	pageSize                = 1000
-)
+// shortestGap and longestGap bound the time between two lists of the records.
+const shortestGap, longestGap = 10 * time.Second, 10 * time.Minute
 
 // retain removes the records that are too old or too many, if any can be. It logs the first of a run of failures.
 func (w *Writer) retain(ctx context.Context) {
@@ -61,17 +58,13 @@ func sweep(records []metav1.ObjectMeta, retention time.Duration, limit int, now 
 // list reads only the records' metadata.
 func (w *Writer) list(ctx context.Context) ([]metav1.ObjectMeta, error) {
 	var all []metav1.ObjectMeta
-	for token := ""; ; {
-		page := &metav1.PartialObjectMetadataList{}
-		page.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(w.Kind + "List"))
-		if err := w.Live.List(ctx, page, client.Limit(pageSize), client.Continue(token)); err != nil {
-			return nil, err
-		}
-		for _, item := range page.Items {
-			all = append(all, metav1.ObjectMeta{Name: item.Name, CreationTimestamp: item.CreationTimestamp})
-		}
-		if token = page.Continue; token == "" {
-			return all, nil
-		}
+	kind := &metav1.PartialObjectMetadataList{}
+	kind.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(w.Kind + "List"))
+	err := kube.EachListed(ctx, w.Live, kind, func(item *metav1.PartialObjectMetadata) {
+		all = append(all, metav1.ObjectMeta{Name: item.Name, CreationTimestamp: item.CreationTimestamp})
+	})
+	if err != nil {
+		return nil, err
 	}
+	return all, nil
 }

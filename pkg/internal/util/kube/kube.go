@@ -6,22 +6,21 @@ import (
 	"encoding/json"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/karpenter-repair/karpenter-repair/pkg/internal/util/annotation"
 )
@@ -89,7 +88,8 @@ func PatchStatus[T Object[T]](ctx context.Context, c client.Client, object T, ch
 
 func patch[T Object[T]](object T, change func(T), send func(T, client.Patch) error) (T, error) {
 	changed := object.DeepCopy()
-	if change(changed); equality.Semantic.DeepEqual(object, changed) {
+	change(changed)
+	if equality.Semantic.DeepEqual(object, changed) {
 		return changed, nil
 	}
 	return changed, send(changed, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{}))
@@ -147,6 +147,18 @@ func Each[T any](items []T, work func(T) error) []error {
 	return errs
 }
 
+// EachListed reads all objects of the list's kind from the API server, a page at a time.
+func EachListed[T runtime.Object](ctx context.Context, live client.Reader, kind client.ObjectList, visit func(T), opts ...client.ListOption) error {
+	pages := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
+		list := kind.DeepCopyObject().(client.ObjectList)
+		return list, live.List(ctx, list, append(opts, client.Limit(page.Limit), client.Continue(page.Continue))...)
+	})
+	return pages.EachListItem(ctx, metav1.ListOptions{Limit: 1000}, func(item runtime.Object) error {
+		visit(item.(T))
+		return nil
+	})
+}
+
 // Guard turns a panic into an error, so that a fault in repair cannot take provisioning down with it.
 func Guard(work func() error) (err error) {
 	defer func() {
@@ -160,6 +172,14 @@ func Guard(work func() error) (err error) {
 // Raced reports whether a write failed only because its object had changed or gone.
 func Raced(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsNotFound(err)
+}
+
+// IgnoreRace drops the error of a write that lost to another, which a later look makes up for.
+func IgnoreRace(err error) error {
+	if Raced(err) {
+		return nil
+	}
+	return err
 }
 
 // RetryRaces looks again shortly, and logs nothing, if a reconcile lost a race.
@@ -179,42 +199,4 @@ func At(t, now time.Time) reconcile.Result {
 		return reconcile.Result{}
 	}
 	return reconcile.Result{RequeueAfter: max(t.Sub(now), time.Millisecond)}
-}
-
-// MarkDisrupted gives a pod the condition that an eviction would, before it is deleted instead. Without it a Job counts
-// the pod's end as its own failure.
-func MarkDisrupted(ctx context.Context, c client.Client, pod *corev1.Pod) error {
-	return markDisrupted(ctx, c, pod, pod.Status.Phase)
-}
-
-// MarkLost is MarkDisrupted for a pod whose machine is known to be gone. If a finalizer will keep the pod, it is failed
-// too: a Job may wait for that before it makes another, and no kubelet is left to say it.
-func MarkLost(ctx context.Context, c client.Client, pod *corev1.Pod) error {
-	if len(pod.Finalizers) == 0 {
-		return MarkDisrupted(ctx, c, pod)
-	}
-	return markDisrupted(ctx, c, pod, corev1.PodFailed)
-}
-
-// markDisrupted writes the phase and the condition together, so that a Job never sees a failure without its excuse.
-func markDisrupted(ctx context.Context, c client.Client, pod *corev1.Pod, phase corev1.PodPhase) error {
-	if podutils.IsTerminal(pod) || podutils.IsOwnedByDaemonSet(pod) || podutils.IsOwnedByNode(pod) {
-		return nil
-	}
-	isTarget := func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget }
-	target, _ := lo.Find(pod.Status.Conditions, isTarget)
-	marked := target.Status == corev1.ConditionTrue
-	if marked && phase == pod.Status.Phase {
-		return nil
-	}
-	// With no UID to compare with, the patch names this one, and so fails on a newer pod of the same name.
-	before, after := pod.DeepCopy(), pod.DeepCopy()
-	before.UID, after.Status.Phase = "", phase
-	if !marked {
-		after.Status.Conditions = append(slices.DeleteFunc(after.Status.Conditions, isTarget), corev1.PodCondition{
-			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
-			Reason: "DeletionByKarpenter", Message: "Its node is being terminated",
-		})
-	}
-	return c.Status().Patch(ctx, after, client.StrategicMergeFrom(before))
 }

@@ -92,3 +92,11 @@ func Count(n int, noun string) string {
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
+
+// If is for the part of a sentence that does not always apply.
+func If(applies bool, words string) string {
+	if applies {
+		return words
+	}
+	return ""
+}

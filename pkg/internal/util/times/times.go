@@ -13,3 +13,6 @@ func Soonest(now time.Time, times ...time.Time) time.Time {
 	}
 	return soonest
 }
+
+// First returns the earliest of the times that are set, or the zero time if none is.
+func First(times ...time.Time) time.Time { return Soonest(time.Time{}, times...) }
