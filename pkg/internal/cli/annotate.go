@@ -128,7 +128,7 @@ func annotate(ctx context.Context, c *cluster.Cluster, object client.Object, cha
 func (a *app) retry() *cobra.Command {
 	return &cobra.Command{
 		Use:               "retry NODEPOOL",
-		Short:             "Clear a pool's launch backoff, rate limit count, unproven repairs and chains, once the cause is fixed",
+		Short:             "Clear a pool's launch backoff, rate limit count, unproven repairs, chains and blame, once the cause is fixed",
 		Args:              one("a NodePool"),
 		ValidArgsFunction: a.complete(poolNames),
 		RunE:              a.run(retry),
@@ -147,12 +147,12 @@ func retry(ctx context.Context, c *cluster.Cluster, args []string) (answer, erro
 	case !pool.OptedIn():
 		return nil, fmt.Errorf("NodePool %s has no repair block, so there is nothing to clear", name)
 	}
-	if state := pool.State; len(state.Strikes.Rows)+len(state.Ledger) == 0 {
-		c.Warn(fmt.Sprintf("NodePool %s has no failed launches and no recent repairs on record", name))
+	if state := pool.State; len(state.Strikes.Rows)+len(state.Strikes.Failures)+len(state.Ledger)+len(state.PastHalts) == 0 && !state.Rollout.Halted() {
+		c.Warn(fmt.Sprintf("NodePool %s has no failed launches, no recent repairs and no blame on record", name))
 	}
 	result := view.Annotated{
 		Kind: "NodePool", Name: name, Annotation: v1alpha1.RetryAnnotationKey, Value: text.Time(c.Now),
-		Message: fmt.Sprintf("Asked the controller to clear the launch backoff, the rate limit's count, the unproven repairs and the chains of NodePool %s.", name),
+		Message: fmt.Sprintf("Asked the controller to clear the launch backoff, the rate limit's count, the unproven repairs, the chains and the blame of NodePool %s.", name),
 	}
 	return result, annotate(ctx, c, pool.NodePool, result, map[string]string{result.Annotation: result.Value})
 }

@@ -183,7 +183,10 @@ func TestRetry(t *testing.T) {
 	s.state(struck(nodepool.WholePool, time.Minute))
 	s.says("retry pool -o json", `"annotation": "repair.karpenter.sh/retry"`, "!Warning")
 	s.state(lost(1))
-	s.says("retry pool", "the rate limit's count, the unproven repairs and the chains", "!Warning")
+	s.says("retry pool", "the rate limit's count, the unproven repairs, the chains and the blame", "!Warning")
+	// A halt outlives the failures that led to it.
+	s.state(nodepool.State{Rollout: &nodepool.Rollout{Revisions: map[nodepool.Key]nodepool.Revision{"revision/a": {Halt: nodepool.Halt{HaltedAt: testutil.Ago(48 * time.Hour)}}}}})
+	s.says("retry pool", "!Warning")
 }
 
 func TestCompletion(t *testing.T) {
