@@ -20,7 +20,7 @@ const (
 	fleet                 = "fleet"
 	burstNodes, burstSick = 200, 36
 	idleNodes             = 300
-	idleFor, busyFor      = 2 * time.Minute, time.Minute
+	idleFor               = 2 * time.Minute
 )
 
 // requests is the controller's count of its calls to the API server, and reads picks those that write nothing.
@@ -101,14 +101,20 @@ func buildBusy(ctx context.Context, r *rig) error {
 	return r.EditPool(ctx, fleet, func(p *karpv1.NodePool) { p.Spec.Disruption.ConsolidateAfter.Duration = new(time.Duration(0)) })
 }
 
+// measureBusy times several launches, as any one may fall between two of consolidation's passes and wait for nothing.
 func measureBusy(ctx context.Context, r *rig) error {
 	began := time.Now()
-	if err := errors.Join(sleep(ctx, 15*time.Second), r.timeLaunch(ctx, "Consolidating 200 nodes: due to the replacement's launch"), sleep(ctx, time.Until(began.Add(15*time.Second+busyFor)))); err != nil {
-		return err
+	var longest time.Duration
+	for range 5 {
+		took, err := r.timeLaunch(ctx)
+		if err := errors.Join(err, sleep(ctx, 10*time.Second)); err != nil {
+			return err
+		}
+		longest = max(longest, took)
 	}
-	r.note("Consolidating 200 nodes: nodes removed in 75 s meanwhile", "", float64(lo.CountBy(r.EC2.Instances(), func(i ec2.Instance) bool {
-		return i.Tags[ec2.NodePoolTag] == fleet && i.ShuttingDownAt.After(began) && i.ShuttingDownAt.Before(began.Add(15*time.Second+busyFor))
-	})))
+	r.note("Consolidating 200 nodes: due to the replacement's launch, the longest of 5", " s", longest.Seconds())
+	removed := lo.CountBy(r.EC2.Instances(), func(i ec2.Instance) bool { return i.Tags[ec2.NodePoolTag] == fleet && i.ShuttingDownAt.After(began) })
+	r.note("Consolidating 200 nodes: nodes removed each minute meanwhile", "", float64(removed)/time.Since(began).Minutes())
 	return r.settle(ctx)
 }
 

@@ -18,31 +18,32 @@ func buildLaunch(ctx context.Context, r *rig) error {
 }
 
 func measureLaunch(ctx context.Context, r *rig) error {
-	if err := r.timeLaunch(ctx, "Quiet cluster: due to the replacement's launch"); err != nil {
+	took, err := r.timeLaunch(ctx)
+	if err != nil {
 		return err
 	}
+	r.note("Quiet cluster: due to the replacement's launch", " s", took.Seconds())
 	return r.settle(ctx)
 }
 
 // timeLaunch sickens the lone node. It falls due at a random moment, so as to be out of step with any poll.
-func (r *rig) timeLaunch(ctx context.Context, measure string) error {
+func (r *rig) timeLaunch(ctx context.Context) (time.Duration, error) {
 	h, err := r.hostOf(ctx, lone)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	due, err := r.fallDue(ctx, sick, 5*time.Second+rand.N(10*time.Second), h)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if err := r.awaitPods(ctx, lone, 1, h); err != nil {
-		return err
+		return 0, err
 	}
 	launches := r.launchesSince(lone, due)
 	if len(launches) == 0 {
-		return errors.New("nothing was launched after the node fell due")
+		return 0, errors.New("nothing was launched after the node fell due")
 	}
-	r.note(measure, " s", launches[0].LaunchedAt.Sub(due).Seconds())
-	return nil
+	return launches[0].LaunchedAt.Sub(due), nil
 }
 
 // buildDatabase makes a stateful pod behind a PDB. Kubernetes evicts it as soon as its node is silent, as it would have
