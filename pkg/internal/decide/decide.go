@@ -45,7 +45,7 @@ func (s *subject) leaving() bool {
 
 // rebooted reports whether the machine is rebooting, or ever was. However new it looks, it is an old one.
 func (s *subject) rebooted() bool {
-	return machine.Reboot(s.Claim).Type != ""
+	return machine.LastReboot(s.Claim).Type != ""
 }
 
 // unavailable reports whether the machine is not in service, and cannot be counted on to be soon.

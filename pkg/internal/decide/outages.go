@@ -117,7 +117,7 @@ func (d *decider) succeeds(pod *corev1.Pod, o nodepool.Outage) bool {
 	if host == nil {
 		return false
 	}
-	return machine.Reboot(host.Claim).LastTransitionTime.After(o.Since.Time)
+	return machine.LastReboot(host.Claim).LastTransitionTime.After(o.Since.Time)
 }
 
 // comingBack reports whether a pod that is not Ready is the successor of one that was taken, and worth waiting for.

@@ -184,7 +184,7 @@ var faultMessages = map[fencing.Fault]string{
 // instanceHealthy returns the condition that the machine should have. silent is set if the cloud has stopped answering.
 func instanceHealthy(m machine.Machine, fault fencing.Fault, silent bool, now time.Time) corev1.NodeCondition {
 	condition := corev1.NodeCondition{Type: v1alpha1.NodeInstanceHealthy, Status: corev1.ConditionTrue, Reason: "NoFault"}
-	reboot := machine.Reboot(m.Claim)
+	reboot := machine.LastReboot(m.Claim)
 	rebooting, noNews := reboot.Status == metav1.ConditionTrue || now.Sub(reboot.LastTransitionTime.Time) < checkLag, fault == "" || silent
 	switch {
 	// A termination is final, although the cloud soon stops listing the instance.

@@ -40,7 +40,7 @@ func (m Machine) Reclaimed() bool {
 
 // Served reports whether the machine has ever been in service. A reboot takes its initialization back.
 func (m Machine) Served() bool {
-	return LabelledInitialized(m.Node) || Is(m.Claim, v1.ConditionTypeInitialized) || Reboot(m.Claim).Type != ""
+	return LabelledInitialized(m.Node) || Is(m.Claim, v1.ConditionTypeInitialized) || LastReboot(m.Claim).Type != ""
 }
 
 // Maintenance is the event that a Node's MaintenanceScheduled condition stands for.

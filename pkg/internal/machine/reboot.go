@@ -6,8 +6,8 @@ import (
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// Reboot returns the condition of the NodeClaim's latest reboot, which is zero if it has had none.
-func Reboot(claim *v1.NodeClaim) status.Condition {
+// LastReboot returns the condition of the NodeClaim's latest reboot, which is zero if it has had none.
+func LastReboot(claim *v1.NodeClaim) status.Condition {
 	return Condition(claim.Status.Conditions, v1.ConditionTypeRebooting)
 }
 
@@ -19,11 +19,11 @@ func RebootIsOurs(claim *v1.NodeClaim) bool {
 // RebootIssued reports whether upstream has finished a reboot's drain, and turned to the cloud.
 func RebootIssued(claim *v1.NodeClaim) bool {
 	_, issuing := claim.Annotations[v1.RebootPreBootIDAnnotationKey]
-	return issuing || Reboot(claim).Reason == v1.RebootReasonIssued
+	return issuing || LastReboot(claim).Reason == v1.RebootReasonIssued
 }
 
 // RebootFailed reports whether the last reboot could not be issued, or did not bring the node back in time.
 func RebootFailed(claim *v1.NodeClaim) bool {
-	c := Reboot(claim)
+	c := LastReboot(claim)
 	return c.Status == metav1.ConditionFalse && c.Reason == v1.RebootReasonFailed
 }

@@ -71,7 +71,7 @@ func (c *decoratedClient) failReboot(ctx context.Context, asked *v1.NodeClaim) e
 }
 
 func rebootOutcome(claim *v1.NodeClaim) string {
-	rebooting := machine.Reboot(claim)
+	rebooting := machine.LastReboot(claim)
 	if rebooting.Reason == v1.RebootReasonIssued {
 		return "it did not come back from its reboot, which was for: " + rebooting.Message
 	}

@@ -86,7 +86,7 @@ func faultOf(step decide.Step) string {
 	case preservation != nil:
 		return preservation.Detail
 	case step.Phase() == machine.Rebooting:
-		return lo.CoalesceOrEmpty(machine.Reboot(step.Claim).Message, "it needs a reboot")
+		return lo.CoalesceOrEmpty(machine.LastReboot(step.Claim).Message, "it needs a reboot")
 	case step.Verdict.Fault != nil:
 		return step.Verdict.Fault.Detail
 	}

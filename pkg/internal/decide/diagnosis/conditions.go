@@ -100,7 +100,7 @@ func failedReboot(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node) 
 }
 
 func rebootOutcome(claim *v1.NodeClaim) string {
-	return text.Outside(machine.Reboot(claim).Message, text.Message)
+	return text.Outside(machine.LastReboot(claim).Message, text.Message)
 }
 
 // RecentReboots returns the reboots that count toward escalation. A reboot is noted before it is asked for, so a note

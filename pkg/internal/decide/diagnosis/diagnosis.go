@@ -299,7 +299,7 @@ func servingSince(claim *v1.NodeClaim, node *corev1.Node, now time.Time) time.Ti
 
 // rebootedAt returns when the last reboot ended, or the zero time.
 func rebootedAt(claim *v1.NodeClaim) time.Time {
-	return machine.Reboot(claim).LastTransitionTime.Time
+	return machine.LastReboot(claim).LastTransitionTime.Time
 }
 
 func requestFaults(cfg *nodepool.Config, claim *v1.NodeClaim, node *corev1.Node, initialized bool, now time.Time) []Fault {

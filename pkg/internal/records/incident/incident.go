@@ -159,7 +159,7 @@ func repairStart(m machine.Machine, spec Spec) time.Time {
 
 // rebootedAt returns when a reboot in this spell began or, once it is over, ended.
 func rebootedAt(m machine.Machine, spec Spec) time.Time {
-	changed := machine.Reboot(m.Claim).LastTransitionTime
+	changed := machine.LastReboot(m.Claim).LastTransitionTime
 	return lo.Ternary(spec.DueAt.IsZero() || changed.Before(&spec.SpellBeganAt), time.Time{}, changed.Time)
 }
 
