@@ -64,6 +64,22 @@ var _ = Describe("Within EC2's limits, fencing", func() {
 		Expect(instanceOf(h).Forced).To(BeTrue())
 	})
 
+	// The silence is tolerated for as long as by default, so only the shutdown's own bound can end these.
+	DescribeTable("forces the hung shutdown of a machine that was drained", func(end, meanwhile func(sim.Host)) {
+		h := web(sim.Pool{Repair: quick(func(r *v1alpha1.Repair) { r.Policies[0].Toleration = "5m" })}, 1)[0]
+		do(cluster.EC2.HangShutdown(h.Machine.Instance.ID))
+		end(h)
+		Eventually(func() ec2.State { return instanceOf(h).State }).Should(Equal(ec2.ShuttingDown))
+		Expect(instanceOf(h).Forced).To(BeFalse())
+		meanwhile(h)
+		expectGone(h)
+		Expect(instanceOf(h).Forced).To(BeTrue())
+	},
+		Entry("for a repair", func(h sim.Host) { sicken(h) }, func(sim.Host) {}),
+		Entry("by stock, and has lost its Node",
+			func(h sim.Host) { do(cluster.Client.Delete(ctx, h.NodeClaim)) }, func(h sim.Host) { removeByForce(h.Node) }),
+	)
+
 	// Alone, as fifty nodes booting at once starve the other specs' clusters, and are starved by them.
 	It("ends fifty nodes that die at once, and gets no call throttled", Serial, func() {
 		hosts := web(unblocked(), 50)

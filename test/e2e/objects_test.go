@@ -17,7 +17,7 @@ func removeByForce(object client.Object) {
 	GinkgoHelper()
 	controller.Kill() // it would put the finalizer back, or act on the deletion
 	do(cluster.Edit(ctx, object, func() { object.SetFinalizers(nil) }))
-	do(cluster.Client.Delete(ctx, object))
+	do(client.IgnoreNotFound(cluster.Client.Delete(ctx, object)))
 	do(controller.Start(ctx))
 }
 

@@ -25,6 +25,9 @@ func MustFence(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
 	if terminating(m) && m.Silent() && !m.Carries().Empty() {
 		return true
 	}
+	if shutdownStalled(m, pool, now) {
+		return true
+	}
 	verdict := diagnosis.Diagnose(pool.Config, m.Claim, m.Node, now)
 	if !fenceable(m, verdict) {
 		return false
@@ -33,6 +36,13 @@ func MustFence(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
 		return !keptForVolumes(m, pool, verdict)
 	}
 	return doomed(m) || m.Carries().Idle()
+}
+
+// shutdownStalled reports whether an instance has had its time to shut down, which stock never forces. No toleration can
+// bound that wait: the silence of a machine that shuts down is no fault, and so its start is not stored.
+func shutdownStalled(m machine.Machine, pool *nodepool.Pool, now time.Time) bool {
+	unheard := m.Node == nil || m.Silent()
+	return unheard && terminating(m) && now.Sub(machine.Since(m.Claim, v1.ConditionTypeInstanceTerminating)) >= finite(pool.Config.DrainBound)
 }
 
 // OwnsDrain reports whether a deleting machine must be kept from stock's termination, which would end it with pods that

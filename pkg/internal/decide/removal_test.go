@@ -24,7 +24,9 @@ var (
 
 func TestMustFence(t *testing.T) {
 	terminating := testutil.ClaimCondition(v1.ConditionTypeInstanceTerminating, metav1.ConditionTrue, 0)
-	pods := machine.Load{Workload: true}
+	stalled := testutil.ClaimCondition(v1.ConditionTypeInstanceTerminating, metav1.ConditionTrue, 10*time.Minute)
+	slow := testutil.ClaimCondition(v1.ConditionTypeInstanceTerminating, metav1.ConditionTrue, 10*time.Minute-time.Second)
+	nodeless, pods := func(m *machine.Machine) { m.Node = nil }, machine.Load{Workload: true}
 	for name, tc := range map[string]struct {
 		machine options
 		load    machine.Load
@@ -41,6 +43,10 @@ func TestMustFence(t *testing.T) {
 		"stuck, silent and cleared":          {options{testutil.Uninitialized(time.Hour), testutil.Silent(0), cleared}, pods, true},
 		"booting and silent":                 {options{testutil.Uninitialized(time.Minute), testutil.Silent(0)}, pods, false},
 		"terminating and empty":              {options{terminating, testutil.Silent(0)}, machine.Load{}, false},
+		"slow to shut down":                  {options{slow, testutil.Silent(0)}, machine.Load{}, false},
+		"stalled and silent":                 {options{stalled, testutil.Silent(0)}, machine.Load{}, true},
+		"stalled, with no Node":              {options{stalled, nodeless}, machine.Load{}, true},
+		"stalled, with a live kubelet":       {options{stalled}, pods, false},
 		"shutting down with pods":            {options{terminating}, pods, false},
 		"terminating, silent, with pods":     {options{terminating, testutil.Silent(0)}, pods, true},
 		"terminating, silent, with a volume": {options{terminating, testutil.Silent(0)}, machine.Load{Volumes: true}, true},

@@ -47,11 +47,9 @@ func (c Claims) oversee(ctx context.Context, m machine.Machine, dead bool) (reco
 	joined, early := machine.Is(m.Claim, v1.ConditionTypeRegistered), c.Clock.Since(m.Claim.DeletionTimestamp.Time) < gate.Patience
 	nodeRemoved, neverJoined := joined && m.Node == nil, !joined && m.Node == nil
 	switch {
-	case nodeRemoved && !dead:
-		return reconcile.Result{}, nil
-	case nodeRemoved, neverJoined && dead && !early:
+	case nodeRemoved && dead, neverJoined && dead && !early:
 		return c.fence(ctx, m, false)
-	case !joined, early:
+	case nodeRemoved, !joined, early:
 		return reconcile.Result{RequeueAfter: claimPoll}, nil
 	case dead && m.Phase() == machine.Draining:
 		return c.fence(ctx, m, false)
