@@ -38,6 +38,7 @@ func recordedCause(i ec2.Instance) v1alpha1.ProbableCause {
 var _ = Describe("The probable cause", func() {
 	pool := sim.Pool{Name: sim.Default, Budgets: budget("100%"), Repair: quick(rateLimitOf(100), func(r *v1alpha1.Repair) {
 		r.StormThreshold = count(100)
+		r.Policies[0].Toleration = "8s" // the status checks are read within 2 s of a node's silence, and end with its instance
 		r.Policies = append(r.Policies, v1alpha1.Policy{ConditionType: corev1.NodeReady, ConditionStatus: corev1.ConditionFalse, Toleration: "2s"})
 	})}
 	dies := func(h sim.Host) { kill(h) }
